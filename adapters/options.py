@@ -1,0 +1,60 @@
+"""A registered function's keyword arguments are its suite options."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from model_zoo.spelling import suggestion
+
+REQUIRED = inspect.Parameter.empty
+
+
+class OptionError(ValueError):
+    """An option that a function does not take, lacks, or cannot use."""
+
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+def defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each option with its default, or `REQUIRED`."""
+    return {name: p.default for name, p in _parameters(function).items() if p.kind is not p.VAR_KEYWORD}
+
+
+def resolve_options(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given options, checked against the function's annotations, with the defaults of the rest."""
+    known = defaults(function)
+    takes_any = len(known) < len(_parameters(function))
+    for name in given:
+        if name not in known and not takes_any:
+            raise OptionError(name, f"unknown option. {suggestion(name, known)}")
+    for name, default in known.items():
+        if default is REQUIRED and name not in given:
+            raise OptionError(name, "this option has no default. Give it a value.")
+    return known | {name: _checked(function, name, value) for name, value in given.items()}
+
+
+def _checked(function: Callable[..., Any], name: str, value: Any) -> Any:
+    parameter = _parameters(function).get(name)
+    if parameter is None or parameter.annotation is REQUIRED or value is parameter.default:
+        return value
+    try:
+        return _validator(parameter.annotation).validate_python([value])[0]
+    except ValidationError as error:
+        raise OptionError(name, f"{error.errors()[0]['msg']}, not {value!r}.") from error
+
+
+@cache
+def _validator(annotation: Any) -> TypeAdapter[Any]:
+    # Inside a list, since pydantic takes no config for a bare dataclass or model.
+    return TypeAdapter(list[annotation], config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    _, *rest = inspect.signature(function, eval_str=True).parameters.values()
+    return {p.name: p for p in rest if p.kind is not p.VAR_POSITIONAL}

@@ -1,0 +1,18 @@
+"""The one way to turn down bad input."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Refusal(Exception):
+    """Bad input. The message names the place, the cause and the way out; the exit status is 2."""
+
+
+@contextmanager
+def refusing(place: str) -> Iterator[None]:
+    """Turn a lower package's ValueError into a refusal that says where the suite causes it."""
+    try:
+        yield
+    except ValueError as error:
+        option = getattr(error, "option", None)
+        raise Refusal(f"{place}.{option}: {error}" if option else f"{place}: {error}") from error

@@ -1,0 +1,121 @@
+"""The suite: one validated, immutable description of a study."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+LARGEST_SIZE = 4096
+
+# YAML reads a bare 3 or true as a number or a truth value, also where it is a name.
+Name = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value),
+    Field(min_length=1),
+]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class WithOptions(Section):
+    """A section whose other keys are the options of a registered function."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class DatasetSpec(WithOptions):
+    name: str
+    root: Path | None = None
+    title: Name | None = None
+    size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 224
+    resize: Literal["stretch", "crop", "pad"] | None = None
+    classes: tuple[Name, ...] | None = None
+    split: Literal["official", "grouped"] = "official"
+    accept_leaks: tuple[Literal["group", "file"], ...] = ()
+
+
+class CohortSpec(Section):
+    select: Literal["correct_by_all", "most_confident", "all"] = "correct_by_all"
+    limit: PositiveInt = 100
+    target: Literal["label", "predicted"] = "label"
+
+
+class TrainingSpec(Section):
+    """What is left unset comes from the model's recipe."""
+
+    epochs: Annotated[int, Field(gt=0, le=100_000)] | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    learning_rate: PositiveFloat | None = None
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
+    patience: PositiveInt | None = None
+    augment: bool | None = None
+    class_weights: bool | None = None
+
+
+class LayersSpec(Section):
+    features: Name | None = None
+    middle: Name | None = None
+    pooled: Name | None = None
+    blocks: tuple[Name, ...] | None = None
+
+
+class ModelSpec(TrainingSpec):
+    """The training keys may stand in the model itself, or under its own `training`."""
+
+    arch: str
+    weights: str | None = None
+    init: Name | None = None
+    id: Name | None = None
+    title: Name | None = None
+    seed: Seed | None = None
+    mean: tuple[float, ...] | float | None = None
+    std: tuple[PositiveFloat, ...] | PositiveFloat | None = None
+    link: Literal["softmax", "sigmoid"] | None = None
+    layers: LayersSpec = LayersSpec()
+    training: TrainingSpec = TrainingSpec()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.weights and self.init:
+            raise ValueError("give `weights` (use as they are) or `init` (train from them), not both")
+        return self
+
+
+class ExplainerSpec(WithOptions):
+    method: str | None = None
+    tag: Name | None = None
+
+
+class MetricSpec(WithOptions):
+    method: str | None = None
+    engine: Literal["harness", "quantus"] = "harness"
+    models: tuple[Name, ...] | None = None
+    explainers: tuple[Name, ...] | None = None
+    explainer_options: dict[Name, dict[str, Any]] = {}
+
+
+class Suite(Section):
+    name: Name
+    seed: Seed = 0
+    precision: Literal["full"] = "full"
+    plugins: tuple[Path, ...] = ()
+    dataset: DatasetSpec
+    cohort: CohortSpec = CohortSpec()
+    training: TrainingSpec = TrainingSpec()
+    models: Annotated[dict[Name, ModelSpec], Field(min_length=1)]
+    explainers: Annotated[dict[Name, ExplainerSpec], Field(min_length=1)]
+    controls: bool = True
+    metrics: Annotated[dict[Name, MetricSpec], Field(min_length=1)]
+
+    def training_of(self, model: str) -> dict[str, Any]:
+        """The training settings that the suite gives this model."""
+        spec, keys = self.models[model], set(TrainingSpec.model_fields)
+        levels = (self.training, spec.training, spec)
+        return {k: v for level in levels for k, v in level.model_dump(include=keys, exclude_none=True).items()}

@@ -1,0 +1,1 @@
+"""Studies as YAML, shipped with the package."""
