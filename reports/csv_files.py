@@ -1,0 +1,58 @@
+"""Write and read CSV files whose text no spreadsheet takes for a formula."""
+
+import csv
+import re
+from collections.abc import Callable
+from io import BytesIO
+from pathlib import Path
+
+import pandas as pd
+
+from reports.atomic import replacing
+
+# Text that only looks guarded is guarded too, which makes the guard reversible.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write `frame` as UTF-8 CSV, with every digit of its floats, replacing `path` in one step."""
+    guarded = _map_text(frame, _guard)
+    text = guarded.to_csv(index=False, lineterminator="\n")
+    if "\r" in text:  # Before Python 3.13, a lone carriage return does not get its cell quoted.
+        text = guarded.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    with replacing(path) as temporary:
+        temporary.write_bytes(text.replace("\0", r"\x00").encode(errors="backslashreplace"))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Every cell of a file from `write_table`, as the text it was given."""
+    content = path.read_bytes()
+    if not content.endswith(b"\n"):
+        raise ValueError("it is cut short")
+    # With a header row, pandas would take a surplus cell for an index and shift the columns.
+    cells = pd.read_csv(BytesIO(content), header=None, dtype=str, na_filter=False)
+    rows = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis="columns").reset_index(drop=True)
+    if rows.columns.has_duplicates:
+        raise ValueError("two columns have the same name")
+    return _map_text(rows, _unguard)
+
+
+def _guard(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def _unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
+
+
+def _map_text(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """Apply `change` to the text among the cells and the column names."""
+
+    def changed(cell: object) -> object:
+        return change(cell) if isinstance(cell, str) else cell
+
+    frame = frame.copy()
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        if any(isinstance(cell, str) and change(cell) != cell for cell in frame[name].unique()):
+            frame[name] = frame[name].map(changed)
+    return frame.rename(columns=changed)

@@ -1,0 +1,101 @@
+"""A LaTeX document of booktabs tables, split so that each stays legible on one page."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import zip_longest
+from textwrap import wrap
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from reports.document import Cell, Document, Line, Mark, Row, Table, printable
+from reports.formats.latex_text import escape, printed_length
+
+MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "underline": r"\underline{{{}}}"}
+# In letters and lines. They are estimates: the template shrinks a table that is still too large.
+PAGE_WIDTH = 240
+PAGE_HEIGHT = 40
+CELL_WIDTH = 28
+GAP = 2
+
+
+def render(document: Document) -> str:
+    environment = Environment(
+        loader=PackageLoader("reports.formats", "."),
+        block_start_string="<%",
+        block_end_string="%>",
+        variable_start_string="<<",
+        variable_end_string=">>",
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
+    )
+    environment.filters |= {"tex": escape, "pages": _pages, "lines": _lines, "heading": _heading}
+    environment.tests["table"] = lambda part: isinstance(part, Table)
+    return environment.get_template("leaderboard.tex.jinja").render(document=document)
+
+
+def _pages(table: Table) -> list[Table]:
+    blocks = [[[_wrapped(cell) for cell in row] for row in block] for block in table.blocks]
+    parts = replace(table, blocks=blocks).split(lambda part: _width(part) <= PAGE_WIDTH)
+    return [page for part in parts for page in _split_rows(part)]
+
+
+def _split_rows(table: Table) -> Iterator[Table]:
+    """Tables of at most a page's height. A block that fits on a page stays whole."""
+    blocks: list[list[Row]] = []
+    room = PAGE_HEIGHT
+    for block in table.blocks:
+        whole = sum(map(_height, block))
+        for position, row in enumerate(block):
+            if blocks and (whole if position == 0 and whole <= PAGE_HEIGHT else _height(row)) > room:
+                yield replace(table, blocks=blocks)
+                blocks, room = [], PAGE_HEIGHT
+            if position == 0 or not blocks:
+                blocks.append([])
+            blocks[-1].append(row)
+            room -= _height(row)
+    yield replace(table, blocks=blocks)
+
+
+def _height(row: Row) -> int:
+    return max(map(len, row))
+
+
+def _width(table: Table) -> int:
+    return sum(
+        GAP
+        + max(
+            map(_length, [*_wrapped([Line(column.title)]), *(line for row in table.rows for line in row[i])]),
+            default=0,
+        )
+        for i, column in enumerate(table.columns)
+    )
+
+
+def _length(line: Line) -> int:
+    return printed_length(line.text + line.suffix)
+
+
+def _wrapped(cell: Cell) -> Cell:
+    return [piece for line in cell for piece in _wrapped_line(line)]
+
+
+def _wrapped_line(line: Line) -> list[Line]:
+    if _length(line) <= CELL_WIDTH:
+        return [line]
+    if line.suffix:
+        return [replace(line, suffix=""), *_wrapped_line(Line(line.suffix))]
+    text = printable(line.text)
+    return [replace(line, text=piece) for piece in wrap(text, CELL_WIDTH * len(text) // _length(line))]
+
+
+def _heading(title: str) -> str:
+    lines = [escape(line.text) for line in _wrapped([Line(title)])]
+    return lines[0] if len(lines) == 1 else r"\shortstack{" + r"\\ ".join(lines) + "}"
+
+
+def _lines(row: Row) -> list[str]:
+    """A row as the lines of a tabular, one for each line of its tallest cell."""
+    lines = zip_longest(*row, fillvalue=Line(""))
+    return [" & ".join(part.typeset(MARKS, escape) for part in line) for line in lines]

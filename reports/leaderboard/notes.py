@@ -1,0 +1,126 @@
+"""What a reader must know beside the tables: the cohort, and what is missing and why."""
+
+from collections.abc import Collection, Iterator
+
+import pandas as pd
+
+from reports.document import Notes
+from reports.info import Study
+from reports.intervals import MIN_GROUPS
+from reports.leaderboard.wording import PARTIAL, counted, listed
+from reports.ranking import MIN_COVERAGE
+from reports.run import Run
+from reports.summary import CELL, outcomes
+
+MOST_REASONS = 15
+LONGEST_REASON = 300
+SELECTIONS = {
+    "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
+    "most_confident": "the most confidently classified of the {eligible:,} that every model gets right",
+    "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
+}
+TARGETS = {"label": "its true label", "predicted": "the class that the model predicts"}
+MEANINGS = {
+    "zero_map": "the map is zero everywhere",
+    "no_mask": "the image has no mask",
+    "empty_mask": "the mask marks no pixel",
+    "no_positive_attribution": "the map has no positive value",
+    "constant_attribution": "the attribution does not vary",
+    "constant_output": "the model's output does not vary",
+    "prediction_changed": "every noise sample changed the prediction",
+    "no_mosaic": "the test split has too few images for a mosaic",
+    "fixed_input_size": "the model takes only one image size",
+    "not_finite": "the value is NaN or infinite",
+}
+
+
+def run_notes(name: str, run: Run) -> Notes:
+    items = [*_settings(run.study), *_cohort(run.study), *_missing(run), *_left_out(run)]
+    return Notes(f"Notes on {name}", items)
+
+
+def reading_notes() -> Notes:
+    """The rules that hold for every run."""
+    coverage = (
+        f"A value marked {PARTIAL} rests on fewer than {MIN_COVERAGE:.0%} as many images as the most "
+        "complete value of its metric in that run. It never wins, and Table 1 shows it only if the cell has "
+        "no other. Where some images have no value, n counts those that have one."
+    )
+    intervals = (
+        "Intervals come from resampling patients or lesions. They cover the choice of images, not the "
+        f"randomness of training. A value from fewer than {MIN_GROUPS} patients or lesions has none."
+    )
+    return Notes("Reading the tables", [coverage, intervals, "Controls are maps made without the model."])
+
+
+def _settings(study: Study) -> Iterator[str]:
+    if study.quick:
+        yield "This is a quick run: its reduced settings give a first look, not the full study's results."
+    if study.suite.precision == "screening":
+        yield "Precision is screening: metrics use fewer curve points and noise samples."
+    yield f"Suite {study.name}, seed {study.suite.seed}, images of {study.dataset.size} px."
+    if medians := [label for label, metric in study.metrics.items() if metric.summary == "median"]:
+        yield f"Values are means over images, but medians for {listed(medians)}."
+    else:
+        yield "Values are means over images."
+    if study.dataset.multilabel:
+        yield "The task is multilabel, so (B)ACC is the mean accuracy over labels."
+
+
+def _cohort(study: Study) -> Iterator[str]:
+    cohort = study.cohort
+    yield (
+        f"Cohort: {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
+        f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
+        f"Each is explained for {TARGETS[cohort.target]}."
+    )
+    yield f"Classes in the cohort: {listed(f'{name} ({n:,})' for name, n in cohort.classes.items() if n)}."
+    if absent := [name for name in study.dataset.classes if not cohort.classes.get(name)]:
+        yield f"Classes with no image in the cohort: {listed(absent)}."
+    if cohort.without_label:
+        yield f"Left out for having no finding to explain: {counted(cohort.without_label, 'test image')}."
+
+
+def _missing(run: Run) -> Iterator[str]:
+    scores = run.scores.assign(status=outcomes(run.scores))
+    missing = scores[scores["status"] != "ok"]
+    yield f"Missing values: {len(missing):,} of {len(scores):,}."
+    counts = (
+        missing["status"].value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")
+    )
+    for status, count in counts.iloc[:MOST_REASONS].items():
+        where = _where(missing[missing["status"] == status], run.study)
+        yield f"{count:,} missing with status {_reason(status)}, in {where}."
+    if len(rest := counts.iloc[MOST_REASONS:]):
+        yield f"{rest.sum():,} missing for {counted(len(rest), 'other reason')}, given in scores.csv."
+
+
+def _reason(status: str) -> str:
+    if status in MEANINGS:
+        return f"{status} ({MEANINGS[status]})"
+    return f'"{status[:LONGEST_REASON]}{"..." if len(status) > LONGEST_REASON else ""}"'
+
+
+def _left_out(run: Run) -> Iterator[str]:
+    """A note for each model and metric; explainers that lost the same samples share it."""
+    images = run.scores.groupby(CELL).size().rename("images")
+    cells = run.left_out.groupby(CELL)["left_out"].agg(lost="sum", affected="size").join(images, how="inner")
+    shared = cells.reset_index().groupby(["metric", "model", "lost", "affected", "images"])
+    for (metric, _, lost, affected, scored), rows in shared:
+        samples = run.study.metrics[metric].options.get("samples")
+        drawn = f" of {samples * scored:,}" if isinstance(samples, int) else ""
+        yield (
+            f"Noise samples left out because they changed the prediction: {lost:,}{drawn}, "
+            f"on {counted(affected, 'image')}, in {_where(rows, run.study)}."
+        )
+
+
+def _where(rows: pd.DataFrame, study: Study) -> str:
+    known = (study.models, study.explainers, study.metrics)
+    return "; ".join(_some(noun, set(rows[noun]), names) for noun, names in zip(CELL, known, strict=True))
+
+
+def _some(noun: str, chosen: Collection[str], names: Collection[str]) -> str:
+    if len(chosen) == len(names) > 1:
+        return f"every {noun}"
+    return f"{noun}{'s' if len(chosen) > 1 else ''} {listed(name for name in names if name in chosen)}"
