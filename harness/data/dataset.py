@@ -1,0 +1,45 @@
+"""The data set: a table with a row an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from harness.data.labels import findings
+from harness.data.listing import Reading
+
+Rows = Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    name: str
+    title: str
+    classes: tuple[str, ...]
+    """In the order of the logits."""
+    classes_guessed: bool
+    """The order is merely that of the sorted labels."""
+    multilabel: bool
+    size: int
+    resize: str
+    table: pd.DataFrame
+    """The columns of `listing.OWN_COLUMNS`, then the subgroups."""
+    subgroups: tuple[str, ...]
+    root: Path
+    accept_leaks: tuple[str, ...]
+    reading: Reading
+    version: str
+    """The loader with its options, on which cached pixels depend."""
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.table["split"] == split)
+
+    def labels(self, rows: Rows) -> np.ndarray:
+        """For each row and class, whether the image has that class."""
+        column = {name: index for index, name in enumerate(self.classes)}
+        labels = np.zeros((len(rows), len(self.classes)), dtype=bool)
+        for present, label in zip(labels, self.table["label"].iloc[np.asarray(rows, dtype=int)], strict=True):
+            present[[column[name] for name in findings(label)]] = True
+        return labels

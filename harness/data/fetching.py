@@ -1,0 +1,69 @@
+"""Downloading a public data set."""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from harness.data.registry import DATASETS, Archive, Loader
+from harness.refusal import Refusal, refusing
+
+
+def fetch(name: str, folder: Path) -> Path:
+    """Show the licence, then download and unpack into `folder`, which appears only once it is complete."""
+    with refusing("fetch"):
+        loader = DATASETS[name]
+    if not loader.needs_root:
+        raise Refusal(f'The data set "{name}" is generated when a suite runs. There is nothing to download.')
+    if not loader.archives:
+        raise Refusal(f'The data set "{name}" has no public download. {loader.directions()}')
+    print(f"{loader.title}. Licence: {loader.licence or 'none stated'}", file=sys.stderr)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if folder.exists() and any(folder.iterdir()):
+                print(f"{folder} is already there. Remove it to download it again.", file=sys.stderr)
+            else:
+                _install(loader, folder.resolve())
+    except OSError as error:
+        raise Refusal(f"{folder}: cannot be written ({error.strerror or error}).") from error
+    return folder
+
+
+def _install(loader: Loader, folder: Path) -> None:
+    work = folder.with_name(f".{folder.name}.download")  # Finished archives outlive an interruption here.
+    files = [_download(archive, work, loader) for archive in loader.archives]
+    unpacked = work / "unpacked"
+    shutil.rmtree(unpacked, ignore_errors=True)
+    unpacked.mkdir()
+    for file in files:
+        (_unpack if file.suffix == ".zip" else shutil.copy)(file, unpacked)
+    if folder.exists():
+        folder.rmdir()
+    unpacked.rename(folder)
+    shutil.rmtree(work)
+
+
+def _download(archive: Archive, work: Path, loader: Loader) -> Path:
+    import pooch  # Slow to import, and only this command needs it.
+
+    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty())
+    by_hand = f"download it yourself from {loader.source or archive.url}"
+    try:
+        return Path(pooch.retrieve(archive.url, archive.checksum, archive.name, work, downloader=downloader))
+    except ValueError as error:
+        raise Refusal(f"{archive.url}: the download has the wrong hash. Try again, or {by_hand}.") from error
+    except OSError as error:
+        raise Refusal(f"{archive.url}: the download failed ({error}). Try again, or {by_hand}.") from error
+
+
+def _unpack(file: Path, into: Path) -> None:
+    print(f"Unpacking {file.name}", file=sys.stderr)
+    try:
+        with zipfile.ZipFile(file) as archive:
+            archive.extractall(into)
+    except zipfile.BadZipFile as error:
+        file.unlink()
+        raise Refusal(f"{file.name}: the download is no intact zip file ({error}). Try again.") from error

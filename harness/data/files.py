@@ -1,0 +1,59 @@
+"""Finding and naming image files among whatever else a folder holds."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.data.listing import refuse_too_many
+
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"),
+)
+VOLUME_SUFFIXES = (".nii", ".nii.gz", ".mha", ".mhd", ".nrrd", ".mgz")
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+# Listed although they cannot be read, so that they are refused and not silently left out.
+OTHER_SUFFIXES = (".heic", ".heif", ".jxl", ".svs", ".ndpi", ".npy", *VOLUME_SUFFIXES, *VIDEO_SUFFIXES)
+
+
+def is_stray(name: str) -> bool:
+    return name.startswith(".") or name in {"__MACOSX", "@eaDir", "DICOMDIR"}
+
+
+def is_dicom(file: str | Path) -> bool:
+    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs more than the read)
+        return stream.read(132)[128:] == b"DICM"
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_stray(path.name) and path.is_dir())
+
+
+def image_files(folder: Path) -> list[Path]:
+    """The images in a folder and below it; none if there is no such folder."""
+    found = []
+    for file in _files(folder):
+        if file.name.lower().endswith(IMAGE_SUFFIXES + OTHER_SUFFIXES) or (file.is_file() and is_dicom(file)):
+            found.append(file)
+            refuse_too_many(len(found), folder)
+    return sorted(found, key=Path.as_posix)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    visited = set()  # A link may lead back to a folder above it.
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        visited.add(here.resolve())
+        folders[:] = sorted(f for f in folders if not is_stray(f) and (here / f).resolve() not in visited)
+        yield from (here / name for name in names if not is_stray(name))
+
+
+def stem(file: str) -> str:
+    """The file's name without an image's extension. DICOM files are often named by a dotted number alone."""
+    name = file.rpartition(os.sep)[2]
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def below(root: Path, file: str) -> str:
+    """The path below the root, or all of it for a file that lies elsewhere."""
+    return file.removeprefix(f"{root}{os.sep}").replace(os.sep, "/")

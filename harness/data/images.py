@@ -1,0 +1,179 @@
+"""A data set's pixels and masks: checked, decoded once, then read from the cache."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from harness.data.cache import Cache, Header
+from harness.data.cells import plain
+from harness.data.dataset import Dataset, Rows
+from harness.data.decoding import check_header, read_image, read_mask
+from harness.data.faults import BadFile, row_refusal
+from harness.data.files import below
+from harness.data.geometry import Geometry
+from harness.data.leaks import duplicate_hashes, refuse_shared_content
+from harness.data.splits import SPLITS
+from harness.refusal import Refusal
+
+REVISION = 1  # Raise it when decoding or resizing changes, so that caches are filled again.
+MOST_THREADS = 8
+CHUNK = 256
+
+
+class Images:
+    """The images of some splits, cached in `folder`. Call `prepare` before asking for pixels or masks."""
+
+    def __init__(self, dataset: Dataset, folder: Path, splits: Sequence[str] = SPLITS) -> None:
+        self.dataset = dataset
+        self._cache = Cache(folder, dataset.size)
+        self._needed: list[int] = np.flatnonzero(dataset.table["split"].isin(splits)).tolist()
+        self._ids, self._files, self._masks = (
+            dataset.table[name].tolist() for name in ("image", "file", "mask")
+        )
+        self._headers: dict[int, Header] = {}
+
+    def check(self) -> None:
+        """Refuse what file headers and hashes show to be wrong. Nothing is written."""
+        self._headers = {row: header for row in self._needed if (header := self._current_header(row))}
+        with _quiet_decoders():
+            faults = [(row, fault) for row in self._uncached() if (fault := _fault(self._check_files, row))]
+        self._refuse(faults)
+        if self._may_leak():
+            refuse_shared_content(self.dataset.table, duplicate_hashes(self.dataset.table["file"]))
+
+    def prepare(self) -> None:
+        """Check, then decode and resize whatever is not in the cache."""
+        self.check()
+        if rows := self._uncached():
+            try:
+                self._cache.folder.mkdir(parents=True, exist_ok=True)
+                self._decode_all(rows)
+            except OSError as error:
+                cause = f"{self._cache.folder}: cannot write the image cache ({error.strerror})"
+                raise Refusal(f"{cause}. Make room, or choose another folder with --out.") from error
+        if self._may_leak():  # The same picture, saved twice in different ways
+            digests = pd.Series({row: header.digest.hex() for row, header in self._headers.items()})
+            refuse_shared_content(
+                self.dataset.table, digests.reindex(self.dataset.table.index, fill_value="")
+            )
+
+    def pixels(self, rows: Rows) -> np.ndarray:
+        """Eight-bit RGB, (N, size, size, 3)."""
+        pixels = np.empty((len(rows), self.dataset.size, self.dataset.size, 3), dtype=np.uint8)
+        for position, row in enumerate(rows):
+            pixels[position] = self._cache.pixels(self._key(int(row)))
+        return pixels
+
+    def mask(self, row: int, target: int) -> np.ndarray | None:
+        """The row's mask, or else its boxes of the class `target`. None if that marks no pixel."""
+        mask, name = self._cache.mask(self._key(row)), plain(self.dataset.classes[target])
+        boxes = [box[1:] for box in self.dataset.table["boxes"].iloc[row] if plain(box[0]) == name]
+        if boxes and not mask.any():
+            header = self._headers[row]
+            mask = self._geometry(header.width, header.height).boxes(boxes)
+        return mask if mask.any() else None
+
+    def digests(self, rows: Rows) -> list[str]:
+        """A hash of each row's resized pixels; for a row not yet decoded, a stand-in."""
+        return [
+            (h.digest if (h := self._headers.get(row)) else self._stamp(row)).hex() for row in map(int, rows)
+        ]
+
+    def _key(self, row: int) -> str:
+        source = self._files[row] or self._ids[row]
+        return _hash(source, self.dataset.size, self.dataset.resize).hex()[:32]
+
+    def _stamp(self, row: int) -> bytes:
+        states = [(file, _state(file)) for file in (self._files[row], self._masks[row]) if file]
+        return _hash(REVISION, self.dataset.version, self._key(row), states)
+
+    def _current_header(self, row: int) -> Header | None:
+        header = self._cache.header(self._key(row))
+        return header if header and header.stamp == self._stamp(row) else None
+
+    def _uncached(self) -> list[int]:
+        return [row for row in self._needed if row not in self._headers]
+
+    def _may_leak(self) -> bool:
+        return "file" not in self.dataset.accept_leaks and self.dataset.table["split"].nunique() > 1
+
+    def _geometry(self, width: int, height: int) -> Geometry:
+        return Geometry(width, height, self.dataset.size, self.dataset.resize)
+
+    def _check_files(self, row: int) -> None:
+        for file in filter(None, (self._files[row], self._masks[row])):
+            check_header(file)
+
+    def _decode_all(self, rows: list[int]) -> None:
+        with (
+            _quiet_decoders(),
+            tqdm(total=len(rows), desc="Decoding", unit="image", leave=False, disable=None) as bar,
+            ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool,
+        ):
+            # In chunks, so that neither a broken file nor Ctrl-C waits for the whole data set.
+            for start in range(0, len(rows), CHUNK):
+                chunk, faults = rows[start : start + CHUNK], []
+                for row, fault in zip(chunk, pool.map(lambda r: _fault(self._decode, r), chunk), strict=True):
+                    faults += [(row, fault)] if fault else []
+                    bar.update()
+                self._refuse(faults)
+
+    def _decode(self, row: int) -> None:
+        stamp = self._stamp(row)  # Before reading, so that a file changed meanwhile is decoded again.
+        frame, pixels, mask = self._resized(row)
+        if enhance := self.dataset.reading.enhance:
+            pixels = enhance(pixels)
+        self._headers[row] = self._cache.write(self._key(row), stamp, frame, pixels, mask)
+
+    def _resized(self, row: int) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
+        size, reading = self.dataset.size, self.dataset.reading
+        if reading.draw:
+            return (size, size), *reading.draw(self._ids[row], size)
+        image = read_image(self._files[row])
+        geometry, mask = self._geometry(*image.size), np.zeros((size, size), dtype=bool)
+        if self._masks[row]:
+            mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading.mask_values))
+        return image.size, geometry.image(image), mask
+
+    def _refuse(self, faults: list[tuple[int, BadFile]]) -> None:
+        if faults:
+            row, fault = faults[0]
+            what = "" if fault.file == self._files[row] else "the mask "
+            cause = f"{what}{below(self.dataset.root, fault.file)} {fault.cause}"
+            raise row_refusal(self.dataset.table["place"].iloc[row], cause, count=len(faults), fix=fault.fix)
+
+
+def _fault(action: Callable[[int], None], row: int) -> BadFile | None:
+    try:
+        action(row)
+    except BadFile as fault:
+        return BadFile(*fault.args)  # Without its traceback, of which a wrong root would pile up one a row.
+    return None
+
+
+def _state(file: str) -> tuple[int, ...]:
+    """Changes when the file is replaced, also by a copy that keeps its size and date."""
+    try:
+        status = Path(file).stat()
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _hash(*parts: object) -> bytes:
+    return hashlib.sha256(repr(parts).encode()).digest()
+
+
+@contextmanager
+def _quiet_decoders() -> Iterator[None]:
+    """Their warnings concern metadata, and pydicom's quote it."""
+    with warnings.catch_warnings(action="ignore"):
+        yield

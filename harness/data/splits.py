@@ -1,0 +1,69 @@
+"""Training, validation and test rows: stratified, grouped and seeded."""
+
+import hashlib
+from collections import Counter, defaultdict
+
+import pandas as pd
+
+from harness.data.cells import NO_VALUE, plain
+from harness.data.faults import refuse_rows
+from harness.data.labels import findings
+
+SPLITS = ("train", "val", "test")
+SPELLINGS = {split: split for split in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
+TEST_SHARE, VAL_SHARE = 0.2, 0.1
+
+
+def given_splits(table: pd.DataFrame) -> pd.Series:
+    """The split that the data gives each row, or an empty text."""
+    meaning = SPELLINGS | dict.fromkeys(NO_VALUE, "")
+    splits = table["split"].map({text: meaning.get(plain(text)) for text in table["split"].unique()})
+    refuse_rows(
+        table[splits.isna()], lambda row: f'unknown split "{row["split"]}"', "Use train, val or test."
+    )
+    return splits.astype(str)
+
+
+def training_splits(table: pd.DataFrame, units: pd.Series, seed: int) -> pd.Series:
+    """The given splits, completed so that a model can train. Rows of one unit stay together."""
+    splits = table["split"].copy()
+    if (splits == "").all():
+        splits[:] = "train"
+        splits[units.isin(_held_out(units, table["label"], TEST_SHARE, f"{seed} test"))] = "test"
+    refuse_rows(table[splits == ""], lambda row: "the split is empty", "Give every row a split, or none.")
+    if not (splits == "val").any():
+        train = splits == "train"
+        held = _held_out(units[train], table["label"][train], VAL_SHARE, f"{seed} val")
+        splits[train & units.isin(held)] = "val"
+    return splits
+
+
+def _held_out(units: pd.Series, labels: pd.Series, share: float, seed: str) -> set[str]:
+    """Units that hold about this share of each class. A class with two units or more is on both sides."""
+    contents: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    total: Counter[str] = Counter()
+    for unit, label in zip(units.tolist(), labels.tolist(), strict=True):
+        names = findings(label) or [""]
+        contents[unit].update(names)
+        total.update(names)
+    held: Counter[str] = Counter()
+    chosen = set()
+    for unit in sorted(contents, key=lambda unit: hashlib.sha256(f"{seed} {unit}".encode()).digest()):
+        counts = contents[unit]
+        takes_last = any(held[name] + count == total[name] for name, count in counts.items())
+        brings_first = any(not held[name] for name in counts)
+        if not takes_last and (brings_first or _brings_closer(counts, held, total, share)):
+            chosen.add(unit)
+            held.update(counts)
+    return chosen
+
+
+def _brings_closer(counts: Counter[str], held: Counter[str], total: Counter[str], share: float) -> bool:
+    """Whether adding `counts` lowers the chi-squared distance of `held` from its share of `total`."""
+    changes = (n * (n + 2 * (held[name] - share * total[name])) / total[name] for name, n in counts.items())
+    return sum(sorted(changes)) < 0  # Sorted, so that rounding does not depend on the order of rows.
