@@ -72,3 +72,8 @@ class Study(Record):
     models: dict[str, ModelInfo]
     explainers: dict[str, ExplainerInfo]
     metrics: dict[str, MetricInfo]
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """What the columns `model`, `explainer` and `metric` may hold, in the suite's order."""
+        return {"model": list(self.models), "explainer": list(self.explainers), "metric": list(self.metrics)}

@@ -112,7 +112,7 @@ def _check_columns(table: pd.DataFrame, required: list[str]) -> None:
 
 
 def _check_names(table: pd.DataFrame, study: Study) -> None:
-    for column, known in zip(CELL, (study.models, study.explainers, study.metrics), strict=True):
+    for column, known in study.names.items():
         if column in table and (unknown := set(table[column].unique()).difference(known)):
             raise ValueError(f'its {column} "{min(unknown)}" is not in run.json')
 

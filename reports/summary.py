@@ -31,7 +31,7 @@ def summarise(scores: pd.DataFrame, study: Study) -> pd.DataFrame:
     values, groups = scores["value"].to_numpy(), _group_numbers(scores)
     cells = scores.groupby(CELL).indices
     rows = []
-    for cell in filter(cells.__contains__, product(study.models, study.explainers, study.metrics)):
+    for cell in filter(cells.__contains__, product(*study.names.values())):
         kept = cells[cell][usable[cells[cell]]]
         estimate = _estimate(values[kept], groups[kept], study.metrics[cell[2]].summary, study.suite.seed)
         rows.append((study.dataset.name, *cell, *estimate, len(kept), len(cells[cell]) - len(kept)))

@@ -77,7 +77,7 @@ def _glyph(character: str) -> str | None:
         return REPLACEMENTS[character]
     if character.isascii():
         return character
-    base, *accents = unicodedata.normalize("NFD", character)
+    base, *accents = list(unicodedata.normalize("NFD", character))
     if not accents or not all(accent in ACCENTS for accent in accents) or not (glyph := _glyph(base)):
         return None
     for accent in accents:

@@ -111,13 +111,12 @@ def _left_out(run: Run) -> Iterator[str]:
         drawn = f" of {samples * scored:,}" if isinstance(samples, int) else ""
         yield (
             f"Noise samples left out because they changed the prediction: {lost:,}{drawn}, "
-            f"on {counted(affected, 'image')}, in {_where(rows, run.study)}."
+            f"on {counted(affected, 'image')} ({_where(rows, run.study)})."
         )
 
 
 def _where(rows: pd.DataFrame, study: Study) -> str:
-    known = (study.models, study.explainers, study.metrics)
-    return "; ".join(_some(noun, set(rows[noun]), names) for noun, names in zip(CELL, known, strict=True))
+    return "; ".join(_some(noun, set(rows[noun]), names) for noun, names in study.names.items())
 
 
 def _some(noun: str, chosen: Collection[str], names: Collection[str]) -> str:

@@ -1,0 +1,74 @@
+import re
+import shutil
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from reports import write_reports
+from reports.formats.latex_text import escape
+
+NUMBER = re.compile(r"\d+\.\d+(?:e-?\d+)?")
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """Compiles the runs' leaderboard, checks that it fits, and returns the text of its pages."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+
+    def compile_(*runs):
+        source = write_reports(runs, tmp_path, ["tex"])[1]
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", source.name]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+        assert result.returncode == 0, result.stdout[-2000:]
+        log = source.with_suffix(".log").read_text(errors="replace")
+        assert not re.findall(r"Overfull.*|Missing character.*", log)
+        return pages(source.with_suffix(".pdf"))
+
+    return compile_
+
+
+def pages(pdf):
+    if not shutil.which("pdftotext"):
+        pytest.skip("it compiles, but pdftotext is not installed to read it")
+    return subprocess.check_output(["pdftotext", "-layout", pdf, "-"], encoding="utf-8").split("\f")
+
+
+def test_the_papers_twenty_rows_are_one_table_on_one_page(paper_runs, compiled):
+    first, *rest = compiled(*paper_runs)
+    assert all(name in first for name in ("ImageNet", "VinDr-CXR", "Localisation"))
+    assert first.count("DN121") == 20
+    assert "Table 1:" not in "".join(rest)
+
+
+def test_a_wide_and_long_study_is_split_and_loses_no_number(make_study, compiled, markdown):
+    run = make_study(
+        ["bcos"], [f"explainer_{i}" for i in range(25)], ["rrs", *(f"metric {i}" for i in range(19))]
+    )
+    text = "".join(compiled(run))
+    assert "continued" in text
+    assert Counter(NUMBER.findall(text)) == Counter(NUMBER.findall(markdown(run)))
+
+
+def test_any_names_and_long_errors_compile_and_fit(make_named, make_run, compiled):
+    generator = np.random.default_rng(0)
+    alphabet = [chr(code) for code in [*range(1, 0x250), *range(0x370, 0x400), *range(0x2010, 0x2030)]]
+    noise = ["".join(part) for part in np.array_split(generator.permutation(alphabet), 6)]
+    errors = ["error: " + text for text in [*noise, "/a/long/path" * 99, "W" * 999, "皮" * 999]]
+    names = ["a_b & 50% <b>|=1+1", "[red]x\n\n*y", "\\end{document} ^^M }", "αβ Škoda 皮膚", "W" * 200]
+    text = "".join(compiled(*map(make_named, names), make_run({("plain", "gradient", "focus"): errors})))
+    for expected in ("b & 50% <b>|=1+1", "[red]x *y", "\\end{document}", "αβ", "[U+76AE]", "/a/long/path"):
+        assert expected.replace(" ", "") in text.replace(" ", "")
+
+
+def test_marks_are_set_as_underline_and_bold(make_run, tmp_path):
+    run = make_run({("plain", "gradient", "focus"): -0.25, ("bcos", "gradient", "focus"): 0.75})
+    source = write_reports([run], tmp_path, ["tex"])[1].read_text()
+    assert r"\underline{$-$0.250} (G)" in source
+    assert r"\textbf{\boldmath 0.750} (G)" in source
+
+
+def test_accents_are_composed_and_dashes_stay_apart():
+    assert escape("Škoda Mu\u0308ller --quick") == r"\v{S}koda M\"{u}ller -{}-quick"
