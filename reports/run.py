@@ -122,7 +122,7 @@ def _parse(column: pd.Series) -> pd.Series:
     if column.name in FLOATS or column.name.startswith("p_"):
         return column.replace("", "nan").astype(float)
     if column.name in INTEGERS:
-        return column.astype(int)
+        return column.astype(float).astype(int)  # pandas writes a count as 3.0 once its column held a NaN.
     if column.name in FLAGS:
         flags = column.str.lower().map(TRUTH)
         if flags.isna().any():

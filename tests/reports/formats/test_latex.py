@@ -47,8 +47,10 @@ def test_a_wide_and_long_study_is_split_and_loses_no_number(make_study, compiled
     run = make_study(
         ["bcos"], [f"explainer_{i}" for i in range(25)], ["rrs", *(f"metric {i}" for i in range(19))]
     )
-    text = "".join(compiled(run))
+    sheets = compiled(run)
+    text = "".join(sheets)
     assert "continued" in text
+    assert all(sheet.count("Table 2:") == sheet.count("Kind") for sheet in sheets), "a title left its table"
     assert Counter(NUMBER.findall(text)) == Counter(NUMBER.findall(markdown(run)))
 
 
