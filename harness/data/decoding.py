@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -40,7 +41,7 @@ def read_image(file: str) -> Image.Image:
     with _reading(file):
         if is_dicom(file):
             return Image.fromarray(dicom.displayed(file))
-        with Image.open(file, formats=FORMATS) as stored:
+        with _opened(file) as stored:
             image = ImageOps.exif_transpose(stored)
         if image.mode.startswith(("I", "F")):
             return Image.fromarray(eight_bit(brightness(np.asarray(image))))
@@ -54,7 +55,7 @@ def read_mask(file: str, image_file: str, values: tuple[int, ...] | None) -> np.
     with _reading(file):
         if is_dicom(file):
             return np.atleast_3d(dicom.stored_values(file)).any(axis=2)
-        with Image.open(file, formats=FORMATS) as stored:
+        with _opened(file) as stored:
             lossy, mask = stored.format == "JPEG", ImageOps.exif_transpose(stored)
         mask = _turned_like(mask, image_file)
         return np.isin(mask, values) if values else _inside(mask, lossy=lossy)
@@ -74,7 +75,7 @@ def _turned_like(mask: Image.Image, image_file: str) -> Image.Image:
     """A mask that lies on its side was drawn on the stored pixels, without the image's EXIF rotation."""
     if is_dicom(image_file):
         return mask
-    with Image.open(image_file, formats=FORMATS) as image:
+    with _opened(image_file) as image:
         turn = QUARTER_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         # Pillow reports a TIFF's size already turned.
         stored_wide = (image.width - image.height) * (-1 if image.format == "TIFF" else 1)
@@ -82,13 +83,20 @@ def _turned_like(mask: Image.Image, image_file: str) -> Image.Image:
 
 
 def _shape(file: str) -> tuple[int, int, int]:
-    with Image.open(file, formats=FORMATS) as image:
+    with _opened(file) as image:
         width, height = image.size
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # MPO: a photo and previews
         if frames > 1 and image.format == "TIFF":
             image.seek(1)
             frames = frames if image.size == (width, height) else 1  # Smaller pages are previews too.
     return width, height, frames
+
+
+@contextmanager
+def _opened(file: str) -> Iterator[Image.Image]:
+    # Given a name and not a stream, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+    with Path(file).open("rb") as stream, Image.open(stream, formats=FORMATS) as image:
+        yield image
 
 
 def _too_large(file: str) -> BadFile:

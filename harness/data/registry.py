@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Listing | pd.DataFrame])
 
 @dataclass(frozen=True)
 class Archive:
-    """A file to download, and to unpack if `name` ends in .zip. `checksum` reads `sha256:…` or `md5:…`, where one is published."""
+    """A file to download, and to unpack if `name` ends in .zip. `checksum` reads `sha256:…` or `md5:…`."""
 
     name: str
     url: str

@@ -64,6 +64,8 @@ def _held_out(units: pd.Series, labels: pd.Series, share: float, seed: str) -> s
 
 
 def _brings_closer(counts: Counter[str], held: Counter[str], total: Counter[str], share: float) -> bool:
-    """Whether adding `counts` lowers the chi-squared distance of `held` from its share of `total`."""
-    changes = (n * (n + 2 * (held[name] - share * total[name])) / total[name] for name, n in counts.items())
+    """Whether adding `counts` lowers the squared error of the shares that `held` has of each class."""
+    changes = (
+        n * (n + 2 * (held[name] - share * total[name])) / total[name] ** 2 for name, n in counts.items()
+    )
     return sum(sorted(changes)) < 0  # Sorted, so that rounding does not depend on the order of rows.

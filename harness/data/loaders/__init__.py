@@ -1,5 +1,25 @@
 """The built-in data sets. Importing a module registers its loader."""
 
-from harness.data.loaders import isic2018, phantoms, table
+from harness.data.loaders import (
+    aptos2019,
+    covidx,
+    folder,
+    herlev,
+    imagenet,
+    isic2018,
+    phantoms,
+    table,
+    vindr_cxr,
+)
 
-__all__ = ["isic2018", "phantoms", "table"]
+__all__ = [
+    "aptos2019",
+    "covidx",
+    "folder",
+    "herlev",
+    "imagenet",
+    "isic2018",
+    "phantoms",
+    "table",
+    "vindr_cxr",
+]

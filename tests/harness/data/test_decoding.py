@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+from PIL import Image
+from pydicom.dataset import Dataset
+from pydicom.uid import JPEG2000Lossless, RLELossless
+
+from harness.data.decoding import check_header, read_image, read_mask
+from harness.data.faults import BadFile
+from harness.data.geometry import Geometry
+from tests.harness.data.layouts import patch_image, write_dicom, write_image
+
+RAMP = np.tile(np.arange(256, dtype=np.uint8), (40, 1))
+COLOUR = patch_image(0, 0)
+CORNER = np.zeros((20, 30), dtype=bool)
+CORNER[:8, :16] = True
+
+
+def seen(file):
+    check_header(str(file))
+    return np.asarray(read_image(str(file))).astype(int)
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("CMYK", "TIFF"), ("RGB", "BMP"), ("P", "GIF")])
+def test_colours_survive_any_mode_under_a_wrong_extension(tmp_path, mode, kind):
+    colours = COLOUR // 51 * 51  # Those of Pillow's standard palette
+    file = write_image(tmp_path / "a.jpg", Image.fromarray(colours).convert(mode), format=kind)
+    assert (seen(file) == colours).all()
+
+
+def test_transparent_pixels_are_black(tmp_path):
+    pixels = np.array([[[200, 10, 10, 255], [200, 10, 10, 0]]], dtype=np.uint8)
+    assert seen(write_image(tmp_path / "a.png", pixels)).tolist() == [[[200, 10, 10], [0, 0, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("16.png", RAMP.astype(np.uint16) * 257),
+        ("big-endian.tif", (RAMP.astype(np.uint16) * 256).astype(">u2")),
+        ("12.png", RAMP.astype(np.uint16) * 16),
+        ("float.tif", RAMP / np.float32(255)),
+        ("signed.tif", RAMP.astype(np.int32) * 8 - 1000),
+    ],
+)
+def test_deep_pixels_are_scaled_and_not_clipped(tmp_path, name, values):
+    assert abs(seen(write_image(tmp_path / name, values)) - RAMP).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("drawn", [CORNER, np.rot90(CORNER, -1)], ids=["on stored pixels", "upright"])
+def test_exif_turns_the_image_and_its_mask(tmp_path, name, drawn):
+    image = write_image(tmp_path / name, CORNER.astype(np.uint8) * 255, exif=exif(6))
+    mask = write_image(tmp_path / "mask.png", drawn.astype(np.uint8))
+    assert np.array_equal(seen(image) > 0, np.rot90(CORNER, -1))
+    assert np.array_equal(read_mask(str(mask), str(image), None), np.rot90(CORNER, -1))
+
+
+def palette_mask(palette):
+    mask = Image.fromarray(CORNER.astype(np.uint8))
+    mask.putpalette(palette)
+    return mask
+
+
+MASKS = {
+    "ones.png": CORNER.astype(np.uint8),
+    "bits.png": CORNER,
+    "deep.png": CORNER.astype(np.uint16),
+    "lossy.jpg": CORNER.astype(np.uint8) * 255,
+    "blue.png": (CORNER[..., None] * [0, 0, 1]).astype(np.uint8),
+    "opaque.png": (CORNER[..., None] * [255, 255, 255, 0] + [0, 0, 0, 255]).astype(np.uint8),
+    "overlay.png": (CORNER[..., None] * [0, 0, 0, 128]).astype(np.uint8),
+    "palette.png": palette_mask([0, 0, 0, 128, 0, 0]),
+    "viridis.png": palette_mask([68, 1, 84, 253, 231, 37]),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_reads_alike_however_it_was_saved(tmp_path, name):
+    image, mask = write_image(tmp_path / "image.png", COLOUR), write_image(tmp_path / name, MASKS[name])
+    assert np.array_equal(read_mask(str(mask), str(image), None), CORNER)
+
+
+@pytest.mark.parametrize("syntax", [None, RLELossless, JPEG2000Lossless])
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+def test_dicom_is_rescaled_windowed_and_inverted(tmp_path, syntax, photometric):
+    stored = np.tile(np.array([0, 400, 450, 550, 600, 4000], dtype=np.uint16), (40, 8))
+    tags = {
+        "RescaleSlope": 2,
+        "RescaleIntercept": -1000,
+        "WindowCenter": [0.5, 900],
+        "WindowWidth": [401, 50],
+    }
+    grey = np.array([0, 0, 64, 191, 255, 255])  # Of −1000, −200, −100, 100, 200 and 7000 in a window of ±200
+    file = write_dicom(tmp_path / "scan", stored, photometric=photometric, syntax=syntax, **tags)
+    assert seen(file)[0, :6].tolist() == list(255 - grey if photometric == "MONOCHROME1" else grey)
+
+
+def test_dicom_without_a_window_spans_its_values(tmp_path):
+    file = write_dicom(tmp_path / "a.dcm", RAMP.astype(np.int16) * 4 - 300, bits=16)
+    assert (seen(file) == RAMP).all()
+
+
+def test_dicom_follows_its_lookup_table(tmp_path):
+    table = Dataset()
+    table.add_new("LUTDescriptor", "US", [4, 0, 16])
+    table.add_new("LUTData", "US", [0, 257, 25700, 65535])
+    file = write_dicom(tmp_path / "a.dcm", np.array([[0, 1, 2, 3]], dtype=np.uint16), VOILUTSequence=[table])
+    assert seen(file).tolist() == [[0, 1, 100, 255]]
+
+
+def test_colour_dicom_keeps_its_colours(tmp_path):
+    assert (seen(write_dicom(tmp_path / "a.dcm", COLOUR, photometric="RGB", bits=8)) == COLOUR).all()
+
+
+def test_volumes_and_videos_are_named_as_such(tmp_path):
+    frames = {"save_all": True, "append_images": [Image.fromarray(255 - RAMP)]}
+    files = [write_image(tmp_path / name, RAMP, **frames) for name in ("a.tif", "a.gif")]
+    files.append(write_dicom(tmp_path / "a.dcm", np.zeros((3, 4, 4), dtype=np.uint16)))
+    for file in [*files, tmp_path / "a.nii.gz", tmp_path / "a.MP4"]:
+        with pytest.raises(BadFile, match=r"is a (volume|video)"):
+            check_header(str(file))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.mpo"])
+def test_a_preview_does_not_make_a_volume(tmp_path, name):
+    file = write_image(tmp_path / name, RAMP, save_all=True, append_images=[Image.new("L", (8, 8))])
+    assert seen(file).shape == RAMP.shape
+
+
+@pytest.mark.parametrize("side", [9_000, 60_000])
+def test_an_image_past_the_pixel_limit_is_refused_by_its_header(tmp_path, side):
+    (tmp_path / "a.pgm").write_bytes(f"P5 {side} {side} 255 ".encode())
+    with pytest.raises(BadFile, match="more than 80,000,000 pixels"):
+        check_header(str(tmp_path / "a.pgm"))
+
+
+@pytest.mark.parametrize(
+    ("resize", "rows", "columns"),
+    [("stretch", (0, 4), (2, 4)), ("crop", (0, 4), (0, 4)), ("pad", (2, 4), (2, 4))],
+)
+def test_image_mask_and_box_land_on_the_same_pixels(resize, rows, columns):
+    inside = np.zeros((40, 80), dtype=bool)
+    inside[:20, 20:40] = True
+    expected = np.zeros((8, 8), dtype=bool)
+    expected[slice(*rows), slice(*columns)] = True
+    geometry = Geometry(80, 40, 8, resize)
+    assert np.array_equal(
+        geometry.image(Image.fromarray(inside.astype(np.uint8) * 255))[..., 0] > 127, expected
+    )
+    assert np.array_equal(geometry.mask(inside[::5, ::2]), expected)
+    assert np.array_equal(geometry.boxes([(20, -3, 40, 20)]), expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_mask_follows_its_image_at_any_shape(seed):
+    random = np.random.default_rng(seed)
+    coarse = random.random((3, 4)) < 0.5
+    inside = np.kron(coarse, np.ones(random.integers(12, 40, 2), dtype=np.uint8))
+    geometry = Geometry(
+        *inside.shape[::-1], int(random.integers(24, 64)), ["stretch", "crop", "pad"][seed % 3]
+    )
+    grey, mask = geometry.image(Image.fromarray(inside * 255))[..., 0], geometry.mask(coarse)
+    assert mask[grey > 220].all()
+    assert not mask[grey < 35].any()
+
+
+def test_a_finding_smaller_than_a_pixel_keeps_one():
+    assert np.argwhere(Geometry(800, 800, 8, "stretch").boxes([(310, 520, 315, 524)])).tolist() == [[5, 3]]

@@ -1,0 +1,102 @@
+import os
+
+import numpy as np
+import pytest
+
+from harness.data import Images, images
+from harness.refusal import Refusal
+from tests.harness.data.layouts import PATIENT, patch_image, write_dicom, write_image
+
+SQUARES = [patch_image(n, n, 16, 16) for n in range(3)]
+
+
+@pytest.fixture
+def dataset(load, sheet, tmp_path):
+    write_image(tmp_path / "a.bmp", SQUARES[0])
+    write_image(tmp_path / "b.png", SQUARES[1])
+    write_image(tmp_path / "mask.png", np.tri(16, dtype=np.uint8))
+    return load("table", sheet("image,label,mask", "a.bmp,x,mask.png", "b.png,y,"))
+
+
+def test_an_image_at_size_keeps_its_pixels_and_mask(dataset, prepared):
+    cached = prepared(dataset)
+    assert np.array_equal(cached.pixels([1, 0]), [SQUARES[1], SQUARES[0]])
+    assert np.array_equal(cached.mask(0, 0), np.tri(16))
+    assert cached.mask(1, 1) is None
+
+
+def test_a_second_run_opens_no_image(dataset, prepared, monkeypatch):
+    digests = prepared(dataset).digests([0, 1])
+    monkeypatch.setattr(images, "read_image", None)
+    monkeypatch.setattr(images, "check_header", None)
+    assert prepared(dataset).digests([0, 1]) == digests
+
+
+def test_checking_writes_nothing_and_knows_cached_digests(dataset, prepared, tmp_path):
+    planned = Images(dataset, tmp_path / "run" / "cache")
+    planned.check()
+    assert not (tmp_path / "run").exists()
+    assert len(set(planned.digests([0, 1]))) == 2
+    digests = prepared(dataset).digests([0, 1])
+    planned.check()
+    assert planned.digests([0, 1]) == digests
+
+
+def test_a_replaced_image_or_mask_is_noticed(dataset, prepared, tmp_path):
+    before, status = prepared(dataset).digests([0]), (tmp_path / "a.bmp").stat()
+    write_image(tmp_path / "a.bmp", SQUARES[2])
+    if os.name == "posix":  # Elsewhere, nothing tells a copy of the same size and date.
+        os.utime(tmp_path / "a.bmp", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert prepared(dataset).digests([0]) != before
+    write_image(tmp_path / "mask.png", np.eye(16, dtype=np.uint8))
+    assert np.array_equal(prepared(dataset).mask(0, 0), np.eye(16))
+
+
+def test_another_size_in_the_same_folder_is_decoded_afresh(dataset, load, prepared, tmp_path):
+    prepared(dataset)
+    small = prepared(load("table", tmp_path / "labels.csv", size=8)).pixels([0])
+    assert small.mean((0, 1, 2)) == pytest.approx(SQUARES[0].mean((0, 1)), abs=2)
+
+
+@pytest.mark.parametrize("kept", [0, 10, 500])
+def test_a_truncated_cache_is_filled_again(dataset, prepared, tmp_path, kept):
+    prepared(dataset)
+    for entry in (tmp_path / "run" / "cache").iterdir():
+        os.truncate(entry, kept)
+    assert np.array_equal(prepared(dataset).pixels([0, 1]), SQUARES[:2])
+
+
+def test_one_picture_has_one_digest_in_any_format(dataset, prepared, tmp_path):
+    write_image(tmp_path / "b.png", SQUARES[0])
+    assert len(set(prepared(dataset).digests([0, 1]))) == 1
+
+
+def test_missing_files_are_counted_and_the_first_is_named(load, sheet, pictures, tmp_path):
+    pictures("a.png")
+    file = sheet("image,label", "a.png,x", "img/b.png,y", "c.png,y", "d.png,y")
+    with pytest.raises(Refusal, match=r"labels.csv, line 3: img/b.png does not exist \(and 2 more\)"):
+        Images(load("table", file), tmp_path / "cache").check()
+
+
+def test_files_of_a_split_that_is_not_needed_may_be_absent(load, sheet, pictures, prepared):
+    pictures("a.png")
+    dataset = load("table", sheet("image,label,split", "a.png,x,test", "b.png,y,train"))
+    assert prepared(dataset, splits=["test"]).pixels([0]).any()
+
+
+def test_a_broken_mask_is_refused_by_its_header(dataset, tmp_path):
+    (tmp_path / "mask.png").write_text("<html>")
+    with pytest.raises(Refusal, match=r"line 2: the mask mask.png is broken"):
+        Images(dataset, tmp_path / "cache").check()
+
+
+def test_an_image_cut_short_is_refused_with_its_row(dataset, prepared, tmp_path):
+    os.truncate(tmp_path / "b.png", 200)
+    with pytest.raises(Refusal, match=r"line 3: b.png cannot be read"):
+        prepared(dataset)
+
+
+def test_no_dicom_header_reaches_the_cache(dataset, prepared, tmp_path):
+    assert PATIENT.encode() in write_dicom(tmp_path / "b.png", np.eye(16, dtype=np.uint16)).read_bytes()
+    assert np.array_equal(prepared(dataset).pixels([1])[0, ..., 2], np.eye(16) * 255)
+    assert not any(PATIENT.encode() in entry.read_bytes() for entry in (tmp_path / "run" / "cache").iterdir())
