@@ -1,7 +1,7 @@
 """A registered function's keyword arguments are its suite options."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -25,13 +25,18 @@ def defaults(function: Callable[..., Any]) -> dict[str, Any]:
     return {name: p.default for name, p in _parameters(function).items() if p.kind is not p.VAR_KEYWORD}
 
 
-def resolve_options(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given options, checked against the function's annotations, with the defaults of the rest."""
+def resolve_options(
+    function: Callable[..., Any], given: Mapping[str, Any], beside: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The given options, checked against the function's annotations, with the defaults of the rest.
+
+    `beside` are the keys that may stand next to the options, for the hint on a misspelling.
+    """
     known = defaults(function)
     takes_any = len(known) < len(_parameters(function))
     for name in given:
         if name not in known and not takes_any:
-            raise OptionError(name, f"unknown option. {suggestion(name, known)}")
+            raise OptionError(name, f"unknown option. {suggestion(name, [*known, *beside])}")
     for name, default in known.items():
         if default is REQUIRED and name not in given:
             raise OptionError(name, "this option has no default. Give it a value.")

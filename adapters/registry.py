@@ -11,6 +11,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from model_zoo.python_files import source_digest
 from model_zoo.spelling import suggestion
 
 
@@ -27,15 +28,19 @@ class Entry:
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
+    @property
+    def is_builtin(self) -> bool:
+        return self.function.__module__.startswith(("adapters.", "harness."))
+
     @cached_property
     def version(self) -> str:
         """What stored results depend on: the revision, and a plug-in's source."""
-        if self.function.__module__.startswith(("adapters.", "harness.")):
+        if self.is_builtin:
             return str(self.revision)
         code = inspect.unwrap(self.function).__code__
         file = Path(code.co_filename)
-        source = file.read_bytes() if file.is_file() else marshal.dumps(code)
-        return f"{self.revision}-{hashlib.sha256(source).hexdigest()}"
+        source = source_digest(file) if file.is_file() else hashlib.sha256(marshal.dumps(code)).hexdigest()
+        return f"{self.revision}-{source}"
 
 
 E = TypeVar("E", bound=Entry)
@@ -51,12 +56,16 @@ class Registry(Generic[E]):
     def add(self, entry: E) -> None:
         taken = self._entries.get(entry.name)
         if taken and taken.function.__module__ != entry.function.__module__:
-            raise ValueError(f'the {self.noun} "{entry.name}" already exists. Register yours under another name.')
+            raise ValueError(
+                f'the {self.noun} "{entry.name}" already exists. Register yours under another name.'
+            )
         _ = entry.version  # Read the source now: the file may be edited while this code runs.
         self._entries[entry.name] = entry
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self._entries, *(point.name for point in entry_points(group=self.group))]))
+        return list(
+            dict.fromkeys([*self._entries, *(point.name for point in entry_points(group=self.group))])
+        )
 
     def __getitem__(self, name: str) -> E:
         if name not in self._entries:

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 LARGEST_SIZE = 4096
 
@@ -118,4 +126,6 @@ class Suite(Section):
         """The training settings that the suite gives this model."""
         spec, keys = self.models[model], set(TrainingSpec.model_fields)
         levels = (self.training, spec.training, spec)
-        return {k: v for level in levels for k, v in level.model_dump(include=keys, exclude_none=True).items()}
+        return {
+            k: v for level in levels for k, v in level.model_dump(include=keys, exclude_none=True).items()
+        }

@@ -1,0 +1,14 @@
+"""The explanation that a B-cos network gives of itself."""
+
+from torch import Tensor
+
+from adapters.explainer import register
+from adapters.passes import input_gradient
+from adapters.probe import Probe
+
+
+@register("bcos", tag="B-cos", kind="inherent", needs=["bcos"])
+def bcos(probe: Probe) -> Tensor:
+    """Each pixel's part of the logit, x·W(x), with every input-dependent factor held constant."""
+    with probe.model.explanation_mode():
+        return probe.encoded * input_gradient(probe.network, probe.encoded, probe.targets)

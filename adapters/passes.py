@@ -1,0 +1,73 @@
+"""Forward and backward passes for the targets' logits."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from model_zoo import Classifier
+from model_zoo.classifier import pooled_features
+from model_zoo.layers import as_feature_map
+
+CPU_PIXELS = 4 * 224**2
+GPU_PIXELS_PER_GIB = 224**2
+LARGEST_BATCH = 256
+
+
+def default_batch_size(device: torch.device, size: int) -> int:
+    """A CPU is fastest when a batch's activations stay in its cache; a GPU, when its memory is in use."""
+    pixels = CPU_PIXELS
+    if device.type == "cuda":
+        pixels = GPU_PIXELS_PER_GIB * torch.cuda.get_device_properties(device).total_memory // 2**30
+    return max(1, min(pixels // size**2, LARGEST_BATCH))
+
+
+def batches(count: int, batch_size: int, device: torch.device) -> Iterator[Tensor]:
+    """The positions 0 to count − 1, in as few and as even batches as the size allows."""
+    yield from torch.arange(count, device=device).tensor_split(-(-count // batch_size))
+
+
+def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
+    return outputs.gather(1, targets[:, None])[:, 0]
+
+
+@torch.enable_grad()
+def input_gradient(network: nn.Module, encoded: Tensor, targets: Tensor) -> Tensor:
+    encoded = encoded.detach().requires_grad_()
+    return torch.autograd.grad(of_targets(network(encoded.clone()), targets).sum(), encoded)[0]
+
+
+class Pass:
+    """One forward pass that watches some layers, and the one backward pass that serves all who ask."""
+
+    @torch.enable_grad()
+    def __init__(self, model: Classifier, encoded: Tensor, targets: Tensor, layer: str | None) -> None:
+        self._input = encoded.detach().requires_grad_()
+        with ExitStack() as taps:
+            pooled = taps.enter_context(model.tapping("pooled"))
+            outputs = taps.enter_context(model.tapping(layer)) if layer else []
+            logits = model.network(self._input.clone())
+        if layer and len(outputs) != 1:
+            raise ValueError(
+                f'the layer "{layer}" runs {len(outputs)} times in a pass; choose one that runs once'
+            )
+        self._outputs, self._score = outputs, of_targets(logits, targets).sum()
+        self.logits, self.pooled = logits.detach(), pooled_features(pooled[-1].detach())
+
+    @property
+    def activation(self) -> Tensor:
+        return as_feature_map(self._outputs[0].detach())
+
+    @cached_property
+    def activation_gradient(self) -> Tensor:
+        """Goes back only as far as the layer, unless the whole way has been gone already."""
+        return as_feature_map(torch.autograd.grad(self._score, self._outputs, retain_graph=True)[0])
+
+    @cached_property
+    def gradient(self) -> Tensor:
+        gradient, *at_layer = torch.autograd.grad(self._score, [self._input, *self._outputs])
+        if at_layer:
+            self.activation_gradient = as_feature_map(at_layer[0])
+        return gradient

@@ -1,0 +1,133 @@
+"""The command line. Exit status: 0 done, 1 finished with cells that failed, 2 refused."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+from harness import api
+from harness.refusal import Refusal
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+
+app = App(
+    name="harness",
+    help="Which saliency method, and which model, can you trust? Try: harness run demo",
+    default_parameter=Parameter(negative=()),
+    result_action="return_int_as_exit_code_else_zero",
+    suppress_keyboard_interrupt=False,
+)
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class StudyOptions:
+    data: Path | None = None
+    "Where the data set is; replaces dataset.root."
+    out: Path | None = None
+    "The run's folder. Default: runs/NAME, or runs/NAME-quick."
+    quick: bool = False
+    "Merge in the suite's quick block."
+    set: Annotated[list[str], Parameter(json_list=False, show_default=False)] = field(default_factory=list)
+    "KEY=VALUE: change one key of the suite, such as cohort.limit=20. May be repeated."
+    device: str | None = None
+    "cpu, cuda or cuda:N. Default: cuda where there is one."
+    batch_size: int | None = None
+    "Images a pass when explaining and scoring. Changes speed and memory only."
+
+
+@app.command
+def run(suite: str, /, *, options: StudyOptions | None = None) -> int:
+    """Train what is missing, score, write the reports and print the leaderboard.
+
+    Parameters
+    ----------
+    suite
+        A YAML file, or the name of a shipped suite.
+    """
+    from harness.allocator import keep_freed_memory
+    from reports import print_leaderboard
+
+    keep_freed_memory()
+    finished = api.run(suite, **vars(options or StudyOptions()))
+    print_leaderboard([finished])
+    print(f"The run is in {finished.folder}: leaderboard.md, leaderboard.tex, scores.csv.", file=sys.stderr)
+    if failures := len(finished.failures):
+        print(f"{failures} scores failed; the `status` column of scores.csv says why.", file=sys.stderr)
+    return FAILED if failures else 0
+
+
+@app.command
+def plan(suite: str, /, *, options: StudyOptions | None = None) -> None:
+    """Check the suite, data and weights, then print the work left and its time. Changes nothing.
+
+    Parameters
+    ----------
+    suite
+        A YAML file, or the name of a shipped suite.
+    """
+    from harness.allocator import keep_freed_memory
+
+    keep_freed_memory()
+    print(api.plan(suite, **vars(options or StudyOptions())))
+
+
+@app.command
+def report(*runs: Path, format: Literal["md", "tex"] | None = None, out: Path | None = None) -> None:
+    """Write the reports again from stored results. Several runs make one table.
+
+    Parameters
+    ----------
+    runs
+        Folders of finished runs.
+    format
+        Write only this one.
+    out
+        Default: the run's own folder, or for several runs a folder `combined` beside the first.
+    """
+    from reports import Run, print_leaderboard, write_reports
+
+    if not runs:
+        raise Refusal("report: name at least one run's folder, such as runs/demo.")
+    try:
+        opened = [Run(folder) for folder in runs]
+        folder = out or (runs[0] if len(runs) == 1 else runs[0].resolve().parent / "combined")
+        written = write_reports(opened, folder, (format,) if format else ("md", "tex"))
+    except ValueError as error:
+        raise Refusal(str(error)) from error
+    print_leaderboard(opened)
+    print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
+
+
+@app.command(name="list")
+def list_(what: Literal["explainers", "metrics", "models", "datasets", "suites"], /) -> None:
+    """Names and options with their defaults, one line each."""
+    from harness.listing import LISTS
+
+    print(*LISTS[what](), sep="\n")
+
+
+@app.command
+def fetch(dataset: str, /) -> None:
+    """Show a public data set's licence, and download it to ./data/NAME."""
+    from harness import data
+    from harness.refusal import refusing
+
+    with refusing("fetch"):
+        print(f"{dataset} is in {data.fetch(dataset, Path('data') / dataset)}.")
+
+
+def main() -> None:
+    try:
+        status = app(exit_on_error=False)
+    except CycloptsError:
+        status = REFUSED
+    except Refusal as refusal:
+        print(refusal, file=sys.stderr)
+        status = REFUSED
+    except KeyboardInterrupt:
+        print("Stopped. What was finished is kept: run the same command to go on.", file=sys.stderr)
+        status = INTERRUPTED
+    sys.exit(status)

@@ -1,0 +1,92 @@
+"""run.json: what was run, on what, and what each name in the tables means."""
+
+import json
+import platform
+from collections import Counter
+from dataclasses import asdict
+from importlib.metadata import version
+from statistics import fmean
+from typing import Any
+
+from harness.cells import ChosenMetric
+from harness.cohort import Cohort
+from harness.models import Model
+from harness.scoring import Scoring
+from harness.store import digest
+from harness.study import Study
+from reports import FORMAT_VERSION, replacing
+
+PACKAGES = ("saliency-harness", "torch", "timm", "quantus", "captum", "numpy", "pillow")
+
+
+def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "name": study.suite.name,
+        "quick": study.quick,
+        "suite": study.suite.model_dump(exclude_none=True),
+        "packages": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+        "hardware": study.machine.describe(),
+        "dataset": _dataset(study),
+        "cohort": _cohort(study, cohort),
+        "models": {scoring.model.name: _model(scoring.model) for scoring in scorings},
+        "explainers": {
+            e.label: {"method": e.entry.name, "tag": e.tag, "kind": e.entry.kind, "options": e.options}
+            for e in study.grid.explainers
+        },
+        "metrics": {metric.label: _metric(metric, study, scorings) for metric in study.grid.metrics},
+    }
+    with replacing(study.folder / "run.json") as temporary:
+        temporary.write_text(
+            json.dumps(description, indent=1, ensure_ascii=False, default=str), encoding="utf-8"
+        )
+
+
+def _dataset(study: Study) -> dict[str, Any]:
+    dataset = study.dataset
+    used = [study.ordered(split) for split in (("train", "val", "test") if study.trains else ("test",))]
+    content = [(study.images.digests(rows), dataset.table["label"].iloc[rows].tolist()) for rows in used]
+    facts = {key: getattr(dataset, key) for key in ("name", "title", "classes", "multilabel", "size")}
+    return facts | {"hash": digest(content)}
+
+
+def _cohort(study: Study, cohort: Cohort) -> dict[str, Any]:
+    counts = Counter(cohort.labels.tolist())
+    return study.suite.cohort.model_dump() | {
+        "images": len(cohort.positions),
+        "classes": {study.dataset.classes[index]: counts[index] for index in sorted(counts)},
+        "eligible": cohort.eligible,
+        "test_images": len(study.dataset.rows("test")),
+        "without_label": cohort.without_label,
+    }
+
+
+def _model(model: Model) -> dict[str, Any]:
+    return {
+        "id": model.id,
+        "title": model.spec.title or model.facts.title,
+        "arch": model.spec.arch,
+        **model.facts.card.model_dump(include={"variant", "link", "mean", "std"}),
+        "pretraining": model.pretraining,
+        "training": asdict(model.recipe) if model.origin.trains else None,
+        "hash": model.facts.digest,
+    }
+
+
+def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> dict[str, Any]:
+    entry = metric.entry
+    return {
+        "method": entry.name,
+        "title": entry.title if metric.label == entry.name else metric.label,
+        "family": entry.family,
+        "better": entry.better,
+        "chance": _mask_share(study, scorings) if entry.chance == "mask_share" else entry.chance,
+        "summary": entry.summarised_by,
+        "options": metric.options,
+    }
+
+
+def _mask_share(study: Study, scorings: list[Scoring]) -> float | None:
+    masks = (study.images.mask(member.row, member.target) for member in scorings[0].cohort)
+    shares = [mask.mean() for mask in masks if mask is not None and mask.any()]
+    return fmean(shares) if shares else None

@@ -1,0 +1,73 @@
+"""Weights and maps under names that people can read."""
+
+import filecmp
+import os
+import shutil
+from pathlib import Path
+
+from PIL import Image
+
+from harness.folder import file_name
+from harness.models import Model
+from harness.scoring import Scoring
+from harness.study import Study
+from reports import replacing
+
+THUMBNAIL = 256
+
+
+def export_weights(model: Model) -> None:
+    path = model.study.folder / "models" / f"{file_name(model.name)}.safetensors"
+    if not (path.exists() and filecmp.cmp(model.weights_file, path, shallow=False)):
+        with replacing(path) as temporary:
+            shutil.copyfile(model.weights_file, temporary)
+
+
+def export_maps(study: Study, scorings: list[Scoring]) -> None:
+    """Those of an earlier cohort or explainer go; the store still has them."""
+    root, store = study.folder / "maps", scorings[0].store
+    names = study.dataset.table["image"]
+    maps = {
+        root
+        / file_name(s.model.name)
+        / file_name(explainer.label)
+        / f"{file_name(names[member.row])}.npy": file
+        for s in scorings
+        for member, files in s.files.items()
+        for explainer in s.shown
+        if (file := files.get(explainer.key))
+    }
+    pictures = {}
+    for member in scorings[0].cohort:
+        name = f"{file_name(names[member.row])}.png"
+        pictures[root / "thumbnails" / name] = study.images.pixels([member.row])[0]
+        if (mask := study.images.mask(member.row, member.target)) is not None:
+            pictures[root / "masks" / name] = mask
+    written = {path.relative_to(root).as_posix() for path in (*maps, *pictures)}
+    earlier = set(store.get("exported maps") or ())
+    store.put("exported maps", sorted(earlier | written))
+    store.commit()
+    for name in earlier - written:
+        if (root / name).resolve().is_relative_to(root.resolve()):
+            (root / name).unlink(missing_ok=True)
+    for path, file in maps.items():
+        _share(file, path)
+    for path, pixels in pictures.items():
+        picture = Image.fromarray(pixels)
+        if pixels.ndim == 3:
+            picture.thumbnail((THUMBNAIL, THUMBNAIL))
+        with replacing(path) as temporary:
+            picture.save(temporary, "PNG", compress_level=1)
+    store.put("exported maps", sorted(written))
+
+
+def _share(file: Path, path: Path) -> None:
+    """A hard link where the file system has them, so that a map takes its space once."""
+    if path.exists() and path.samefile(file):
+        return
+    with replacing(path) as temporary:
+        temporary.unlink(missing_ok=True)
+        try:
+            os.link(file, temporary)
+        except OSError:
+            shutil.copyfile(file, temporary)

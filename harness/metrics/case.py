@@ -1,0 +1,130 @@
+"""What a metric gets to see."""
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from adapters import Probe
+from adapters.passes import batches
+from model_zoo import Classifier
+from model_zoo.seeding import derive_seed
+
+T = TypeVar("T")
+
+
+class Undefined(Exception):
+    """The value cannot be computed. The argument is the reason, such as "no_mask", and becomes the status."""
+
+
+class Mosaic(NamedTuple):
+    image: Tensor
+    """(3, 2H, 2W)."""
+    is_target: tuple[bool, ...]
+    """For each tile, row by row."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One image before one model, with the work that all its explainers and metrics share."""
+
+    probe: Probe
+    mask: Tensor | None = None
+    mosaic: Callable[[], Mosaic | None] = lambda: None
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One image, one model and one explainer."""
+
+    subject: Subject
+    explainer: str
+    options: dict[str, Any]
+    _map: Tensor
+    uses: Collection[str] = ("mask", "mosaic")
+    """What the stored score's key covers, and so all that the metric may read."""
+
+    @property
+    def probe(self) -> Probe:
+        """Of this one image."""
+        return self.subject.probe
+
+    @property
+    def model(self) -> Classifier:
+        return self.probe.model
+
+    @property
+    def image(self) -> Tensor:
+        """(3, H, W), RGB in [0, 1]."""
+        return self.probe.images[0]
+
+    @property
+    def target(self) -> int:
+        return int(self.probe.targets)
+
+    @property
+    def map(self) -> Tensor:
+        """(H, W), signed. No metric scores a map that is zero everywhere."""
+        return nonzero(self._map).clone()
+
+    @property
+    def mask(self) -> Tensor:
+        """(H, W), true inside."""
+        self._require("mask")
+        if self.subject.mask is None:
+            raise Undefined("no_mask")
+        if not self.subject.mask.any():
+            raise Undefined("empty_mask")
+        return self.subject.mask.clone()
+
+    @property
+    def mosaic(self) -> Mosaic:
+        """This image, another of its class and two without it."""
+        self._require("mosaic")
+        if (mosaic := self.shared("mosaic", self.subject.mosaic)) is None:
+            raise Undefined("no_mosaic")
+        return mosaic
+
+    def _require(self, use: str) -> None:
+        if use not in self.uses:
+            raise ValueError(f'register the metric with uses=["{use}"] to read it')
+
+    def seed(self, *purpose: int | str) -> int:
+        """Depends on the suite's seed, the image and the purpose: all explainers and models draw alike."""
+        return derive_seed(self.probe.seeds[0], *purpose)
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute once for this image and model, however many explainers and metrics ask."""
+        if key not in self.subject.shared:
+            self.subject.shared[key] = compute()
+        return self.subject.shared[key]
+
+    def beside(self, images: Tensor, seeds: list[int]) -> Probe:
+        """A probe of other images, for this case's model and target."""
+        return self.probe.beside(images, self.probe.targets.expand(len(images)), seeds)
+
+    def explain(self, probe: Probe) -> Tensor:
+        """This explainer's maps of another probe's images."""
+        return finite(probe.explain(self.explainer, **self.options))
+
+    @torch.no_grad()
+    def logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
+        """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""
+        return torch.cat(
+            [self.model(images(b)) for b in batches(count, self.probe.batch_size, self.model.device)]
+        )
+
+
+def nonzero(map_: Tensor) -> Tensor:
+    if not map_.any():
+        raise Undefined("zero_map")
+    return map_
+
+
+def finite(maps: Tensor) -> Tensor:
+    if not maps.isfinite().all():
+        raise ValueError("the map holds NaN or infinity")
+    return maps

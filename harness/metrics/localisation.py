@@ -1,0 +1,34 @@
+"""Does the evidence lie where the class is?"""
+
+from torch import Tensor
+
+from harness.metrics.bridge import as_batch, through_quantus
+from harness.metrics.case import Case, Undefined, nonzero
+from harness.metrics.metric import register_metric
+
+
+@register_metric("focus", family="Localisation", better="higher", title="Focus", chance=0.5, uses=["mosaic"])
+def focus(case: Case) -> float:
+    """Share of positive attribution on the two tiles of a 2×2 mosaic that show the target class."""
+    mosaic = case.mosaic
+    if not case.model.resizable:
+        raise Undefined("fixed_input_size")
+    probe = case.shared("mosaic probe", lambda: case.beside(mosaic.image[None], [case.seed("mosaic")]))
+    evidence = _evidence(nonzero(case.explain(probe)[0]))
+    return through_quantus("Focus", case, map_=evidence, image=mosaic.image, c_batch=[mosaic.is_target])
+
+
+@register_metric(
+    "attribution_localisation", family="Localisation", better="higher", title="Att. Loc.", chance="mask_share"
+)
+def attribution_localisation(case: Case) -> float:
+    """Share of positive attribution inside the mask, or the target finding's boxes."""
+    masks = as_batch(case.mask[None])
+    return through_quantus("AttributionLocalisation", case, map_=_evidence(case.map), s_batch=masks)
+
+
+def _evidence(map_: Tensor) -> Tensor:
+    """The positive part. Quantus would count negative evidence too, and score its absence as 0."""
+    if not (map_ > 0).any():
+        raise Undefined("no_positive_attribution")
+    return map_.clamp(min=0)

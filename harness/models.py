@@ -1,0 +1,168 @@
+"""A study's models: checked before any training, and built only when there is work for them."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from harness.refusal import refusing
+from harness.store import Store, digest, file_digest
+from harness.study import Study
+from model_zoo import Card, Classifier, Request, initial_classifier, recipes, stored_classifier
+from model_zoo.architectures import source_file
+from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
+from model_zoo.weights import read_card
+
+FACTS_REVISION = 1
+"""Raise it when the same request comes to give other facts."""
+PRETRAINING = {SCRATCH: "", IMAGENET: "ImageNet", IMAGENET_CONVERTED: "ImageNet (converted)"}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the rest of a run needs to know of a classifier without building it."""
+
+    digest: str
+    title: str
+    traits: list[str]
+    card: Card
+
+
+class Model:
+    def __init__(self, name: str, study: Study, store: Store, parent: "Model | None") -> None:
+        self.name, self.study, self.store, self.parent = name, study, store, parent
+        self.spec, self.origin = study.suite.models[name], study.origins[name]
+        self.request = Request(
+            arch=self.spec.arch,
+            classes=study.dataset.classes,
+            size=study.dataset.size,
+            multilabel=study.dataset.multilabel,
+            seed=study.suite.seed if self.spec.seed is None else self.spec.seed,
+            mean=self.spec.mean,
+            std=self.spec.std,
+            link=self.spec.link,
+            layers=self.spec.layers.model_dump(exclude_none=True),
+        )
+
+    @property
+    def id(self) -> str:
+        return self.spec.id or self.name
+
+    @property
+    def pretraining(self) -> str:
+        source = self.origin.source
+        if self.parent:
+            return self.parent.id
+        if not self.origin.trains or source is None:
+            return ""
+        return source.name if isinstance(source, Path) else PRETRAINING.get(source, source)
+
+    @property
+    def recipe(self) -> recipes.Recipe:
+        settings = self.study.suite.training_of(self.name)
+        return recipes.recipe_for(self.spec.arch, from_scratch=self.origin.source == SCRATCH, **settings)
+
+    def untrained(self) -> Classifier:
+        """The classifier as it is before any model of the study has trained."""
+        return self._build(self.parent.untrained() if self.parent else None)
+
+    def before_training(self) -> Classifier:
+        return self._build(self.parent.load() if self.parent else None).to(self.study.machine.device)
+
+    def load(self) -> Classifier:
+        """The finished classifier, on the device."""
+        classifier = (
+            stored_classifier(self.request, self.weights_file) if self.origin.trains else self.untrained()
+        )
+        return classifier.to(self.study.machine.device)
+
+    @cached_property
+    def first_facts(self) -> Facts:
+        """Of the untrained classifier. Asking refuses a model that cannot be built or explained."""
+        source = self.origin.source
+        start = file_digest(source) if isinstance(source, Path) else source
+        layers = [explainer.options.get("layer") for explainer in self.study.grid.all_variants()]
+        return self._facts(
+            self._checked,
+            start,
+            self.parent and self.parent.first_facts.digest,
+            sorted(set(map(str, layers))),
+        )
+
+    @cached_property
+    def facts(self) -> Facts:
+        return (
+            self._facts(self.load, file_digest(self.weights_file)) if self.origin.trains else self.first_facts
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """Of the finished weights: their rows, recipe and parent."""
+        if not self.origin.trains:
+            return self.first_facts.digest
+        rows = [self.study.ordered(split) for split in ("train", "val")]
+        data = [
+            (self.study.images.digests(r), self.study.dataset.table["label"].iloc[r].tolist()) for r in rows
+        ]
+        # A fresh head's draws may differ between machines, so the start is named here, not hashed.
+        source = self.origin.source
+        start = (
+            self.parent.key if self.parent else file_digest(source) if isinstance(source, Path) else source
+        )
+        arch = self.first_facts.digest if source_file(self.spec.arch) else self.spec.arch
+        card = self.first_facts.card.model_dump()
+        return digest(arch, card, self.request.seed, start, data, asdict(self.recipe), recipes.REVISION)
+
+    @property
+    def weights_file(self) -> Path:
+        return self.store.file("weights", self.key, ".safetensors")
+
+    @property
+    def is_ready(self) -> bool:
+        if not self.origin.trains:
+            return True
+        try:
+            return read_card(self.weights_file) is not None
+        except ValueError:
+            return False
+
+    def _build(self, parent: Classifier | None) -> Classifier:
+        with refusing(f"{self.study.place}: models.{self.name}"):
+            if not self.origin.trains:
+                return stored_classifier(self.request, self.origin.source)
+            return initial_classifier(
+                self.request, parent.weights() if parent else self.origin.source or SCRATCH
+            )
+
+    def _checked(self) -> Classifier:
+        classifier = self.untrained()
+        for explainer in self.study.grid.all_variants():
+            layer = explainer.options.get("layer")
+            if layer and explainer.entry.is_builtin and explainer.entry.applies_to(classifier.traits):
+                with refusing(
+                    f"{self.study.place}: explainers.{explainer.label}.layer, for models.{self.name}"
+                ):
+                    classifier.layer(layer)
+        return classifier
+
+    def _facts(self, build: Callable[[], Classifier], *inputs: object) -> Facts:
+        key = digest("facts", asdict(self.request), self.origin.trains, inputs, FACTS_REVISION)
+        # A user's function may read any file, and a hub's weights may change: those are always built.
+        is_known = not source_file(self.spec.arch) and (
+            self.origin.trains or isinstance(self.origin.source, Path)
+        )
+        if is_known and (stored := self.store.get(key)):
+            return Facts(**stored | {"card": Card(**stored["card"])})
+        classifier = build()
+        facts = Facts(classifier.digest(), classifier.title, sorted(classifier.traits), classifier.card)
+        self.store.put(key, vars(facts) | {"card": facts.card.model_dump()})
+        return facts
+
+
+def checked_models(study: Study, store: Store) -> dict[str, Model]:
+    """Each model after its parent."""
+    models: dict[str, Model] = {}
+    for name, origin in study.origins.items():
+        models[name] = Model(name, study, store, models[origin.parent] if origin.parent else None)
+        _ = models[name].first_facts
+    return models

@@ -1,0 +1,105 @@
+"""A suite with everything that it names looked up and checked, ready to run or to plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.cells import Grid
+from harness.data import Dataset, Images, load_dataset
+from harness.folder import file_name
+from harness.machine import Machine, exact_arithmetic
+from harness.model_order import Origin, origins
+from harness.plugins import plugged_in
+from harness.refusal import Refusal, refusing
+from harness.suite.loading import Settings, Source, load_suite, place_of
+from harness.suite.schema import Suite
+from model_zoo.training import Examples
+from model_zoo.weights import read_card
+
+PathName = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    suite: Suite
+    place: str
+    quick: bool
+    folder: Path
+    machine: Machine
+    grid: Grid
+    origins: dict[str, Origin]
+    """Each model after the one it starts from."""
+    dataset: Dataset
+    images: Images
+
+    def tensor(self, rows: NDArray[np.int64] | list[int]) -> Tensor:
+        """These rows' images on the device, RGB in [0, 1]."""
+        pixels = torch.from_numpy(self.images.pixels(rows)).to(self.machine.device)
+        return pixels.permute(0, 3, 1, 2).contiguous() / 255
+
+    def examples(self, rows: NDArray[np.int64]) -> Examples:
+        return Examples(self.dataset.labels(rows), lambda positions: self.tensor(rows[positions]))
+
+    def ordered(self, split: str) -> NDArray[np.int64]:
+        """A split's rows by image id, so that the order of a label file decides nothing."""
+        rows = self.dataset.rows(split)
+        return rows[np.argsort(self.dataset.table["image"].to_numpy()[rows], kind="stable")]
+
+    @property
+    def trains(self) -> bool:
+        return any(origin.trains for origin in self.origins.values())
+
+
+@contextmanager
+def open_study(
+    source: Source,
+    *,
+    data: PathName | None = None,
+    out: PathName | None = None,
+    quick: bool = False,
+    set: Settings = (),
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Iterator[Study]:
+    """Writes nothing."""
+    suite, place = load_suite(source, quick=quick, settings=set, data=data), place_of(source)
+    machine = Machine.choose(device, batch_size, suite.dataset.size)
+    folder = Path(out).expanduser() if out else Path("runs") / file_name(suite.name + "-quick" * quick)
+    with plugged_in(suite, place), exact_arithmetic():
+        grid, ordered = Grid.of(suite, place), origins(suite, place)
+        trains = any(origin.trains for origin in ordered.values())
+        dataset = _dataset(suite, place, ordered, trains=trains)
+        images = Images(dataset, folder / "cache", splits=("train", "val", "test") if trains else ("test",))
+        yield Study(suite, place, quick, folder, machine, grid, ordered, dataset, images)
+
+
+def _dataset(suite: Suite, place: str, ordered: dict[str, Origin], *, trains: bool) -> Dataset:
+    """The order of the classes is never guessed for given weights: the suite or the weights must state it."""
+
+    def load(classes: tuple[str, ...] | None) -> Dataset:
+        with refusing(f"{place}: dataset"):
+            spec = suite.dataset.model_copy(update={"classes": classes})
+            return load_dataset(spec, seed=suite.seed, trains=trains)
+
+    dataset = load(suite.dataset.classes)
+    if not dataset.classes_guessed:
+        return dataset
+    carried = []
+    for name, origin in ordered.items():
+        if not origin.trains and isinstance(origin.source, Path):
+            with refusing(f"{place}: models.{name}.weights"):
+                card = read_card(origin.source)
+            if card is None:
+                raise Refusal(
+                    f"{place}: dataset.classes: {origin.source.name} does not say which logit is which class. "
+                    f"List the classes in the order it was trained with, such as [{', '.join(dataset.classes)}]."
+                )
+            carried.append(card.classes)
+    return load(carried[0]) if carried and carried[0] != dataset.classes else dataset

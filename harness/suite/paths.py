@@ -1,0 +1,44 @@
+"""Paths in a suite are relative to the file that names them."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar", ".pkl")
+NOT_FILES = ("scratch", "imagenet", "imagenet_converted")
+
+
+def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The layer with its paths made absolute. What has the wrong type is left for the schema to refuse."""
+    result = dict(layer)
+    if isinstance(plugins := layer.get("plugins"), str | PathLike | list | tuple):
+        files = plugins if isinstance(plugins, list | tuple) else [plugins]
+        result["plugins"] = [_absolute(file, folder) for file in files]
+    if isinstance(dataset := layer.get("dataset"), Mapping) and "root" in dataset:
+        result["dataset"] = {**dataset, "root": _absolute(dataset["root"], folder)}
+    if isinstance(models := layer.get("models"), Mapping):
+        result["models"] = {name: _model(model, folder) for name, model in models.items()}
+    if isinstance(quick := layer.get("quick"), Mapping):
+        result["quick"] = anchored(quick, folder)
+    return result
+
+
+def _absolute(path: Any, folder: Path) -> Any:
+    return str((folder / Path(path).expanduser()).resolve()) if isinstance(path, str | PathLike) else path
+
+
+def _model(model: Any, folder: Path) -> Any:
+    if not isinstance(model, Mapping):
+        return model
+    result = dict(model)
+    file, _, function = str(model.get("arch")).rpartition(":")
+    if file.lower().endswith(".py"):
+        result["arch"] = f"{_absolute(file, folder)}:{function}"
+    for key in ("weights", "init"):
+        source = str(model.get(key, NOT_FILES[0]))
+        # `init` may also name another model.
+        is_file = key == "weights" or source.lower().endswith(WEIGHT_SUFFIXES) or (folder / source).is_file()
+        if is_file and source not in NOT_FILES and not source.startswith("hf-hub:"):
+            result[key] = _absolute(model[key], folder)
+    return result

@@ -1,0 +1,50 @@
+"""Check a mapping against the schema, and say the first thing that is wrong with it."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from harness.refusal import Refusal
+from harness.suite.schema import Suite
+from model_zoo.spelling import suggestion
+
+
+def validate(content: dict[str, Any], place: str) -> Suite:
+    try:
+        return Suite.model_validate(content)
+    except ValidationError as failure:
+        # A misspelt key also makes the right one missing; the misspelling is the cause.
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        path = [str(part) for part in error["loc"] if "[" not in str(part)]
+        raise Refusal(f"{place}: {'.'.join(path)}: {_explain(error)}") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    match error["type"]:
+        case "extra_forbidden":
+            *section, key = error["loc"]
+            return f"unknown key. {suggestion(key, _keys_of(section))}"
+        case "literal_error":
+            valid = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            return f'"{error["input"]}" is unknown. {suggestion(error["input"], valid)}'
+        case "missing":
+            return "this key is missing. Add it."
+        case "too_short":
+            return "this is empty. Name at least one."
+        case "value_error":
+            return f"{error['ctx']['error']}."
+        case "model_type" | "dict_type":
+            return f"expected a mapping of keys to values, not {error['input']!r}."
+        case "tuple_type":
+            return f"expected a list, such as [a, b], not {error['input']!r}."
+    return f"{error['msg']}, not {error['input']!r}."
+
+
+def _keys_of(section: Sequence[str | int]) -> list[str]:
+    schema: Any = Suite
+    for part in section:
+        is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+        schema = schema.model_fields[part].annotation if is_model else get_args(schema)[-1]
+    return [*schema.model_fields, *(() if section else ("extends", "quick"))]

@@ -1,0 +1,175 @@
+"""What the name under `arch:` stands for."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from model_zoo.python_files import import_file
+from model_zoo.spelling import suggestion
+
+HUB = "hf-hub:"
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+ANY_SIZE = {"dynamic_img_size": True, "dynamic_img_pad": True, "strict_img_size": False}
+SHORT_TITLES = {"densenet": "DN", "resnet": "RN"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What an architecture leaves open."""
+
+    logits: int
+    channels: int = 3
+    size: int | None = None
+    """Set where weights are tied to another image size than the architecture's own."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    title: str
+    build: Callable[[Shape], nn.Module]
+    """The ordinary network; a B-cos architecture is its conversion."""
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    pretrained: str | None = None
+    """timm's name for the ordinary weights to start from."""
+    published: str | None = None
+    """The release file of a B-cos architecture's ImageNet weights."""
+    trunks: tuple[str, ...] = ()
+    """The parts that each start from a plain ResNet's weights."""
+    code: str = ""
+    """The hash of a user's source."""
+
+    @property
+    def is_bcos(self) -> bool:
+        return self.published is not None
+
+
+def _timm_network(name: str, shape: Shape) -> nn.Module:
+    import timm
+
+    options: dict[str, Any] = {"num_classes": shape.logits, "in_chans": shape.channels}
+    options |= {"img_size": shape.size} if shape.size else {}
+    network = timm.create_model(name, **options)
+    # Mosaics are twice the size, so a transformer must resample its position embedding.
+    taken = {option for cls in type(network).__mro__[:-1] for option in inspect.signature(cls).parameters}
+    any_size = {option: value for option, value in ANY_SIZE.items() if option in taken}
+    return timm.create_model(name, **options, **any_size) if any_size else network
+
+
+def _cinet(shape: Shape) -> nn.Module:
+    from model_zoo.cinet import CINet
+
+    return CINet(shape.logits)
+
+
+def _bcos(title: str, ordinary: str, published: str) -> Architecture:
+    return Architecture(
+        f"B-cos {title}", partial(_timm_network, ordinary), pretrained=ordinary, published=published
+    )
+
+
+_CINET = Architecture("CI-Net", _cinet, pretrained="resnet18.tv_in1k", trunks=("trunk", "partner_trunk"))
+_RESNET18_FILE = "resnet_18-68b4160fff.pth"
+OURS = {
+    "bcos_densenet121": _bcos("DN121", "densenet121.tv_in1k", "densenet_121-b8daf96afb.pth"),
+    "bcos_resnet18": _bcos("RN18", "resnet18.tv_in1k", _RESNET18_FILE),
+    "bcos_resnet50": _bcos("RN50", "resnet50.a1_in1k", "resnet_50-ead259efe4.pth"),
+    "cinet": _CINET,
+    "bcos_cinet": replace(_CINET, title="B-cos CI-Net", published=_RESNET18_FILE),
+}
+
+
+def source_file(name: str) -> Path | None:
+    """The file of an `arch` of the form file.py:function."""
+    file = name.rpartition(":")[0]
+    return Path(file) if file.lower().endswith(".py") else None
+
+
+def find_architecture(name: str) -> Architecture:
+    if name in OURS:
+        return OURS[name]
+    if file := source_file(name):
+        return _from_file(file, name.rpartition(":")[2])
+    return _from_timm(name)
+
+
+def torchvision_twin(name: str) -> Architecture | None:
+    """torchvision's network of the same name, whose keys may differ from timm's."""
+    from torchvision import models
+
+    family = name.partition(".")[0]
+    if family not in models.list_models(models):
+        return None
+    return Architecture(_title(family), lambda shape: models.get_model(family, num_classes=shape.logits))
+
+
+def _from_timm(name: str) -> Architecture:
+    import timm
+
+    if name.startswith(HUB):
+        config = _hub_config(name)
+    elif not timm.is_model(name):
+        if twin := torchvision_twin(name):
+            return twin
+        raise ValueError(f'unknown architecture "{name}". {suggestion(name, [*OURS, *timm.list_models()])}')
+    else:
+        config = _local_config(name)
+    build = partial(_timm_network, name)
+    mean, std = tuple(config.get("mean", IMAGENET_MEAN)), tuple(config.get("std", IMAGENET_STD))
+    return Architecture(_title(config.get("architecture") or name), build, mean, std, pretrained=name)
+
+
+def _local_config(name: str) -> dict[str, Any]:
+    import timm
+
+    try:
+        config = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:
+        tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        raise ValueError(f'unknown weights tag in "{name}". {suggestion(name, tagged)}') from None
+    return config.to_dict() if config else {}
+
+
+def _hub_config(name: str) -> dict[str, Any]:
+    from timm.models import load_model_config_from_hf
+
+    try:
+        config, architecture, _ = load_model_config_from_hf(name.removeprefix(HUB))
+    except Exception as error:
+        raise ValueError(
+            f"{name} cannot be fetched ({type(error).__name__}). Check the name and the network."
+        ) from error
+    return config | {"architecture": architecture}
+
+
+def _from_file(file: Path, function_name: str) -> Architecture:
+    module = import_file(file)
+    functions = {name: value for name, value in vars(module).items() if callable(value)}
+    if function_name not in functions:
+        raise ValueError(f'{file} has no function "{function_name}". {suggestion(function_name, functions)}')
+
+    def build(_: Shape) -> nn.Module:
+        try:
+            network = functions[function_name]()
+        except Exception as error:
+            raise ValueError(f"{function_name}() raised {type(error).__name__}: {error}") from error
+        if not isinstance(network, nn.Module):
+            raise ValueError(
+                f"{function_name}() must return a torch.nn.Module, not {type(network).__name__}."
+            )
+        return network
+
+    return Architecture(function_name, build, mean=(0.0,) * 3, std=(1.0,) * 3, code=module.__digest__)
+
+
+def _title(name: str) -> str:
+    title = name.partition(".")[0]
+    for family, short in SHORT_TITLES.items():
+        if title.removeprefix(family).isdigit():
+            return title.replace(family, short)
+    return title

@@ -1,0 +1,84 @@
+"""B-cos layers (Böhle et al.) with B = 2, and their explanation mode."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+EPSILON = 1e-6
+
+
+class Dynamic(nn.Module):
+    """A layer that multiplies by a factor which depends on its input."""
+
+    explaining = False
+
+    def held(self, factor: Tensor) -> Tensor:
+        return factor.detach() if self.explaining else factor
+
+
+@contextmanager
+def explanation_mode(network: nn.Module) -> Iterator[None]:
+    """Hold every input-dependent factor constant, so that the network is one linear map W(x)."""
+    layers = [layer for layer in network.modules() if isinstance(layer, Dynamic) and not layer.explaining]
+    for layer in layers:
+        layer.explaining = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.explaining = False
+
+
+class BcosConv(Dynamic):
+    """y = s·|s|/n, where s is the convolution and n the norm of the input under the same window."""
+
+    def __init__(self, weight: Tensor, *, stride: int = 1, padding: int = 0, unit_norm: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(weight.detach().clone())
+        self.stride, self.padding, self.unit_norm = stride, padding, unit_norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = functional.normalize(self.weight, dim=(1, 2, 3)) if self.unit_norm else self.weight
+        s = functional.conv2d(x, weight, None, self.stride, self.padding)
+        return s * self.held(s.abs() * self._inverse_norm(x))
+
+    def _inverse_norm(self, x: Tensor) -> Tensor:
+        squares = x.square().sum(1, keepdim=True)
+        window = self.weight.shape[-1]
+        sums = functional.avg_pool2d(squares, window, self.stride, self.padding, divisor_override=1)
+        return (sums + EPSILON).rsqrt()
+
+
+class BcosHead(BcosConv):
+    """Class evidence at every place, then the global pool."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).mean((2, 3))
+
+
+class UncentredNorm(nn.Module):
+    """Batch norm that only scales: no centring and no bias."""
+
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(self, norm: nn.BatchNorm2d, *, rectify: bool) -> None:
+        super().__init__()
+        self.weight, self.eps, self.momentum, self.rectify = norm.weight, norm.eps, 0.1, rectify
+        self.register_buffer("running_var", norm.running_var)
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        variance = self._tracked_variance(x) if self.training else self.running_var
+        y = x * (self.weight * (variance + self.eps).rsqrt()).view(1, -1, 1, 1)
+        return y.relu_() if self.rectify else y
+
+    def _tracked_variance(self, x: Tensor) -> Tensor:
+        variance = x.var((0, 2, 3), correction=0)
+        # The first batches replace the statistics outright: those of an ordinary network are far off.
+        self.num_batches_tracked += 1
+        self.running_var.lerp_(variance.detach(), (1 / self.num_batches_tracked).clamp(min=self.momentum))
+        return variance

@@ -1,0 +1,113 @@
+"""The classifier: RGB in [0, 1] goes in, a logit a class comes out."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from model_zoo.bcos import explanation_mode
+from model_zoo.card import Card
+from model_zoo.encoding import Encoding
+from model_zoo.layers import Layers, as_feature_map
+from model_zoo.spelling import suggestion
+from model_zoo.weights import Weights
+
+Trait = Literal["bcos", "feature_map"]
+
+
+class Network(nn.Module):
+    """The network behind the encoding. A body with one logit z for two classes gives (−z, z)."""
+
+    def __init__(self, body: nn.Module, card: Card) -> None:
+        super().__init__()
+        self.body, self.classes = body, len(card.classes)
+        self.bias = -math.log(self.classes - 1) if card.is_bcos and self.classes > 2 else 0.0
+
+    def forward(self, encoded: Tensor) -> Tensor:
+        return self.logits(self.body(encoded))
+
+    def logits(self, output: Tensor) -> Tensor:
+        output = output.reshape(len(output), -1)
+        return output + self.bias if output.shape[1] == self.classes else torch.cat([-output, output], dim=1)
+
+
+class Classifier(nn.Module):
+    """Carries its encoding, link and named layers, so that nothing else asks which architecture it is."""
+
+    layers: Layers
+    resizable: bool
+    """Whether it also takes larger images."""
+
+    def __init__(self, body: nn.Module, card: Card, *, title: str = "", code: str = "") -> None:
+        """`code` tells apart bodies that have the same layers and weights but compute differently."""
+        super().__init__()
+        self.title, self.code = title, code
+        self.card, self.encode, self.network = card, Encoding(card), Network(body, card)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(self.encode(images))
+
+    @property
+    def device(self) -> torch.device:
+        return self.encode.mean.device
+
+    @property
+    def traits(self) -> frozenset[str]:
+        """What an explainer may need."""
+        has = {"bcos": self.card.is_bcos, "feature_map": self.layers.features is not None}
+        return frozenset(trait for trait, present in has.items() if present)
+
+    def weights(self) -> Weights:
+        return Weights(self.network.body.state_dict(), self.card)
+
+    def digest(self) -> str:
+        """A hash of all that decides this classifier's outputs and maps."""
+        facts = (self.card.model_dump_json(), self.layers, self.code, self.title, self.network.body)
+        digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr(facts)).encode())
+        for tensor in (*self.parameters(), *self.buffers()):
+            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def layer(self, name: str) -> nn.Module:
+        """A module by its name in the bare network, or by its role: features, middle or pooled."""
+        path = getattr(self.layers, name) if name in ("features", "middle", "pooled") else name
+        return self.module(path or "")
+
+    def module(self, path: str) -> nn.Module:
+        try:
+            return self.network.body.get_submodule(path)
+        except AttributeError:
+            names = (name for name, _ in self.network.body.named_modules())
+            raise ValueError(f'the model has no layer "{path}". {suggestion(path, names)}') from None
+
+    @contextmanager
+    def tapping(self, name: str) -> Iterator[list[Tensor]]:
+        """Collect what a layer puts out."""
+        outputs: list[Tensor] = []
+
+        def keep(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor | None:
+            outputs.append(output)
+            # The roles mean the tensor as the pool sees it; any other layer is kept from in-place steps.
+            return None if name in ("features", "pooled") else output.clone()
+
+        with self.layer(name).register_forward_hook(keep):
+            yield outputs
+
+    def explanation_mode(self) -> AbstractContextManager[None]:
+        return explanation_mode(self.network)
+
+    def use_memory_format(self, memory_format: torch.memory_format) -> None:
+        self.encode.memory_format = memory_format
+        for weight in self.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=memory_format)
+
+
+def pooled_features(output: Tensor) -> Tensor:
+    """The `pooled` layer's output as one vector an image."""
+    return as_feature_map(output).mean((2, 3))

@@ -1,0 +1,125 @@
+"""The one training loop. It goes an epoch at a time, and can be stopped and resumed between any two."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from model_zoo.augmentation import random_affine
+from model_zoo.classifier import Classifier
+from model_zoo.recipes import CLIP_FACTOR, Recipe, balancing_weights
+from model_zoo.seeding import derive_seed, seeded_globally
+from model_zoo.task_scores import task_scores
+from model_zoo.weights import State, Weights
+
+
+@dataclass(frozen=True)
+class Examples:
+    labels: NDArray[np.bool_]
+    """(images, classes)."""
+    images: Callable[[NDArray[np.int64]], Tensor]
+    """The images at these positions, RGB in [0, 1], on the classifier's device."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    loss: float
+    f1: float
+
+
+class Diverged(ArithmeticError):
+    """The loss, or the output on validation images, is no longer a number."""
+
+
+@torch.no_grad()
+def predict(classifier: Classifier, examples: Examples, batch_size: int) -> Tensor:
+    positions = torch.arange(len(examples.labels)).split(batch_size)
+    return torch.cat([classifier(examples.images(batch.numpy())) for batch in positions]).cpu()
+
+
+class Training:
+    """Keeps the weights of the epoch with the best validation macro F1; of equals, the last."""
+
+    def __init__(
+        self, classifier: Classifier, recipe: Recipe, train: Examples, val: Examples, seed: int
+    ) -> None:
+        self.classifier = classifier.requires_grad_()
+        self.recipe, self.train, self.val, self.seed = recipe, train, val, seed
+        self.optimiser = recipe.optimiser(classifier)
+        self.history: list[Epoch] = []
+        self.best: State = {}
+        self.labels = torch.tensor(train.labels, device=classifier.device)
+        self.weights = torch.ones(self.labels.shape[1], device=classifier.device)
+        if recipe.class_weights:
+            self.weights = balancing_weights(self.labels, multilabel=classifier.card.multilabel)
+
+    @property
+    def batches(self) -> int:
+        """An epoch's batches are of even size, since batch norm cannot train on one image."""
+        return max(1, min(math.ceil(len(self.labels) / self.recipe.batch_size), len(self.labels) // 2))
+
+    @property
+    def finished(self) -> bool:
+        scores = [epoch.f1 for epoch in self.history]
+        since_best = len(scores) - 1 - scores.index(max(scores)) if scores else 0
+        return len(scores) >= self.recipe.epochs or since_best >= self.recipe.patience
+
+    def run_epoch(self, on_batch: Callable[[int], object] = id) -> Epoch:
+        """`on_batch` is told how many images each batch had."""
+        self.classifier.train()
+        losses = []
+        # Each epoch has its own random stream, so a resumed training draws what an unbroken one does.
+        with seeded_globally(derive_seed(self.seed, "epoch", len(self.history)), self.classifier.device):
+            for i, batch in enumerate(torch.randperm(len(self.labels)).tensor_split(self.batches)):
+                losses.append(self.step(batch, len(self.history) + (i + 0.5) / self.batches))
+                on_batch(len(batch))
+        logits = predict(self.classifier.eval(), self.val, self.recipe.batch_size)
+        loss = torch.stack(losses).mean().item()
+        if not math.isfinite(loss) or not logits.isfinite().all():
+            raise Diverged(f"training diverged in epoch {len(self.history) + 1}. Lower `learning_rate`.")
+        # Without any positive label or prediction F1 is undefined: such an epoch ranks last.
+        epoch = Epoch(
+            loss, float(np.nan_to_num(task_scores(self.classifier.card, logits, self.val.labels)["f1"]))
+        )
+        if all(epoch.f1 >= earlier.f1 for earlier in self.history):
+            self.best = {
+                k: v.to("cpu", copy=True) for k, v in self.classifier.network.body.state_dict().items()
+            }
+        self.history.append(epoch)
+        return epoch
+
+    def step(self, batch: Tensor, epoch: float) -> Tensor:
+        from timm.utils import adaptive_clip_grad
+
+        images = self.train.images(batch.numpy())
+        images = random_affine(images) if self.recipe.augment else images
+        self.optimiser.zero_grad()
+        loss = self.recipe.loss(self.classifier, images, self.labels[batch], self.weights)
+        loss.backward()
+        if self.classifier.card.is_bcos:
+            adaptive_clip_grad(self.classifier.parameters(), CLIP_FACTOR)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.recipe.rate(epoch)
+        self.optimiser.step()
+        return loss.detach()
+
+    def best_weights(self) -> Weights:
+        return Weights(self.best, self.classifier.card)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "classifier": self.classifier.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "history": [asdict(epoch) for epoch in self.history],
+            "best": self.best,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.classifier.load_state_dict(state["classifier"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.history, self.best = [Epoch(**epoch) for epoch in state["history"]], state["best"]

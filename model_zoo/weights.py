@@ -1,0 +1,116 @@
+"""Weight files: reading them as people save them, without running their code, and writing ours."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from zipfile import is_zipfile
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from model_zoo.card import Card, Variant
+
+State = dict[str, Tensor]
+CARD_KEY = "harness"
+USUAL_NESTS = ("state_dict", "model_state_dict", "model")
+PUBLISHED_BCOS = re.compile(r"(conv0|conv1)\.linear\.weight$")
+
+
+@dataclass(frozen=True)
+class Weights:
+    state: State
+    card: Card | None = None
+
+    @property
+    def variant(self) -> Variant:
+        if self.card:
+            return self.card.variant
+        return "bcos" if any(PUBLISHED_BCOS.search(key) for key in self.state) else "ordinary"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        card = read_card(path)
+        try:
+            content = _tensors(path) if _is_safetensors(path) else _unpickled(path)
+        except Exception as error:
+            cause = re.split(r"\.\s|\n", str(error).rpartition("error:")[2].strip())[0]
+            raise ValueError(f"{path} cannot be read as weights ({cause}). {SAVE_ADVICE}") from error
+        return cls(_state_in(content, path), card)
+
+    def write(self, path: Path) -> None:
+        state = {
+            key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in self.state.items()
+        }
+        save_file(state, path, {CARD_KEY: self.card.model_dump_json()} if self.card else None)
+
+
+SAVE_ADVICE = "Save them again with torch.save(model.state_dict(), path), or as safetensors."
+
+
+def read_card(path: Path) -> Card | None:
+    """The facts that a file of ours carries."""
+    if not path.is_file():
+        raise ValueError(f"{path} does not exist.")
+    if not _is_safetensors(path):
+        return None
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(CARD_KEY)
+        return Card.model_validate_json(text) if text else None
+    except Exception as error:
+        raise ValueError(f"{path} is damaged or cut short. Copy or save it again.") from error
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.suffix.lower() == ".safetensors"
+
+
+def _tensors(path: Path) -> State:
+    with safe_open(path, "pt") as file:
+        return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+
+
+class _Inert:
+    """Stands in for any object beside the tensors, such as a training run's settings."""
+
+    def __init__(self, *_: Any) -> None: ...
+
+    def __setstate__(self, _: Any) -> None: ...
+
+
+class _InertMapping:
+    """The safe unpickler fills only plain mappings, so one stands in for their subclasses."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+def _unpickled(path: Path) -> Any:
+    foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
+    stand_ins: list[Any] = [
+        (type("Inert", (_InertMapping if "dict" in name.lower() else _Inert,), {}), name) for name in foreign
+    ]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _is_state(content: Any) -> bool:
+    return isinstance(content, Mapping) and bool(content) and all(map(torch.is_tensor, content.values()))
+
+
+def _state_in(content: Any, path: Path) -> State:
+    if _is_state(content):
+        return dict(content)
+    nests = (
+        [key for key, value in content.items() if _is_state(value)] if isinstance(content, Mapping) else []
+    )
+    chosen = [key for key in USUAL_NESTS if key in nests][:1] or nests
+    if len(chosen) != 1:
+        found = f"several sets of weights ({', '.join(map(str, nests))})" if nests else "no state dict"
+        raise ValueError(f"{path} holds {found}. {SAVE_ADVICE}")
+    return dict(content[chosen[0]])
