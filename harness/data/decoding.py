@@ -54,11 +54,11 @@ def read_mask(file: str, image_file: str, values: tuple[int, ...] | None) -> np.
     """Which pixels are inside, upright like the image but at the mask's own resolution."""
     with _reading(file):
         if is_dicom(file):
-            return np.atleast_3d(dicom.stored_values(file)).any(axis=2)
+            return np.atleast_3d(dicom.stored_values(file)).max(axis=2) > 0
         with _opened(file) as stored:
             lossy, mask = stored.format == "JPEG", ImageOps.exif_transpose(stored)
         mask = _turned_like(mask, image_file)
-        return np.isin(mask, values) if values else _inside(mask, lossy=lossy)
+        return np.isin(np.asarray(mask), values) if values else _inside(mask, lossy=lossy)
 
 
 def _inside(mask: Image.Image, *, lossy: bool) -> np.ndarray:

@@ -22,17 +22,27 @@ def sorted_classes(table: pd.DataFrame) -> tuple[str, ...]:
     names = pd.Series([name for label in table["label"] for name in findings(label)], dtype=str)
     classes = tuple(sorted(set(one_spelling(names)) - {""}))
     known = set(classes)
-    joined = [name for name in classes if name not in re.split("[,;]", name) and _lists_any(name, known)]
+    doubts = {name: doubt for name in classes if (doubt := _doubt(name, known))}
+    doubtful = {
+        label: name for label in table["label"].unique() for name in findings(label) if name in doubts
+    }
     refuse_rows(
-        table[table["label"].isin(joined)],
-        lambda row: f'the label "{row["label"]}" looks like several findings',
-        f"Join findings with {JOINER}. If it is one class, list all classes under `dataset.classes`.",
+        table[table["label"].isin(doubtful)],
+        lambda row: f"the label {row['label']!r} {doubts[doubtful[row['label']]]}",
+        "Correct it, or, if it is a class of its own, list all classes under `dataset.classes`.",
     )
     return classes
 
 
-def _lists_any(name: str, classes: set[str]) -> bool:
-    return any(part.strip() in classes for part in re.split("[,;]", name))
+def _doubt(name: str, classes: set[str]) -> str | None:
+    """Why a label is more likely a slip than a class."""
+    if re.search(r"[\x00-\x1f\u200b\ufeff]", name):
+        return "holds an invisible character"
+    if (bare := name.strip(".,;:!?*_'\" ")) != name and bare in classes:
+        return f'looks like "{bare}"'
+    if any(part != name and part.strip() in classes for part in re.split("[,;]", name)):
+        return f"looks like several findings, which are joined by {JOINER}"
+    return None
 
 
 def check_classes(classes: Sequence[str]) -> None:

@@ -26,7 +26,8 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     loader = _loader(spec.name)
     options = _options(loader, spec.options)
     check_classes(spec.classes or ())
-    source = (spec.root or Path("data", spec.name)).resolve()
+    # Links stay unresolved: the images lie beside a linked table, not beside its target.
+    source = Path(os.path.normpath((spec.root or Path("data", spec.name)).absolute()))
     root = source.parent if source.is_file() else source
     listing = _listing(loader, source, options)
     table = _completed(listing.table, root)

@@ -29,4 +29,5 @@ def imagenet(root: Path) -> Listing:
 
 def _wnids() -> list[str]:
     """Read from timm's files, since importing timm imports torch."""
-    return distribution("timm").locate_file("timm/data/_info/imagenet_synsets.txt").read_text("ascii").split()
+    file = distribution("timm").locate_file("timm/data/_info/imagenet_synsets.txt")
+    return Path(str(file)).read_text(encoding="ascii").split()

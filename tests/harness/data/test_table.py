@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -54,6 +57,8 @@ def test_a_table_reads_alike_however_it_was_saved(load, tmp_path, text):
         (b"image,label\na.png,x\n,y\n", "line 3: no image"),
         (b"image,label\na.png,x\n./a.png,y\n", "line 3: a.png is listed a second time"),
         (b"image,label\na.png,x\nb.png,x;y\n", "line 3: .* several findings"),
+        (b"image,label\na.png,x\nb.png,x.\n", 'line 3: .* looks like "x"'),
+        (b"image,label\na.png,x\nb.png,x\0\n", "line 3: .* invisible character"),
         (b"image,label,split\na.png,x,tset\nb.png,y,test\n", 'line 2: unknown split "tset"'),
         (b"image,label,set\na.png,x,train\nb.png,y,test\n", '"set" seems to hold the split'),
         (b"image,label\na.png,x\nb.png,x\n", "two classes"),
@@ -143,3 +148,13 @@ def test_a_loader_of_a_few_lines_gets_ids_classes_and_splits(load, tmp_path):
         dataset = load("counted", tmp_path, count=100, trains=True)
     assert (dataset.title, dataset.classes, dataset.subgroups) == ("Counted", ("0", "1"), ("age",))
     assert dataset.table["split"].value_counts().to_dict() == {"train": 72, "test": 20, "val": 8}
+
+
+def test_the_documented_loader_works(load, tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "datasets.md").read_text(encoding="utf-8")
+    (tmp_path / "knees.py").write_text(page.partition("```python")[2].partition("```")[0])
+    (tmp_path / "grades.csv").write_text("id,grade,patient,view\n1,mild,p,AP\n2,severe,q,LAT\n")
+    with DATASETS.forgetting("knees"):
+        runpy.run_path(tmp_path / "knees.py", run_name="knees")
+        dataset = load("knees", tmp_path, view="LAT")
+    assert dataset.table[["image", "label", "group"]].to_numpy().tolist() == [["2", "severe", "q"]]
