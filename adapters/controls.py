@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from adapters.cost import FREE
 from adapters.explainer import register
 from adapters.probe import Probe
 from model_zoo.encoding import grey
@@ -11,14 +12,14 @@ from model_zoo.encoding import grey
 CONTROLS = ("random", "edges", "centre")
 
 
-@register("random", kind="control")
+@register("random", kind="control", cost=FREE)
 def random(probe: Probe) -> Tensor:
     """Uniform noise."""
     size = probe.images.shape[2:]
     return torch.stack([torch.rand(size, generator=generator) for generator in probe.generators("random")])
 
 
-@register("edges", kind="control")
+@register("edges", kind="control", cost=FREE)
 def edges(probe: Probe) -> Tensor:
     """Sobel edge strength of the grey image."""
     x = functional.pad(grey(probe.images), (1, 1, 1, 1), mode="replicate")[:, 0]
@@ -29,7 +30,7 @@ def edges(probe: Probe) -> Tensor:
     )
 
 
-@register("centre", kind="control")
+@register("centre", kind="control", cost=FREE)
 def centre(probe: Probe) -> Tensor:
     """A Gaussian in the middle, whose σ is a quarter of the side."""
     images = probe.images

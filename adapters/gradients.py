@@ -7,24 +7,25 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from adapters.cost import SHARED, Cost
 from adapters.explainer import register
 from adapters.passes import batches, input_gradient
 from adapters.probe import Probe
 
 
-@register("gradient", tag="G")
+@register("gradient", tag="G", cost=SHARED)
 def gradient(probe: Probe) -> Tensor:
     """Magnitude of the gradient."""
     return probe.gradient.abs()
 
 
-@register("input_x_gradient", tag="I×G")
+@register("input_x_gradient", tag="I×G", cost=SHARED)
 def input_x_gradient(probe: Probe) -> Tensor:
     """The input times the gradient."""
     return probe.encoded * probe.gradient
 
 
-@register("integrated_gradients", tag="IG")
+@register("integrated_gradients", tag="IG", cost=lambda _, steps, **__: Cost(gradient=steps))
 def integrated_gradients(
     probe: Probe, *, steps: PositiveInt = 50, baseline: Literal["neutral", "black"] = "neutral"
 ) -> Tensor:

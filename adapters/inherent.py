@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
+from adapters.cost import Cost
 from adapters.explainer import register
 from adapters.passes import input_gradient
 from adapters.probe import Probe
 
 
-@register("bcos", tag="B-cos", kind="inherent", needs=["bcos"])
+@register("bcos", tag="B-cos", kind="inherent", needs=["bcos"], cost=Cost(gradient=1))
 def bcos(probe: Probe) -> Tensor:
     """Each pixel's part of the logit, x·W(x), with every input-dependent factor held constant."""
     with probe.model.explanation_mode():

@@ -1,17 +1,18 @@
 """Forward and backward passes for the targets' logits."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
+from adapters.lean_norms import LeanNorms
 from model_zoo import Classifier
 from model_zoo.classifier import pooled_features
 from model_zoo.layers import as_feature_map
 
-CPU_PIXELS = 4 * 224**2
+CPU_PIXELS = 8 * 224**2
 GPU_PIXELS_PER_GIB = 224**2
 LARGEST_BATCH = 256
 
@@ -36,7 +37,13 @@ def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
 @torch.enable_grad()
 def input_gradient(network: nn.Module, encoded: Tensor, targets: Tensor) -> Tensor:
     encoded = encoded.detach().requires_grad_()
-    return torch.autograd.grad(of_targets(network(encoded.clone()), targets).sum(), encoded)[0]
+    return torch.autograd.grad(of_targets(_forward(network, encoded), targets).sum(), encoded)[0]
+
+
+def _forward(network: nn.Module, encoded: Tensor) -> Tensor:
+    # On a GPU the saving is less than the cost of watching every call.
+    with LeanNorms() if encoded.is_cpu else nullcontext():
+        return network(encoded.clone())
 
 
 class Pass:
@@ -48,7 +55,7 @@ class Pass:
         with ExitStack() as taps:
             pooled = taps.enter_context(model.tapping("pooled"))
             outputs = taps.enter_context(model.tapping(layer)) if layer else []
-            logits = model.network(self._input.clone())
+            logits = _forward(model.network, self._input)
         if layer and len(outputs) != 1:
             raise ValueError(
                 f'the layer "{layer}" runs {len(outputs)} times in a pass; choose one that runs once'

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -120,8 +121,10 @@ def fetch(dataset: str, /) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows has no arrows.
     try:
-        status = app(exit_on_error=False)
+        status = app(sys.argv[1:], exit_on_error=False)
     except CycloptsError:
         status = REFUSED
     except Refusal as refusal:

@@ -110,12 +110,17 @@ class Model:
             self.parent.key if self.parent else file_digest(source) if isinstance(source, Path) else source
         )
         arch = self.first_facts.digest if source_file(self.spec.arch) else self.spec.arch
-        card = self.first_facts.card.model_dump()
+        card = self.first_facts.card.model_dump(exclude={"seen"})
         return digest(arch, card, self.request.seed, start, data, asdict(self.recipe), recipes.REVISION)
 
     @property
     def weights_file(self) -> Path:
         return self.store.file("weights", self.key, ".safetensors")
+
+    @property
+    def file(self) -> Path | str | None:
+        """Where the finished weights are."""
+        return self.weights_file if self.origin.trains else self.origin.source
 
     @property
     def is_ready(self) -> bool:

@@ -5,6 +5,7 @@ import sys
 from tqdm import tqdm
 
 LOG_SECONDS = 30
+FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit}s, {elapsed} spent, {remaining} left{postfix}"
 
 
 def bar(description: str, total: int, unit: str, done: int = 0) -> tqdm:
@@ -13,7 +14,7 @@ def bar(description: str, total: int, unit: str, done: int = 0) -> tqdm:
     return tqdm(
         desc=description, total=total, initial=done, unit=unit, smoothing=0, miniters=1,
         mininterval=seconds, maxinterval=seconds, disable=done >= total,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit}s, {elapsed} spent, {remaining} left{postfix}",
+        bar_format=FORMAT,
     )  # fmt: skip
 
 

@@ -38,7 +38,10 @@ class Scoring:
 
     @property
     def maps_left(self) -> int:
-        return sum(len(self._explainers) - len(files) for files in self.files.values())
+        return sum(len(self.explainers_left(member)) for member in self.cohort)
+
+    def explainers_left(self, member: Member) -> list[ChosenExplainer]:
+        return [explainer for key, explainer in self._explainers.items() if key not in self.files[member]]
 
     def cells_left(self, member: Member) -> dict[int, Cell]:
         return {i: cell for i, cell in enumerate(self.cells) if i not in self.scores[member]}
@@ -85,7 +88,7 @@ class Scoring:
         return {i: Score(*stored) for i, key in self._keys(member).items() if (stored := self.store.get(key))}
 
     def _explain(self, batch: list[Member]) -> int:
-        lacking = [member for member in batch if len(self.files[member]) < len(self._explainers)]
+        lacking = [member for member in batch if self.explainers_left(member)]
         if not lacking:
             return 0
         shared, count = self.members.probe(self._classifier, lacking), 0

@@ -12,16 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.cells import Grid
-from harness.data import Dataset, Images, load_dataset
+from harness.data import Dataset, Images
 from harness.folder import file_name
 from harness.machine import Machine, exact_arithmetic
 from harness.model_order import Origin, origins
 from harness.plugins import plugged_in
-from harness.refusal import Refusal, refusing
+from harness.reconciling import reconciled_dataset
 from harness.suite.loading import Settings, Source, load_suite, place_of
 from harness.suite.schema import Suite
 from model_zoo.training import Examples
-from model_zoo.weights import read_card
 
 PathName = str | PathLike[str]
 
@@ -75,31 +74,6 @@ def open_study(
     with plugged_in(suite, place), exact_arithmetic():
         grid, ordered = Grid.of(suite, place), origins(suite, place)
         trains = any(origin.trains for origin in ordered.values())
-        dataset = _dataset(suite, place, ordered, trains=trains)
+        dataset = reconciled_dataset(suite, place, ordered)
         images = Images(dataset, folder / "cache", splits=("train", "val", "test") if trains else ("test",))
         yield Study(suite, place, quick, folder, machine, grid, ordered, dataset, images)
-
-
-def _dataset(suite: Suite, place: str, ordered: dict[str, Origin], *, trains: bool) -> Dataset:
-    """The order of the classes is never guessed for given weights: the suite or the weights must state it."""
-
-    def load(classes: tuple[str, ...] | None) -> Dataset:
-        with refusing(f"{place}: dataset"):
-            spec = suite.dataset.model_copy(update={"classes": classes})
-            return load_dataset(spec, seed=suite.seed, trains=trains)
-
-    dataset = load(suite.dataset.classes)
-    if not dataset.classes_guessed:
-        return dataset
-    carried = []
-    for name, origin in ordered.items():
-        if not origin.trains and isinstance(origin.source, Path):
-            with refusing(f"{place}: models.{name}.weights"):
-                card = read_card(origin.source)
-            if card is None:
-                raise Refusal(
-                    f"{place}: dataset.classes: {origin.source.name} does not say which logit is which class. "
-                    f"List the classes in the order it was trained with, such as [{', '.join(dataset.classes)}]."
-                )
-            carried.append(card.classes)
-    return load(carried[0]) if carried and carried[0] != dataset.classes else dataset

@@ -6,9 +6,11 @@ from pathlib import Path
 import torch
 
 from harness import progress
+from harness.data.fingerprints import fingerprints
 from harness.models import Model
 from harness.refusal import Refusal
 from model_zoo.training import Diverged, Training
+from model_zoo.weights import read_card
 from reports import replacing
 
 
@@ -34,13 +36,20 @@ def train(model: Model) -> None:
                 with replacing(checkpoint) as temporary, temporary.open("wb") as file:
                     torch.save(training.state_dict(), file)
     with replacing(model.weights_file) as temporary:
-        training.best_weights().write(temporary)
+        training.best_weights(_seen(model)).write(temporary)
     checkpoint.unlink(missing_ok=True)
 
 
 def epochs_done(model: Model) -> int:
     state = _read(_checkpoint(model))
     return len(state["history"]) if state else 0
+
+
+def _seen(model: Model) -> list[str]:
+    """Its own images, and those of the weights that it started from."""
+    table, start = model.study.dataset.table, model.parent.file if model.parent else model.origin.source
+    inherited = read_card(start) if isinstance(start, Path) else None
+    return [*fingerprints(table[table["split"] != "test"]), *(inherited.seen if inherited else ())]
 
 
 def _checkpoint(model: Model) -> Path:

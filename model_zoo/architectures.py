@@ -57,7 +57,7 @@ def _timm_network(name: str, shape: Shape) -> nn.Module:
     network = timm.create_model(name, **options)
     # Mosaics are twice the size, so a transformer must resample its position embedding.
     taken = {option for cls in type(network).__mro__[:-1] for option in inspect.signature(cls).parameters}
-    any_size = {option: value for option, value in ANY_SIZE.items() if option in taken}
+    any_size: dict[str, Any] = {option: value for option, value in ANY_SIZE.items() if option in taken}
     return timm.create_model(name, **options, **any_size) if any_size else network
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from model_zoo.bcos_kernels import ScaleByBatch, SignedSquare, SumOfSquares, per_channel
+
 EPSILON = 1e-6
 
 
@@ -14,9 +16,6 @@ class Dynamic(nn.Module):
     """A layer that multiplies by a factor which depends on its input."""
 
     explaining = False
-
-    def held(self, factor: Tensor) -> Tensor:
-        return factor.detach() if self.explaining else factor
 
 
 @contextmanager
@@ -41,12 +40,16 @@ class BcosConv(Dynamic):
         self.stride, self.padding, self.unit_norm = stride, padding, unit_norm
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = functional.normalize(self.weight, dim=(1, 2, 3)) if self.unit_norm else self.weight
+        weight = self.weight
+        if self.unit_norm:
+            weight = weight / torch.linalg.vector_norm(weight, dim=(1, 2, 3), keepdim=True)
         s = functional.conv2d(x, weight, None, self.stride, self.padding)
-        return s * self.held(s.abs() * self._inverse_norm(x))
+        if self.explaining:
+            return s * (s.detach().abs() * self._inverse_norm(x.detach()))
+        return SignedSquare.apply(s, self._inverse_norm(x))
 
     def _inverse_norm(self, x: Tensor) -> Tensor:
-        squares = x.square().sum(1, keepdim=True)
+        squares = SumOfSquares.apply(x)
         window = self.weight.shape[-1]
         sums = functional.avg_pool2d(squares, window, self.stride, self.padding, divisor_override=1)
         return (sums + EPSILON).rsqrt()
@@ -72,13 +75,15 @@ class UncentredNorm(nn.Module):
         self.register_buffer("num_batches_tracked", torch.tensor(0))
 
     def forward(self, x: Tensor) -> Tensor:
-        variance = self._tracked_variance(x) if self.training else self.running_var
-        y = x * (self.weight * (variance + self.eps).rsqrt()).view(1, -1, 1, 1)
+        if self.training:
+            mean, variance = torch.batch_norm_update_stats(x.detach(), None, None, 0.0)
+            y = ScaleByBatch.apply(x, self.weight, mean, (variance + self.eps).rsqrt())
+            self._track(variance)
+        else:
+            y = x * per_channel(self.weight * (self.running_var + self.eps).rsqrt())
         return y.relu_() if self.rectify else y
 
-    def _tracked_variance(self, x: Tensor) -> Tensor:
-        variance = x.var((0, 2, 3), correction=0)
+    def _track(self, variance: Tensor) -> None:
         # The first batches replace the statistics outright: those of an ordinary network are far off.
         self.num_batches_tracked += 1
-        self.running_var.lerp_(variance.detach(), (1 / self.num_batches_tracked).clamp(min=self.momentum))
-        return variance
+        self.running_var.lerp_(variance, (1 / self.num_batches_tracked).clamp(min=self.momentum).to(variance))

@@ -50,7 +50,9 @@ def stored_classifier(request: Request, source: str | Path | None) -> Classifier
             raise ValueError("these are an ordinary network's weights. To convert them, give them as `init`.")
         _check_classes(weights.card, request)
         network, architecture = restore(architecture, weights, len(request.classes), keep_head=True)
-        return _finish(network, request, architecture, weights.variant, weights.card and weights.card.link)
+        return _finish(
+            network, request, architecture, weights.variant, weights.card.link if weights.card else None
+        )
 
 
 def initial_classifier(request: Request, source: str | Path | Weights) -> Classifier:

@@ -22,6 +22,8 @@ class Card(BaseModel):
     link: Link
     classes: tuple[str, ...]
     multilabel: bool
+    seen: tuple[str, ...] = ()
+    """In a file only: fingerprints of the images that these weights were trained or selected on."""
 
     @property
     def is_bcos(self) -> bool:

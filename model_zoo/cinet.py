@@ -48,7 +48,8 @@ class Attention(Dynamic):
         self.alpha, self.beta = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.held(1 + self.alpha * self.spatial(x) + self.beta * self.channel(x))
+        factor = 1 + self.alpha * self.spatial(x) + self.beta * self.channel(x)
+        return x * (factor.detach() if self.explaining else factor)
 
 
 class Distinguish(nn.Module):

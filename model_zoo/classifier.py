@@ -67,10 +67,16 @@ class Classifier(nn.Module):
 
     def digest(self) -> str:
         """A hash of all that decides this classifier's outputs and maps."""
-        facts = (self.card.model_dump_json(), self.layers, self.code, self.title, self.network.body)
+        facts = (
+            self.card.model_dump_json(exclude={"seen"}),
+            self.layers,
+            self.code,
+            self.title,
+            self.network.body,
+        )
         digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr(facts)).encode())
         for tensor in (*self.parameters(), *self.buffers()):
-            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
     def layer(self, name: str) -> nn.Module:

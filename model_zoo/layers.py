@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 
 def as_feature_map(output: Tensor) -> Tensor:
-    """A layer's output as (N, C, H, W), be it channels-last or a square of tokens behind some class tokens."""
+    """A layer's output as (N, C, H, W), be it channels-last or a square of tokens behind class tokens."""
     if output.ndim == 3:
         side = isqrt(output.shape[1])
         return output[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)

@@ -1,7 +1,7 @@
 """The one training loop. It goes an epoch at a time, and can be stopped and resumed between any two."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -108,8 +108,8 @@ class Training:
         self.optimiser.step()
         return loss.detach()
 
-    def best_weights(self) -> Weights:
-        return Weights(self.best, self.classifier.card)
+    def best_weights(self, seen: Iterable[str] = ()) -> Weights:
+        return Weights(self.best, self.classifier.card.model_copy(update={"seen": tuple(sorted(set(seen)))}))
 
     def state_dict(self) -> dict[str, Any]:
         return {

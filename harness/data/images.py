@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,8 @@ from harness.data.splits import SPLITS
 from harness.refusal import Refusal
 
 REVISION = 1  # Raise it when decoding or resizing changes, so that caches are filled again.
-MOST_THREADS = 8
+THREADS = min(8, os.cpu_count() or 1)
+TIMED = 8
 CHUNK = 256
 
 
@@ -64,6 +66,14 @@ class Images:
             refuse_shared_content(
                 self.dataset.table, digests.reindex(self.dataset.table.index, fill_value="")
             )
+
+    def decoding_left(self) -> tuple[int, float]:
+        """After `check`: how many images are not cached, and the seconds they will take, from a few."""
+        rows = self._uncached()
+        sample, start = rows[:: len(rows) // TIMED + 1], time.perf_counter()
+        with _quiet_decoders():
+            self._refuse([(row, fault) for row in sample if (fault := _fault(self._resized, row))])
+        return len(rows), (time.perf_counter() - start) * len(rows) / max(len(sample), 1) / THREADS
 
     def pixels(self, rows: Rows) -> np.ndarray:
         """Eight-bit RGB, (N, size, size, 3)."""
@@ -116,7 +126,7 @@ class Images:
         with (
             _quiet_decoders(),
             tqdm(total=len(rows), desc="Decoding", unit="image", leave=False, disable=None) as bar,
-            ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool,
+            ThreadPoolExecutor(THREADS) as pool,
         ):
             # In chunks, so that neither a broken file nor Ctrl-C waits for the whole data set.
             for start in range(0, len(rows), CHUNK):
@@ -151,7 +161,7 @@ class Images:
             raise row_refusal(self.dataset.table["place"].iloc[row], cause, count=len(faults), fix=fault.fix)
 
 
-def _fault(action: Callable[[int], None], row: int) -> BadFile | None:
+def _fault(action: Callable[[int], object], row: int) -> BadFile | None:
     try:
         action(row)
     except BadFile as fault:

@@ -37,10 +37,10 @@ def through_quantus(
         maps = metric.normalise_func(maps)
     # The classifier's output is final: Quantus must neither add a softmax nor look for one.
     wrapped = quantus.PyTorchModel(
-        Function(model or case.model), True, softmax=False, device=case.model.device
+        Function(model or case.model), True, softmax=False, device=str(case.model.device)
     )
     # Quantus would hook layers by name, and leave the hooks there after an error.
-    wrapped.get_hidden_representations = lambda images, *_: _pooled(case, images)
+    vars(wrapped)["get_hidden_representations"] = lambda images, *_: _pooled(case, images)
     with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
         warnings.simplefilter("ignore")
         (result,) = metric.evaluate_batch(

@@ -11,22 +11,22 @@ from torch import Tensor
 from adapters.options import OptionError
 from harness.metrics.bridge import through_quantus
 from harness.metrics.case import Case, Undefined
-from harness.metrics.metric import fewer, register_metric
+from harness.metrics.metric import Work, register_metric
 from model_zoo.seeding import generator_for, seeded_globally
 
 MOST_RUNS = 100_000
 
 
-def patch_numbers(height: int, width: int, patch_size: int) -> Tensor:
+def patch_numbers(side: int, patch_size: int) -> Tensor:
     """Each pixel's patch in a centred grid, whose odd pixel of overhang is at the bottom and right."""
-    rows, columns = ((torch.arange(side) + -side % patch_size // 2) // patch_size for side in (height, width))
-    return rows[:, None] * (columns[-1] + 1) + columns
+    along = (torch.arange(side) + -side % patch_size // 2) // patch_size
+    return along[:, None] * (along[-1] + 1) + along
 
 
 def removal_steps(case: Case, patch_size: int) -> Tensor:
     """The step at which each pixel goes: patch by patch, the highest signed sum first."""
     map_ = case.map.cpu().double()
-    patches = patch_numbers(*map_.shape, patch_size=patch_size)
+    patches = patch_numbers(len(map_), patch_size)
     sums = torch.bincount(patches.flatten(), map_.flatten())
     # Grad-CAM is zero over whole regions; raster order would favour the top rows.
     shuffled = torch.randperm(len(sums), generator=generator_for(case.seed("ties")))
@@ -53,13 +53,6 @@ def _quantus_selectivity(case: Case, *, patch_size: int) -> Tensor:
     return mean_height(torch.tensor(curve))
 
 
-def _fewer_patches(options: dict[str, Any], size: int, batch_size: int) -> tuple[dict[str, Any], float]:
-    patch_size = max(options["patch_size"], math.ceil(size / max(2, math.isqrt(batch_size))))
-    return {"patch_size": patch_size}, (
-        math.ceil(size / options["patch_size"]) / math.ceil(size / patch_size)
-    ) ** 2
-
-
 def _patches_fit(options: dict[str, Any], size: int) -> None:
     if options["patch_size"] >= size:
         raise OptionError("patch_size", f"a curve needs several patches. Use less than dataset.size, {size}.")
@@ -67,7 +60,8 @@ def _patches_fit(options: dict[str, Any], size: int) -> None:
 
 @register_metric(
     "selectivity", family="Faithfulness", better="lower", title="Select.", uses=(),
-    quantus=_quantus_selectivity, check=_patches_fit, shrink=_fewer_patches,
+    quantus=_quantus_selectivity, check=_patches_fit,
+    work=lambda options, size: Work(forward_each=math.ceil(size / options["patch_size"]) ** 2),
 )  # fmt: skip
 def selectivity(case: Case, *, patch_size: PositiveInt = 8) -> Tensor:
     """Mean probability of the target as patches turn black, the most relevant first."""
@@ -131,7 +125,7 @@ def _pixels_fit(options: dict[str, Any], size: int) -> None:
 
 @register_metric(
     "faithfulness_correlation", family="Faithfulness", better="higher", title="Correl.", chance=0.0, uses=(),
-    quantus=_quantus_correlation, check=_pixels_fit, shrink=fewer("runs", least=3),
+    quantus=_quantus_correlation, check=_pixels_fit, work=lambda options, _: Work(forward_once=options["runs"]),
 )  # fmt: skip
 def faithfulness_correlation(
     case: Case, *, runs: Annotated[int, Field(ge=3, le=MOST_RUNS)] = 100, pixels: PositiveInt = 224

@@ -4,10 +4,18 @@ from torch import Tensor
 
 from harness.metrics.bridge import as_batch, through_quantus
 from harness.metrics.case import Case, Undefined, nonzero
-from harness.metrics.metric import register_metric
+from harness.metrics.metric import Work, register_metric
 
 
-@register_metric("focus", family="Localisation", better="higher", title="Focus", chance=0.5, uses=["mosaic"])
+@register_metric(
+    "focus",
+    family="Localisation",
+    better="higher",
+    title="Focus",
+    chance=0.5,
+    uses=["mosaic"],
+    work=lambda *_: Work(maps=4),
+)
 def focus(case: Case) -> float:
     """Share of positive attribution on the two tiles of a 2×2 mosaic that show the target class."""
     mosaic = case.mosaic

@@ -16,9 +16,6 @@ from model_zoo.spelling import require_among
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
 Input = Literal["mask", "mosaic"]
-Shrink = Callable[[dict[str, Any], int, int], tuple[dict[str, Any], float]]
-"""For `plan`: from options, image size and batch size to options that cost about one batch, and how many
-times that the real ones cost."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -63,14 +60,14 @@ class Job(NamedTuple):
 Scorer = Callable[[Sequence[Job]], Iterator[Score]]
 
 
-def fewer(option: str, least: int = 1) -> Shrink:
-    """For a metric whose cost is in proportion to this option."""
+class Work(NamedTuple):
+    """What a metric costs for one image, for `plan`."""
 
-    def shrink(options: dict[str, Any], _size: int, batch_size: int) -> tuple[dict[str, Any], float]:
-        count = min(options[option], max(batch_size, least))
-        return options | {option: count}, options[option] / count
-
-    return shrink
+    forward_once: int = 0
+    forward_each: int = 0
+    """Passes for each explainer."""
+    maps: int = 0
+    """Further maps from each explainer."""
 
 
 def one_by_one(jobs: Sequence[Job]) -> Iterator[Score]:
@@ -97,7 +94,8 @@ class Metric(Entry):
     """Scores all of an image's jobs that have this scorer, in their order, so that they can share passes."""
     check: Callable[[dict[str, Any], int], None] | None
     """Raises if the options do not suit images of this size."""
-    shrink: Shrink | None
+    work: Callable[[dict[str, Any], int], Work] | None
+    """From the options and the image size. Without it, `plan` times one call."""
 
 
 METRICS: Registry[Metric] = Registry("metric", "harness.metrics")
@@ -115,7 +113,7 @@ def register_metric(
     quantus: Callable[..., Any] | None = None,
     scorer: Scorer = one_by_one,
     check: Callable[[dict[str, Any], int], None] | None = None,
-    shrink: Shrink | None = None,
+    work: Callable[[dict[str, Any], int], Work] | None = None,
     revision: int = 1,
 ) -> Callable[[F], F]:
     """Make a function of a case a metric. `title` heads its column; `uses` is what it reads beside the image."""
@@ -127,7 +125,7 @@ def register_metric(
         metric = Metric(
             name=name, function=function, revision=revision, family=family, better=better, title=title or name,
             chance=chance, summarised_by=summary, uses=frozenset(uses), quantus=quantus, scorer=scorer, check=check,
-            shrink=shrink,
+            work=work,
         )  # fmt: skip
         METRICS.add(metric)
         return function

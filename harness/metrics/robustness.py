@@ -11,7 +11,7 @@ from torch import Tensor
 from adapters import Probe
 from harness.metrics.bridge import as_batch, through_quantus
 from harness.metrics.case import Case
-from harness.metrics.metric import Score, fewer, register_metric
+from harness.metrics.metric import Score, Work, register_metric
 from harness.metrics.noise import Noisy, keeps_prediction, noisy_probe, worst_under_noise
 
 Samples = Annotated[int, Field(ge=1, le=100_000)]
@@ -34,6 +34,10 @@ def stability(map_: Tensor, maps: Tensor, features: Tensor, noisy_features: Tens
 
 def _nonzero(divisors: Tensor) -> Tensor:
     return divisors.masked_fill(divisors == 0, QUANTUS_EPSILON)
+
+
+def _noisy_maps(options: dict[str, Any], _size: int) -> Work:
+    return Work(maps=options["samples"])
 
 
 def _with_our_noise(
@@ -65,7 +69,7 @@ def _quantus_sensitivity(case: Case, *, samples: int, noise: float) -> float:
 
 @register_metric(
     "max_sensitivity", family="Robustness", better="lower", title="Sens.", uses=(),
-    quantus=_quantus_sensitivity, scorer=worst_under_noise, shrink=fewer("samples"),
+    quantus=_quantus_sensitivity, scorer=worst_under_noise, work=_noisy_maps,
 )  # fmt: skip
 def max_sensitivity(
     noisy: Noisy, *, samples: Samples = 200, noise: PositiveFloat = 0.05
@@ -96,7 +100,7 @@ def _quantus_stability(case: Case, *, samples: int, noise: float, floor: float) 
 
 @register_metric(
     "relative_representation_stability", family="Robustness", better="lower", title="RRS", summary="median", uses=(),
-    quantus=_quantus_stability, scorer=worst_under_noise, shrink=fewer("samples"),
+    quantus=_quantus_stability, scorer=worst_under_noise, work=_noisy_maps,
 )  # fmt: skip
 def relative_representation_stability(
     noisy: Noisy, *, samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01

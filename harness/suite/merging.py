@@ -41,7 +41,7 @@ def _merge_plain(base: Layer, over: Mapping[str, Any]) -> Layer:
 
 
 class Listed(dict[str, Any]):
-    """Entries that were given as a list. They replace those of every layer below, also from within `quick`."""
+    """Entries given as a list. They replace those of every layer below, also from within `quick`."""
 
 
 def _merge_named(base: Any, over: Any, *, revive: bool) -> Any:

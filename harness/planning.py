@@ -1,0 +1,125 @@
+"""`plan`: every check of a run, and the work that is left, with nothing written."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from harness.folder import check_folder
+from harness.members import Members
+from harness.models import Model, checked_models
+from harness.predictions import logits_on_test, stored_logits
+from harness.runner import cohort_of
+from harness.scoring import Scoring
+from harness.store import open_store
+from harness.study import Study
+from harness.timing import Timer
+from harness.trainer import epochs_done
+
+
+class Step(NamedTuple):
+    work: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    heading: list[str]
+    steps: list[Step]
+    inapplicable: list[str]
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def __str__(self) -> str:
+        width = max((len(step.work) for step in self.steps), default=0)
+        lines = [f"  {step.work:<{width}}  {duration(step.seconds):>8}" for step in self.steps]
+        total = (
+            f"Time on this machine: about {duration(self.seconds)}."
+            if self.steps
+            else "Nothing is left to do."
+        )
+        skipped = ["", "These pairs do not apply:", *(f"  {pair}" for pair in self.inapplicable)]
+        return "\n".join([*self.heading, *skipped * bool(self.inapplicable), "", *lines, total])
+
+
+def duration(seconds: float) -> str:
+    for unit, length, from_ in (("days", 86400, 2), ("h", 3600, 1.5), ("min", 60, 1.5)):
+        if seconds >= from_ * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{max(seconds, 1):.0f} s"
+
+
+def plan_study(study: Study) -> Plan:
+    check_folder(study.folder, study.suite.name)
+    with open_store(study.folder, keep=False) as store:
+        models = checked_models(study, store)
+        study.images.check()
+        images, seconds = study.images.decoding_left()
+        steps = [Step(f"Decode {images:,} images", seconds)] if images else []
+        untested = {name: _untested(model) for name, model in models.items()}
+        members = None
+        if not any(untested.values()):
+            members = Members(
+                study, cohort_of(study, models, {n: logits_on_test(m) for n, m in models.items()})
+            )
+        for name, model in models.items():
+            steps += _steps(model, untested[name], members)
+        return Plan(_heading(study), steps, list(_inapplicable(study, models)))
+
+
+def _untested(model: Model) -> int:
+    if not model.is_ready or not model.study.folder.exists():
+        return len(model.study.dataset.rows("test"))
+    return sum(logits is None for logits in stored_logits(model).values())
+
+
+def _steps(model: Model, untested: int, members: Members | None) -> Iterator[Step]:
+    study, scoring = model.study, members and Scoring(model, members)
+    if scoring and not scoring.maps_left and not scoring.scores_left:
+        return
+    timer = Timer(model.load() if model.is_ready else model.untrained(), study.dataset.size, study.machine)
+    if not model.is_ready:
+        epochs = max(model.recipe.epochs - epochs_done(model), 1)
+        train, val = (len(study.dataset.rows(split)) for split in ("train", "val"))
+        seconds = epochs * (train * timer.training(model.recipe) + val * timer.forward)
+        yield Step(f"Train {model.name}: at most {epochs} epochs", seconds)
+    if untested:
+        yield Step(f"Test {model.name}: {untested:,} images", untested * timer.forward)
+    yield _rest_of_scoring(scoring, timer) if scoring else _all_scoring(model, timer)
+
+
+def _all_scoring(model: Model, timer: Timer) -> Step:
+    """Until every model is tested the cohort is unknown, and so is what the store has of it."""
+    study, traits = model.study, model.first_facts.traits
+    images = min(study.suite.cohort.limit, len(study.dataset.rows("test")))
+    cells = list(study.grid.cells(model.name, traits))
+    seconds = images * (timer.maps(study.grid.explainers_for(traits)) + timer.scores(cells))
+    return Step(f"Score {model.name}: at most {images * len(cells):,} scores", seconds)
+
+
+def _rest_of_scoring(scoring: Scoring, timer: Timer) -> Step:
+    seconds = sum(
+        timer.maps(scoring.explainers_left(member)) + timer.scores(scoring.cells_left(member).values())
+        for member in scoring.cohort
+    )
+    return Step(f"Score {scoring.model.name}: {scoring.scores_left:,} scores", seconds)
+
+
+def _heading(study: Study) -> list[str]:
+    dataset, counts = study.dataset, Counter(study.dataset.table["split"])
+    splits = ", ".join(f"{counts[split]:,} {split}" for split in ("train", "val", "test") if counts[split])
+    return [
+        f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {study.machine.describe()['device']}",
+        f"{dataset.title}: {splits} images of {len(dataset.classes)} classes, at {dataset.size} px",
+    ]
+
+
+def _inapplicable(study: Study, models: dict[str, Model]) -> Iterator[str]:
+    for explainer in study.grid.explainers:
+        entry = explainer.entry
+        if names := [
+            name for name, model in models.items() if not entry.applies_to(model.first_facts.traits)
+        ]:
+            yield f"{explainer.label} (needs {', '.join(sorted(entry.needs))}) on {', '.join(names)}"

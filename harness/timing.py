@@ -1,0 +1,137 @@
+"""How long work takes on this machine: a few timed passes, multiplied by the passes that it needs."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from adapters import Probe
+from adapters.cost import FREE, Cost
+from adapters.passes import input_gradient
+from harness.cells import Cell, ChosenExplainer
+from harness.machine import Machine
+from harness.metrics.case import Case, Mosaic, Subject
+from harness.metrics.metric import one_by_one
+from model_zoo import Classifier
+from model_zoo.recipes import Recipe
+from model_zoo.training import Examples, Training
+
+MOST_TIMED = 32
+
+
+class Timer:
+    """Times one classifier on noise, so that no image needs decoding."""
+
+    def __init__(self, classifier: Classifier, size: int, machine: Machine) -> None:
+        self.classifier, self.size = classifier.to(machine.device), size
+        count = (
+            machine.batch_size if machine.device.type != "cpu" else min(machine.batch_size // 2, MOST_TIMED)
+        )
+        self.images = torch.rand(max(2, count), 3, size, size, device=machine.device)
+        self.targets = torch.zeros(len(self.images), dtype=torch.long, device=machine.device)
+        self.batch_size = machine.batch_size
+        self._measured: dict[object, float] = {}
+
+    @cached_property
+    def forward(self) -> float:
+        with torch.no_grad():
+            return self._seconds(lambda: self.classifier(self.images)) / len(self.images)
+
+    @cached_property
+    def gradient(self) -> float:
+        encoded = self.classifier.encode(self.images)
+        return self._seconds(lambda: input_gradient(self.classifier.network, encoded, self.targets)) / len(
+            encoded
+        )
+
+    def training(self, recipe: Recipe) -> float:
+        """Seconds an image. The steps also give a new B-cos network the statistics to compute with."""
+        images, classes = self.images[: recipe.batch_size], len(self.classifier.card.classes)
+        examples = Examples(
+            np.arange(len(images))[:, None] % classes == np.arange(classes), lambda i: images[i]
+        )
+        training = Training(self.classifier.train(), recipe, examples, examples, seed=0)
+        seconds = self._seconds(lambda: training.step(torch.arange(len(images)), epoch=0))
+        self.classifier.eval().requires_grad_(False).zero_grad()
+        return seconds / len(images)
+
+    def maps(self, explainers: Iterable[ChosenExplainer]) -> float:
+        """Of one image, by all of these."""
+        cost, seconds = FREE, 0.0
+        for explainer in explainers:
+            if declared := explainer.entry.cost_of(self._probe(), explainer.options):
+                cost += declared
+            else:
+                seconds += self._once(explainer.key, partial(self._explain, explainer))
+        return seconds + self._passes(cost)
+
+    def scores(self, cells: Collection[Cell]) -> float:
+        """Of one image, in all of these cells."""
+        by_metric = defaultdict(list)
+        for cell in cells:
+            by_metric[cell.metric.label].append(cell)
+        seconds, shared = 0.0, defaultdict[object, float](float)
+        for group in by_metric.values():
+            metric = group[0].metric
+            if metric.scorer is one_by_one:
+                seconds += self._metric(group)
+            else:
+                together = metric.scorer, metric.options.get("noise")
+                shared[together] = max(shared[together], self._metric(group))
+        return seconds + sum(shared.values())
+
+    def _probe(self) -> Probe:
+        images, targets = self.images[:1], self.targets[:1]
+        return Probe(
+            self.classifier, images, targets, batch_size=self.batch_size, background=self._background
+        )
+
+    def _background(self, count: int) -> torch.Tensor:
+        return torch.rand(count, 3, self.size, self.size)
+
+    def _metric(self, cells: list[Cell]) -> float:
+        metric = cells[0].metric
+        if metric.entry.work is None:
+            return len(cells) * self._once(metric.key, partial(self._score, cells[0]))
+        work = metric.entry.work(metric.options, self.size)
+        passes = Cost(forward=work.forward_once + work.forward_each * len(cells))
+        return self._passes(passes) + (work.maps and work.maps * self.maps(cell.explainer for cell in cells))
+
+    def _passes(self, cost: Cost) -> float:
+        gradients = cost.gradient + cost.shared
+        return (cost.forward and cost.forward * self.forward) + (gradients and gradients * self.gradient)
+
+    def _explain(self, explainer: ChosenExplainer) -> None:
+        with suppress(Exception):  # The run reports it, cell by cell.
+            self._probe().explain(explainer.entry.name, **explainer.options)
+
+    def _score(self, cell: Cell) -> None:
+        image = self.images[0]
+        subject = Subject(
+            self._probe(), image[0] > 0.5, lambda: Mosaic(image.repeat(1, 2, 2), (True, False) * 2)
+        )
+        case = Case(subject, cell.explainer.entry.name, cell.explainer.options, image[1])
+        list(cell.metric.scorer([cell.metric.job(case)]))
+
+    def _once(self, key: str, action: Callable[[], object]) -> float:
+        if key not in self._measured:
+            self._measured[key] = self._seconds(action)
+        return self._measured[key]
+
+    def _seconds(self, action: Callable[[], object]) -> float:
+        """The best of up to three, since the first call also imports, allocates and picks kernels."""
+        best, began = math.inf, time.perf_counter()
+        for repeat in range(3):
+            start = time.perf_counter()
+            action()
+            if self.classifier.device.type == "cuda":
+                torch.cuda.synchronize(self.classifier.device)
+            best = min(best, time.perf_counter() - start)
+            if time.perf_counter() - began > (1 if repeat else 10):
+                break
+        return best

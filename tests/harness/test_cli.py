@@ -1,0 +1,96 @@
+import subprocess
+import sys
+import time
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+from harness.cli import main
+from reports import Run
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["harness", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return command
+
+
+def test_run_prints_the_leaderboard(command, finished):
+    status, out, _ = command(
+        "run", finished.suite, "--out", finished.out, "--set", "cohort.limit=2", "--set", "seed=0"
+    )
+    assert status == 0
+    assert "Select. ↓" in out
+    assert Run(finished.out).info["cohort"]["images"] == 2
+
+
+def test_a_refusal_is_one_line_and_status_2(command, project):
+    assert command("run", project.suite, "--set", "cohort.limt=2") == (
+        2, "", f'{project.suite}: cohort.limt: unknown key. Did you mean "limit"?\n'
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run"],
+        ["run", "demo", "--quik"],
+        ["run", "demo", "--device", "gpu"],
+        ["report", "absent"],
+        ["fetch", "isic"],
+    ],
+)
+def test_bad_arguments_are_status_2(command, arguments):
+    assert command(*arguments)[0] == 2
+
+
+def test_failed_cells_are_status_1(command, finished):
+    file = finished.write("bad.py", "from adapters import register\nregister('bad')(lambda probe: 1 / 0)")
+    settings = ["--set", f"plugins=[{file}]", "--set", "explainers.bad={}"]
+    status, out, _ = command("run", finished.suite, "--out", finished.out, *settings)
+    assert status == 1
+    assert "ZeroDivisionError" in out
+
+
+def test_report_writes_the_same_leaderboard_again(command, finished):
+    before = (finished.out / "leaderboard.tex").read_bytes()
+    assert command("report", finished.out, "--format", "tex", "--out", finished.folder / "paper")[0] == 0
+    assert (finished.folder / "paper/leaderboard.tex").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("what", "expected"),
+    [
+        ("explainers", "steps: 50"),
+        ("metrics", "patch_size: 8"),
+        ("models", "bcos_densenet121"),
+        ("datasets", "isic2018"),
+        ("suites", "demo"),
+    ],
+)
+def test_list_gives_names_and_defaults(command, what, expected):
+    assert expected in command("list", what)[1]
+
+
+def test_help_and_report_import_no_torch(finished):
+    for arguments in (["--help"], ["report", finished.out]):
+        command = [sys.executable, "-X", "importtime", "-m", "harness", *arguments]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert " cyclopts\n" in imports
+        assert " torch\n" not in imports
+
+
+def test_a_run_killed_again_and_again_ends_with_the_scores_of_an_unbroken_one(project, reference):
+    for moment in ("cache/*", "store/weights/*.unfinished", "store/maps/*.npy"):
+        arguments = [sys.executable, "-m", "harness", "run", project.suite, "--out", project.out]
+        with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not any(project.out.glob(moment)):
+                time.sleep(0.005)
+            process.kill()
+        assert not (project.out / "run.json").exists()
+    assert_frame_equal(project.run().scores, reference.scores, rtol=1e-3, atol=1e-3)

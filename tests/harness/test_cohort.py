@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.cohort import select_cohort
+from harness.suite.schema import CohortSpec
+from model_zoo import Card
+
+ONE_HOT = np.eye(3, dtype=bool)
+
+
+def select(labels, *logits, multilabel=False, seed=0, **spec):
+    link = "sigmoid" if multilabel else "softmax"
+    card = Card(
+        variant="ordinary", mean=(0,), std=(1,), link=link, classes=("a", "b", "c"), multilabel=multilabel
+    )
+    outputs = {
+        f"m{i}": (card, torch.tensor(np.array(values, dtype=float))) for i, values in enumerate(logits)
+    }
+    return select_cohort(CohortSpec(**spec), [f"i{n}" for n in range(len(labels))], labels, outputs, seed)
+
+
+def test_only_images_that_every_model_gets_right():
+    cohort = select(ONE_HOT[[0, 1, 2, 0]], ONE_HOT[[0, 1, 2, 1]], ONE_HOT[[0, 2, 2, 0]])
+    assert cohort.positions.tolist() == [0, 2]
+
+
+def test_a_short_classs_share_goes_to_the_others():
+    labels = ONE_HOT[[0] * 20 + [1] * 20 + [2]]
+    assert np.bincount(select(labels, labels, limit=9).labels).tolist() == [4, 4, 1]
+
+
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=30), st.integers(1, 30), st.integers(0, 9))
+def test_a_larger_limit_only_adds_images(classes, limit, seed):
+    labels = ONE_HOT[classes]
+    small, large = (select(labels, labels, limit=n, seed=seed).positions for n in (limit, limit + 3))
+    assert len(small) == min(limit, len(classes))
+    assert set(small) <= set(large)
+
+
+def test_most_confident_ranks_by_the_weakest_model():
+    labels = ONE_HOT[[0, 0, 0]]
+    cohort = select(
+        labels, labels * [[9], [2], [1]], labels * [[1], [2], [9]], select="most_confident", limit=1
+    )
+    assert cohort.positions.tolist() == [1]
+
+
+def test_each_model_explains_its_own_prediction():
+    cohort = select(ONE_HOT[[0]], ONE_HOT[[1]], ONE_HOT[[2]], select="all", target="predicted")
+    assert {name: targets.tolist() for name, targets in cohort.targets.items()} == {"m0": [1], "m1": [2]}
+
+
+def test_multilabel_needs_every_label_right_and_explains_the_first():
+    labels = np.array([[0, 1, 1], [0, 0, 0], [1, 0, 1]], dtype=bool)
+    cohort = select(labels, [[-1, 1, 1], [-1, -1, -1], [1, -1, -1]], multilabel=True)
+    assert (cohort.positions.tolist(), cohort.targets["m0"].tolist(), cohort.without_label) == ([0], [1], 1)
+
+
+def test_an_empty_cohort_says_who_gets_how_many_right():
+    with pytest.raises(ValueError, match=r"of 3: m0 2, m1 1.*select: all"):
+        select(ONE_HOT, ONE_HOT[[0, 1, 0]], ONE_HOT[[2, 2, 2]])

@@ -1,0 +1,294 @@
+"""Whole runs: what they write, what they compute again, and what they refuse."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from filelock import FileLock
+from pandas.testing import assert_frame_equal
+from pytest import approx
+from safetensors.torch import load_file
+
+import harness
+from harness import scoring
+from harness.members import Members, tiled
+from model_zoo.training import Training
+
+OCCLUSION = '''
+    from adapters import Probe, register
+    from captum.attr import Occlusion
+
+
+    @register("my_occlusion", tag="Occ")
+    def my_occlusion(probe: Probe, *, window: int = 16):
+        """Drop in the target's logit when a window is blacked out."""
+        shape = (3, window, window)
+        return Occlusion(probe.model).attribute(probe.images, shape, shape, target=probe.targets)
+'''
+CELL = ["model", "explainer", "metric", "image"]
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The explainer and metric of every score that is computed."""
+    cells, score_cells = [], scoring.score_cells
+
+    def recording(left, *rest):
+        cells.extend((explainer.label, metric.label) for explainer, metric in left.values())
+        return score_cells(left, *rest)
+
+    monkeypatch.setattr(scoring, "score_cells", recording)
+    return cells
+
+
+def assert_same_scores(found, expected, rtol=1e-3):
+    found, expected = (scores.sort_values(CELL, ignore_index=True) for scores in (found, expected))
+    assert_frame_equal(found, expected, rtol=rtol, atol=rtol)
+
+
+def plugin(project, body, name="mine"):
+    source = f"import torch\nfrom adapters import register\n@register({name!r})\ndef f(probe):\n    {body}\n"
+    return {"plugins": [project.write("plugin.py", source)], f"explainers.{name}": {}}
+
+
+def test_a_run_holds_the_files_of_the_contract(reference):
+    headers = {
+        "scores": "dataset,model,explainer,metric,image,group,target,value,status",
+        "images": "image,split,group,label,in_cohort,skin",
+        "task": "dataset,model,accuracy,balanced_accuracy,f1,auc,images",
+        "summary": "dataset,model,explainer,metric,value,low,high,images,missing",
+    }
+    for name, header in headers.items():
+        assert ",".join(pd.read_csv(reference.folder / f"{name}.csv")) == header
+    assert set(reference.scores["explainer"]) == {
+        "gradient",
+        "gradcam",
+        "integrated_gradients",
+        "random",
+        "edges",
+        "centre",
+    }
+    assert len(reference.scores) == 6 * 8 * 3
+    assert reference.failures.empty
+    assert reference.task["auc"].item() > 0.95
+    assert reference.task["accuracy"].item() == approx(reference.predictions["correct"].mean())
+    assert set(reference.images.query("in_cohort")["image"]) == set(reference.scores["image"])
+    assert np.load(reference.folder / "maps/cnn/gradcam" / f"{reference.scores['image'][0]}.npy").shape == (
+        32,
+        32,
+    )
+
+
+def test_explainers_find_the_lesion_and_random_maps_do_not(reference):
+    inside = reference.summary.query("metric == 'attribution_localisation'").set_index("explainer")["value"]
+    chance = reference.info["metrics"]["attribution_localisation"]["chance"]
+    assert inside["random"] == approx(chance, abs=0.02)
+    assert inside["gradcam"] > 2 * chance
+
+
+def test_a_finished_run_computes_nothing_even_after_a_move(finished, reference, passes, computed):
+    assert_frame_equal(finished.run().scores, reference.scores)
+    assert not passes
+    assert not computed
+
+
+def test_passes_are_shared_between_explainers_and_metrics(finished, passes):
+    metrics = [
+        {"selectivity": {"patch_size": 16}},
+        {"faithfulness_correlation": {"runs": 11}},
+        {"max_sensitivity": {"samples": 5}},
+        {"relative_representation_stability": {"samples": 5}},
+    ]
+    finished.run({"metrics": metrics, "cohort.limit": 1})
+    assert passes == {"forward": 6 * 4 + 11, "gradient": 1 + 5 * (1 + 3)}
+
+
+def test_a_new_plugin_computes_only_its_cells(finished, reference, computed):
+    run = finished.run(
+        {"plugins": [finished.write("occlusion.py", OCCLUSION)], "explainers.my_occlusion.window": 8}
+    )
+    assert {explainer for explainer, _ in computed} == {"my_occlusion"}
+    assert_frame_equal(
+        run.scores.query("explainer != 'my_occlusion'").reset_index(drop=True), reference.scores
+    )
+    assert run.failures.empty
+    assert "occlusion" in (run.folder / "leaderboard.md").read_text(encoding="utf-8")
+
+
+def test_an_edited_plugin_or_its_neighbour_is_computed_again(finished):
+    def mean_map(sign, offset):
+        finished.write("neighbour.py", f"OFFSET = {offset}")
+        settings = plugin(finished, f"return {sign}probe.images + OFFSET")
+        settings["plugins"][0].write_text(
+            "from neighbour import OFFSET\n" + settings["plugins"][0].read_text()
+        )
+        run = finished.run(settings | {"metrics": ["sparseness"]})
+        return np.load(next((run.folder / "maps/cnn/mine").iterdir())).mean()
+
+    first = mean_map("+", 0)
+    assert mean_map("-", 0) == approx(-first)
+    assert mean_map("-", 10) == approx(30 - first)
+
+
+@pytest.mark.parametrize("body", ["raise RuntimeError('no')", "return probe.images * torch.nan"])
+def test_a_broken_explainer_costs_only_its_own_cells(finished, reference, body):
+    run = finished.run(plugin(finished, body))
+    assert set(run.failures["explainer"]) == {"mine"}
+    assert len(run.failures) == 8 * 3
+    assert run.failures["value"].isna().all()
+    assert_frame_equal(run.scores.query("explainer != 'mine'").reset_index(drop=True), reference.scores)
+
+
+def test_an_explainer_that_fails_on_one_image_keeps_the_others(finished):
+    settings = plugin(finished, "assert (probe.targets != 0).all(); return probe.images")
+    run = finished.run(settings | {"metrics": ["sparseness"]})
+    assert run.failures["target"].tolist() == ["dots"]
+
+
+def test_a_metric_registers_in_a_few_lines(finished):
+    source = """
+        from harness import register_metric
+
+        @register_metric("peak", family="Mine", better="higher")
+        def peak(case, *, scale: float = 1):
+            return scale * case.map.max()
+    """
+    run = finished.run({"plugins": [finished.write("peak.py", source)], "metrics": [{"peak": {"scale": 2}}]})
+    row = run.scores.iloc[0]
+    assert row["value"] == approx(2 * np.load(run.folder / f"maps/cnn/gradient/{row['image']}.npy").max())
+
+
+def test_a_metric_can_be_narrowed_and_explain_more_cheaply(finished, reference):
+    narrowed = {
+        "explainers": ["integrated_gradients"],
+        "explainer_options": {"integrated_gradients": {"steps": 1}},
+    }
+    cheap = finished.run({"metrics": [{"sparseness": narrowed}]}).scores
+    plain = finished.run({"metrics": ["sparseness"], "explainers.integrated_gradients.steps": 1}).scores
+    assert cheap["value"].tolist() == plain.query("explainer == 'integrated_gradients'")["value"].tolist()
+
+
+def test_neither_batch_size_nor_company_moves_a_score(project, reference):
+    run = project.run({"explainers.gradcam": False, "metrics.max_sensitivity": False}, batch_size=1)
+    assert_same_scores(
+        run.scores, reference.scores.query("explainer != 'gradcam' and metric != 'max_sensitivity'")
+    )
+
+
+def test_an_interrupted_training_goes_on_from_its_last_epoch(project, reference, monkeypatch):
+    run_epoch, epochs = Training.run_epoch, []
+
+    def interrupted(self, *arguments):
+        epochs.append(len(self.history))
+        if len(epochs) == 3:
+            raise KeyboardInterrupt
+        return run_epoch(self, *arguments)
+
+    monkeypatch.setattr(Training, "run_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        project.run()
+    assert_frame_equal(project.run().scores, reference.scores)
+    assert epochs == [0, 1, 2, 2, 3, 4, 5]
+
+
+def test_damaged_maps_and_weights_are_made_again(finished, reference):
+    for file in [*(finished.out / "store/weights").iterdir(), *(finished.out / "store/maps").iterdir()]:
+        file.write_bytes(file.read_bytes()[:200])
+    assert_frame_equal(finished.run().scores, reference.scores)
+
+
+def test_trained_weights_serve_another_suite_without_their_training_images(project, reference):
+    model = {"init": False, "weights": reference.folder / "models/cnn.safetensors"}
+    run = project.run({"models.cnn": model})
+    assert_frame_equal(run.task, reference.task)
+    assert_same_scores(run.scores, reference.scores)
+    leaking = {"models.cnn": model, "dataset.split": "grouped", "seed": 1}
+    assert "were trained on" in project.refusal(leaking)
+
+
+def test_a_child_trains_after_its_parent_and_again_when_the_parent_changes(project):
+    arch = f"{project.folder}/tiny.py:tiny"
+    models = {
+        "child": {"arch": arch, "init": "parent", "epochs": 1, "learning_rate": 1e-9},
+        "parent": {"arch": arch, "init": "scratch", "id": 3},
+        "cnn": False,
+    }
+    settings = {"models": models, "metrics": ["sparseness"]}
+    for epochs in (1, 2):
+        run = project.run(settings | {"cohort.select": "all", "models.parent.epochs": epochs})
+        child, parent = (load_file(run.folder / f"models/{name}.safetensors") for name in ("child", "parent"))
+        assert torch.allclose(child["0.0.weight"], parent["0.0.weight"], atol=1e-6)
+        assert not torch.allclose(child["4.weight"], parent["4.weight"], atol=1e-3)
+    assert run.info["models"]["child"]["pretraining"] == "3"
+
+
+def test_a_mosaic_holds_the_image_one_of_its_class_and_two_others(finished, monkeypatch):
+    seen, subject = [], Members.subject
+    monkeypatch.setattr(Members, "subject", lambda *arguments: seen.append(arguments) or subject(*arguments))
+    finished.run({"seed": 5, "cohort.select": "all", "training.epochs": 1, "metrics": ["focus"]})
+    for members, _, member in seen:
+        rows, flags = zip(*member.tiles, strict=True)
+        assert members.study.dataset.labels(rows)[:, member.target].tolist() == list(flags)
+        assert (member.row in rows, len(set(rows)), sum(flags)) == (True, 4, 2)
+    assert len(seen) == 3
+    assert tiled(torch.arange(4).view(4, 1, 1, 1)).tolist() == [[[0, 1], [2, 3]]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"models.other": {"arch": "resnet81", "init": "scratch"}}, 'Did you mean "resnet18"'),
+        ({"models.other": {"arch": "resnet18"}}, "give `weights`"),
+        ({"models.other": {"arch": "resnet18", "init": "cnn"}}, "do not fit"),
+        ({"models.other": {"arch": "resnet18", "weights": "absent.pt"}}, "absent.pt does not exist"),
+        ({"explainers.gradcam.layer": "9"}, 'no layer "9"'),
+        ({"plugins": ["absent.py"]}, "absent.py does not exist"),
+        ({"dataset": {"name": "isic2018", "images": False}}, "fetch isic2018.*--data.*demo"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(project, settings, message, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.delattr(Training, "run_epoch")
+    with pytest.raises(harness.Refusal, match=message):
+        project.run(settings)
+    assert not project.out.exists()
+
+
+def test_a_given_model_at_chance_is_refused_unless_all_images_are_wanted(project):
+    untrained = {"models.cnn.init": False, "metrics": ["sparseness"]}
+    assert "no better than chance" in project.refusal(untrained)
+    assert project.run(untrained | {"cohort.select": "all"}).failures.empty
+
+
+def test_other_peoples_folders_are_left_alone(finished):
+    assert 'holds the study "tiny"' in finished.refusal({"name": "other"})
+    assert "not a run's" in finished.refusal(out=finished.folder)
+    with FileLock(finished.out / "store/lock"):
+        assert "in use" in finished.refusal()
+    assert (finished.out / "leaderboard.md").exists()
+
+
+def test_odd_names_stay_inside_the_run(finished):
+    run = finished.run({"explainers": [{"../=a|b": {"method": "gradient"}}], "metrics": ["sparseness"]})
+    assert "../=a|b" in set(run.scores["explainer"])
+    assert len(list((run.folder / "maps/cnn").glob("*/*.npy"))) == 4 * 3
+
+
+def test_plan_changes_nothing_and_knows_what_is_left(project):
+    before = harness.plan(project.suite, out=project.out)
+    assert not project.out.exists()
+    assert [step.work.split()[0] for step in before.steps] == ["Decode", "Train", "Test", "Score"]
+    assert "bcos (needs bcos) on cnn" in str(before)
+    project.run()
+    files = {file: file.stat().st_mtime_ns for file in project.out.rglob("*")}
+    assert not harness.plan(project.suite, out=project.out).steps
+    (step,) = harness.plan(project.suite, out=project.out, set=["explainers.input_x_gradient={}"]).steps
+    assert step.work == "Score cnn: 24 scores"
+    assert files == {file: file.stat().st_mtime_ns for file in project.out.rglob("*")}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_cpus_scores(project, reference):
+    given = {"models.cnn": {"init": False, "weights": reference.folder / "models/cnn.safetensors"}}
+    on_cpu, on_gpu = (project.run(given, device=name, out=project.folder / name) for name in ("cpu", "cuda"))
+    assert_same_scores(on_gpu.scores, on_cpu.scores, rtol=5e-3)

@@ -1,0 +1,85 @@
+import textwrap
+
+import pytest
+import torch
+import torchvision
+from torch.testing import assert_close
+
+from adapters import Probe
+from model_zoo import Request, stored_classifier
+from tests.networks import CLASSES, classifier_of, fresh, images, linear
+
+TARGETS = torch.tensor([0, 1])
+
+
+@pytest.mark.parametrize("arch", ["resnet18", "densenet121", "convnext_atto"])
+def test_the_feature_map_is_what_enters_the_pool(arch):
+    model, batch = fresh(arch), images(2, 64)
+    expected = model.network.body.forward_features(model.encode(batch))
+    probe = Probe(model, batch, TARGETS)
+    assert_close(probe.activation(), expected)
+    assert_close(probe.pooled, expected.mean((2, 3)))
+
+
+def test_a_relu_that_is_no_module_still_counts_before_the_pool():
+    body, batch = torchvision.models.densenet121(num_classes=3), images(2, 64)
+    probe = Probe(classifier_of(body, size=64), batch, TARGETS)
+    assert_close(probe.activation(), body.features(batch).relu())
+
+
+def test_a_vit_is_tapped_where_its_patches_still_matter():
+    model, batch = fresh("vit_tiny_patch16_224"), images(2, 64)
+    probe, body = Probe(model, batch, TARGETS), model.network.body
+    assert model.layers.features == "blocks.10"
+    assert probe.activation_gradient().shape == (2, 192, 4, 4)
+    assert probe.activation_gradient().any()
+    assert_close(probe.pooled, body.forward_head(body.forward_features(model.encode(batch)), pre_logits=True))
+
+
+def test_blocks_go_from_head_to_stem():
+    assert fresh("resnet18").layers.blocks == ("fc", "layer4", "layer3", "layer2", "layer1", "bn1", "conv1")
+
+
+def test_a_network_without_a_feature_map_says_so():
+    assert "feature_map" not in classifier_of(linear()).traits
+
+
+@pytest.fixture
+def own_module(tmp_path):
+    def build(forward, **request):
+        source = f"""
+            import torch
+
+            class Net(torch.nn.Module):
+                def __init__(self):
+                    super().__init__()
+                    self.conv, self.head = torch.nn.Conv2d(3, 2, 3, padding=1), torch.nn.Linear(512, 3)
+
+                def forward(self, x):
+                    return {forward}
+        """
+        (tmp_path / "net.py").write_text(textwrap.dedent(source))
+        return stored_classifier(Request(f"{tmp_path / 'net.py'}:Net", CLASSES, 16, **request), None)
+
+    return build
+
+
+def test_a_users_module_gets_unit_range_images_and_may_flatten_with_view(own_module):
+    model = own_module("self.head(self.conv(x).view(len(x), -1))")
+    assert_close(model(images(2)), model.network.body(images(2)))
+    assert (model.layers.features, model.resizable) == ("conv", False)
+
+
+@pytest.mark.parametrize(
+    ("forward", "request_", "message"),
+    [
+        ("self.head(self.conv(x).flatten(1)).softmax(1)", {}, "need the logits"),
+        ("self.head(self.conv(x).flatten(1))[:, :2]", {}, "2 logits"),
+        ("{'logits': x}", {}, "one tensor"),
+        ("self.head(x)", {}, "fails on a 16 px image"),
+        ("self.head(self.conv(x).flatten(1))", {"layers": {"features": "convv"}}, 'Did you mean "conv"'),
+    ],
+)
+def test_a_module_that_cannot_be_explained_is_refused(own_module, forward, request_, message):
+    with pytest.raises(ValueError, match=message):
+        own_module(forward, **request_)

@@ -1,0 +1,148 @@
+import io
+import math
+
+import numpy as np
+import pytest
+import torch
+from bcos.modules.losses import UniformOffLabelsBCEWithLogitsLoss
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn import metrics
+from torch.nn import functional
+from torch.testing import assert_close
+
+from model_zoo import Card, training
+from model_zoo.augmentation import random_affine
+from model_zoo.recipes import Recipe, balancing_weights, classification_loss, recipe_for
+from model_zoo.task_scores import task_scores
+from model_zoo.training import Diverged, Examples, Training
+from tests.networks import CLASSES, classifier_of, fresh, images, small_cnn
+
+ONE_HOT = np.eye(3, dtype=bool)
+
+
+def colours(count=24, size=16):
+    """The class is the brightest channel."""
+    labels = ONE_HOT[np.arange(count) % 3]
+    pixels = 0.5 * images(count, size) + 0.5 * torch.tensor(labels)[..., None, None]
+    return Examples(labels, lambda positions: pixels[positions])
+
+
+def started(**settings):
+    recipe = Recipe(**{"epochs": 4, "batch_size": 8, "learning_rate": 0.03} | settings)
+    return Training(classifier_of(small_cnn()), recipe, colours(), colours(), seed=0)
+
+
+def to_the_end(run):
+    while not run.finished:
+        run.run_epoch()
+    return run
+
+
+def test_it_learns():
+    assert to_the_end(started(epochs=12)).history[-1].f1 == 1
+
+
+def test_a_resumed_training_gives_the_weights_of_an_unbroken_one():
+    first, second, file = started(), started(), io.BytesIO()
+    first.run_epoch()
+    torch.save(first.state_dict(), file)
+    torch.rand(5)
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert_close(to_the_end(second).best, to_the_end(started()).best, rtol=0, atol=0)
+
+
+def test_the_best_epoch_is_kept_and_patience_ends_the_training(monkeypatch):
+    scores = iter([0.2, 0.9, 0.5, 0.6, 1.0])
+    monkeypatch.setattr(training, "task_scores", lambda *_: {"f1": next(scores)})
+    run, heads = started(epochs=9, patience=2), []
+    while not run.finished:
+        run.run_epoch()
+        heads.append(run.classifier.network.body[-1].weight.detach().clone())
+    assert len(heads) == 4
+    assert torch.equal(run.best_weights().state["7.weight"], heads[1])
+    assert not torch.equal(heads[1], heads[3])
+
+
+def test_a_diverging_training_stops():
+    with pytest.raises(Diverged):
+        to_the_end(started(learning_rate=1e30))
+
+
+def test_rates_follow_each_recipe():
+    usual, pairs = recipe_for("resnet18", from_scratch=True), recipe_for("cinet", from_scratch=False)
+    assert [usual.rate(epoch) for epoch in (2.5, 5, 52.5, 100)] == approx([5e-4, 1e-3, 5e-4, 0])
+    assert [pairs.rate(epoch) for epoch in (0, 19.9, 20, 40)] == approx([1e-4, 1e-4, 1e-5, 1e-6])
+    assert recipe_for("resnet18", from_scratch=False).learning_rate == 1e-4
+
+
+def test_the_bcos_loss_is_that_of_the_bcos_package():
+    logits, labels = torch.randn(3, 3), torch.eye(3).bool()
+    ours = classification_loss(fresh("bcos_resnet18"), logits, labels, torch.ones(3))
+    assert ours == approx(UniformOffLabelsBCEWithLogitsLoss()(logits, torch.arange(3)))
+
+
+def test_two_bcos_classes_train_toward_zero_and_one():
+    logits, labels = torch.tensor([[20.0, -20.0]]), torch.tensor([[True, False]])
+    assert (
+        classification_loss(fresh("bcos_resnet18", classes=("a", "b")), logits, labels, torch.ones(2)) < 1e-6
+    )
+
+
+def test_balancing_weights_give_each_class_the_same_total():
+    labels = torch.tensor(ONE_HOT[[0, 0, 0, 1, 1, 2]])
+    assert (balancing_weights(labels, multilabel=False) * labels.sum(0)).tolist() == approx([2, 2, 2])
+
+
+def test_cinet_trains_both_branches_and_the_pair_head():
+    model, batch, labels = fresh("cinet"), images(4, 64), torch.tensor(ONE_HOT[[0, 0, 1, 2]])
+    loss = recipe_for("cinet", from_scratch=False).loss(model, batch, labels, torch.ones(3))
+    partners = batch[[3, 0, 1, 2]]
+    first, second, same = model.network.body(model.encode(batch), model.encode(partners))
+    terms = [(first, [0, 0, 1, 2]), (second, [2, 0, 0, 1]), (same, [0, 1, 0, 0])]
+    one, two, pair = (functional.cross_entropy(logits, torch.tensor(truth)) for logits, truth in terms)
+    assert loss == approx(one + two + 0.1 * pair)
+    assert_close(model(batch), first)
+
+
+def test_augmentation_moves_an_image_a_little():
+    dot = torch.zeros(16, 3, 41, 41)
+    dot[..., 18:23, 18:23] = 1
+    torch.manual_seed(0)
+    moved = random_affine(dot)[:, 0]
+    shifts = (moved.sum(1) * torch.arange(41)).sum(1) / moved.sum((1, 2)) - 20
+    assert 0.5 < shifts.abs().max() < 3.5
+
+
+def card(multilabel):
+    link = "sigmoid" if multilabel else "softmax"
+    return Card(variant="ordinary", mean=(0,), std=(1,), link=link, classes=CLASSES, multilabel=multilabel)
+
+
+@given(st.integers(0, 1000))
+def test_task_scores_are_scikit_learns(seed):
+    random = np.random.default_rng(seed)
+    logits, truth = torch.tensor(random.normal(size=(30, 3))), np.r_[0:3, random.integers(3, size=27)]
+    guess = logits.argmax(1)
+    assert task_scores(card(False), logits, ONE_HOT[truth]) == approx(
+        {
+            "accuracy": metrics.accuracy_score(truth, guess),
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, guess),
+            "f1": metrics.f1_score(truth, guess, average="macro"),
+            "auc": metrics.roc_auc_score(truth, logits.softmax(1), multi_class="ovr"),
+        }
+    )
+    findings = np.r_[ONE_HOT, random.random((27, 3)) < 0.4]
+    assert task_scores(card(True), logits, findings) == approx(
+        {
+            "accuracy": metrics.accuracy_score(findings, logits > 0),
+            "balanced_accuracy": 1 - metrics.hamming_loss(findings, logits > 0),
+            "f1": metrics.f1_score(findings, logits > 0, average="macro"),
+            "auc": metrics.roc_auc_score(findings, logits),
+        }
+    )
+
+
+def test_the_auc_of_a_single_class_is_empty():
+    assert math.isnan(task_scores(card(False), torch.randn(4, 3), ONE_HOT[[1, 1, 1, 1]])["auc"])
