@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench docs
 
 demo: .venv/installed
 	$(BIN)/python -m harness run demo
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q
+
+bench: .venv/installed
+	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median,rounds
+
+docs: .venv/installed
+	$(BIN)/python docs/explainer_table.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,14 +1,88 @@
 """Class activation maps, from the probe's shared pass."""
 
-from torch import Tensor
+from collections.abc import Callable
+from typing import Any
 
-from adapters.cost import SHARED
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional
+
+from adapters.baselines import Baseline, Hider, averaged, draws_of
+from adapters.cost import SHARED, Cost
 from adapters.explainer import register
+from adapters.maps import unit_range
 from adapters.probe import Probe
 
+PLACES = (2, 3)
 
-@register("gradcam", tag="GC", needs=["feature_map"], cost=SHARED)
+
+def _cam(name: str, tag: str, reference: str) -> Callable[[Any], Any]:
+    return register(name, tag=tag, needs=["feature_map"], cost=SHARED, reference=reference)
+
+
+def _weighted(activation: Tensor, weights: Tensor) -> Tensor:
+    return (weights * activation).sum(1).relu()
+
+
+def _total(activation: Tensor) -> Tensor:
+    """The formulas assume a rectified layer. A signed one's sum can be near zero, and they divide by it."""
+    return activation.abs().sum(PLACES, keepdim=True)
+
+
+@_cam("gradcam", "GC", "Selvaraju et al. 2017")
 def gradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     """A layer's channels weighted by their mean gradients, rectified."""
-    weights = probe.activation_gradient(layer).mean((2, 3), keepdim=True)
-    return (weights * probe.activation(layer)).sum(1).relu()
+    return _weighted(probe.activation(layer), probe.activation_gradient(layer).mean(PLACES, keepdim=True))
+
+
+@_cam("gradcam_plus_plus", "GC++", "Chattopadhay et al. 2018")
+def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNegativeFloat = 1e-6) -> Tensor:
+    """Grad-CAM on positive gradients, each place weighted by the second and third derivatives."""
+    activation, gradient = probe.activation(layer), probe.activation_gradient(layer)
+    shares = gradient**2 / (2 * gradient**2 + _total(activation) * gradient**3 + epsilon)
+    return _weighted(activation, torch.where(gradient > 0, shares * gradient, 0).sum(PLACES, keepdim=True))
+
+
+@_cam("hirescam", "HiRes", "Draelos and Carin 2020")
+def hirescam(probe: Probe, *, layer: str = "features") -> Tensor:
+    """Activation times gradient, place by place, rectified."""
+    return _weighted(probe.activation(layer), probe.activation_gradient(layer))
+
+
+@_cam("layercam", "LC", "Jiang et al. 2021")
+def layercam(probe: Probe, *, layer: str = "features") -> Tensor:
+    """Activation times positive gradient, place by place, rectified."""
+    return _weighted(probe.activation(layer), probe.activation_gradient(layer).relu())
+
+
+@_cam("xgradcam", "XGC", "Fu et al. 2020")
+def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
+    """Grad-CAM with each channel's gradients averaged by its own activation."""
+    activation = probe.activation(layer)
+    shares = activation.abs() / (_total(activation) + 1e-7)
+    return _weighted(activation, (shares * probe.activation_gradient(layer)).sum(PLACES, keepdim=True))
+
+
+@register(
+    "scorecam",
+    tag="SC",
+    needs=["feature_map"],
+    one_image=True,
+    cost=lambda probe, layer, baseline: Cost(1 + probe.activation(layer).shape[1] * draws_of(baseline)),
+    reference="Wang et al. 2020",
+)
+def scorecam(probe: Probe, *, layer: str = "features", baseline: Baseline = "neutral") -> Tensor:
+    """Channels weighted by the softmax of the logits that the image gets under each as a mask."""
+    activation, size = probe.activation(layer), probe.images.shape[2:]
+
+    def masks(channels: Tensor) -> Tensor:
+        enlarged = functional.interpolate(activation[:, channels], size, mode="bilinear", align_corners=True)
+        return unit_range(enlarged[0], 1e-8)
+
+    def weights(hider: Hider) -> Tensor:
+        return probe.target_logits(
+            activation.shape[1], lambda channels: hider.blend(masks(channels))
+        ).softmax(0)
+
+    return _weighted(activation, averaged(probe, baseline, weights).view(1, -1, 1, 1))

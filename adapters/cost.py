@@ -1,6 +1,13 @@
 """What a map costs, in passes of one image through the model."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+# Limits far above real use, so that a slip of the keyboard is refused and does not fill the memory.
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Steps = Annotated[int, Field(ge=1, le=5_000)]
 
 
 @dataclass(frozen=True)

@@ -1,49 +1,105 @@
 """Explainers made of the logit's gradient by the encoded input."""
 
-from typing import Literal
+from functools import partial
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from adapters.cost import SHARED, Cost
+from adapters.baselines import Baseline, Hider, averaged, draws_of, hiders
+from adapters.cost import SHARED, Cost, Count, Steps
 from adapters.explainer import register
-from adapters.passes import batches, input_gradient
+from adapters.passes import batches, default_batch_size, input_gradient, lean
 from adapters.probe import Probe
+from model_zoo.seeding import CPU
+
+OTHER_IMAGES = {"name": "sampled", "draws": 16}
 
 
-@register("gradient", tag="G", cost=SHARED)
+@register("gradient", tag="G", cost=SHARED, reference="Simonyan et al. 2014")
 def gradient(probe: Probe) -> Tensor:
     """Magnitude of the gradient."""
     return probe.gradient.abs()
 
 
-@register("input_x_gradient", tag="I×G", cost=SHARED)
+@register("input_x_gradient", tag="I×G", cost=SHARED, reference="Shrikumar et al. 2017")
 def input_x_gradient(probe: Probe) -> Tensor:
     """The input times the gradient."""
     return probe.encoded * probe.gradient
 
 
-@register("integrated_gradients", tag="IG", cost=lambda _, steps, **__: Cost(gradient=steps))
-def integrated_gradients(
-    probe: Probe, *, steps: PositiveInt = 50, baseline: Literal["neutral", "black"] = "neutral"
-) -> Tensor:
+@register(
+    "integrated_gradients",
+    tag="IG",
+    cost=lambda _, steps, baseline: Cost(gradient=steps * draws_of(baseline)),
+    reference="Sundararajan et al. 2017",
+)
+def integrated_gradients(probe: Probe, *, steps: Steps = 50, baseline: Baseline = "neutral") -> Tensor:
     """The change from a baseline times the mean gradient on the straight path to the input."""
-    colour = probe.model.encode.neutral * (baseline == "neutral")
-    start = probe.model.encode(colour.expand_as(probe.images))
+    return averaged(probe, baseline, partial(_along_path, probe, steps))
+
+
+def _along_path(probe: Probe, steps: int, hider: Hider) -> Tensor:
+    start = probe.model.encode(hider.filling)
     change, targets = probe.encoded - start, probe.targets
-    nodes, weights = (
-        torch.tensor(x).to(start).view(-1, 1, 1, 1) for x in np.polynomial.legendre.leggauss(steps)
-    )
+    rule = np.polynomial.legendre.leggauss(steps)
+    nodes, weights = (torch.tensor(values).to(start).view(-1, 1, 1, 1) for values in rule)
     total = torch.zeros_like(change)
     for batch in batches(len(probe) * steps, probe.batch_size, start.device):
         image, step = batch // steps, batch % steps
         points = start[image] + (nodes[step] + 1) / 2 * change[image]
         points = points.contiguous(memory_format=probe.model.encode.memory_format)
-        total.index_put_(
-            (image,),
-            input_gradient(probe.network, points, targets[image]) * weights[step] / 2,
-            accumulate=True,
-        )
+        gradients = input_gradient(probe.network, points, targets[image])
+        total.index_put_((image,), gradients * weights[step] / 2, accumulate=True)
     return change * total
+
+
+def _fixed_batch_size(probe: Probe) -> int:
+    """Captum draws its noise a batch at a time, so `--batch-size` must not reach it."""
+    return default_batch_size(CPU, probe.images.shape[-1])
+
+
+@register(
+    "smoothgrad",
+    tag="SG",
+    one_image=True,
+    cost=lambda _, samples, noise: Cost(gradient=samples),
+    reference="Smilkov et al. 2017",
+)
+def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0.15) -> Tensor:
+    """Mean magnitude of the gradient by the image, under Gaussian noise of this deviation."""
+    from captum.attr import NoiseTunnel, Saliency
+
+    return NoiseTunnel(Saliency(partial(lean, probe.model))).attribute(
+        probe.images.requires_grad_(),
+        nt_samples=samples,
+        nt_samples_batch_size=_fixed_batch_size(probe),
+        stdevs=float(noise),
+        target=int(probe.targets),
+    )
+
+
+@register(
+    "gradient_shap",
+    tag="GS",
+    one_image=True,
+    cost=lambda _, samples, **__: Cost(gradient=samples),
+    reference="Erion et al. 2021",
+)
+def gradient_shap(probe: Probe, *, samples: Count = 50, baseline: Baseline = OTHER_IMAGES) -> Tensor:
+    """Expected gradients: the change from a random baseline times the gradient at a random point between."""
+    from captum.attr import GradientShap
+
+    weights, ways = zip(*hiders(probe, baseline), strict=True)
+    starts = probe.model.encode(torch.cat([hider.filling for hider in ways]))
+    # Captum picks rows alike, so each baseline gets rows in proportion to its weight.
+    rows = np.repeat(np.arange(len(ways)), np.rint(np.divide(weights, min(weights))).astype(int))
+    method, starts = GradientShap(partial(_in_format, probe)), starts[rows]
+    sizes = [len(batch) for batch in batches(samples, _fixed_batch_size(probe), CPU)]
+    maps = [size * method.attribute(probe.encoded, starts, size, target=int(probe.targets)) for size in sizes]
+    return torch.stack(maps).sum(0) / samples
+
+
+def _in_format(probe: Probe, encoded: Tensor) -> Tensor:
+    return lean(probe.network, encoded.contiguous(memory_format=probe.model.encode.memory_format))

@@ -8,7 +8,9 @@ from adapters.passes import input_gradient
 from adapters.probe import Probe
 
 
-@register("bcos", tag="B-cos", kind="inherent", needs=["bcos"], cost=Cost(gradient=1))
+@register(
+    "bcos", tag="B-cos", kind="inherent", needs=["bcos"], cost=Cost(gradient=1), reference="Böhle et al. 2022"
+)
 def bcos(probe: Probe) -> Tensor:
     """Each pixel's part of the logit, x·W(x), with every input-dependent factor held constant."""
     with probe.model.explanation_mode():

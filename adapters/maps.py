@@ -8,6 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 
+class Undefined(Exception):
+    """A map or value cannot be computed. The argument, such as "no_mask", becomes the status."""
+
+
 def as_maps(output: Any, images: Tensor) -> Tensor:
     """(N, H, W) beside the images: channels are summed, and a coarser map is resized."""
     if not isinstance(output, Tensor | np.ndarray):
@@ -26,3 +30,19 @@ def as_maps(output: Any, images: Tensor) -> Tensor:
     if maps.shape[-1] != width:
         maps = functional.interpolate(maps, (height, width), mode="bilinear", align_corners=False)
     return maps[:, 0].contiguous()
+
+
+def blurred(planes: Tensor, window: int, sigma: float) -> Tensor:
+    """(N, C, H, W) under a Gaussian, mirrored at the edges. The window is cut to what the size allows."""
+    radius, channels = min(window // 2, min(planes.shape[2:]) - 1), planes.shape[1]
+    taps = (-((torch.arange(-radius, radius + 1).to(planes) / sigma) ** 2) / 2).softmax(0)
+    planes = functional.pad(planes, (radius,) * 4, mode="reflect")
+    for shape in ((1, -1), (-1, 1)):
+        planes = functional.conv2d(planes, taps.view(shape).expand(channels, 1, -1, -1), groups=channels)
+    return planes
+
+
+def unit_range(planes: Tensor, epsilon: float) -> Tensor:
+    """Each (H, W) plane stretched to [0, 1]; a constant one becomes 0."""
+    planes = planes - planes.amin((-2, -1), keepdim=True)
+    return planes / (planes.amax((-2, -1), keepdim=True) + epsilon)

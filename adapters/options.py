@@ -50,7 +50,11 @@ def _checked(function: Callable[..., Any], name: str, value: Any) -> Any:
     try:
         return _validator(parameter.annotation).validate_python([value])[0]
     except ValidationError as error:
-        raise OptionError(name, f"{error.errors()[0]['msg']}, not {value!r}.") from error
+        faults = error.errors()
+        if faults[0]["type"] == "value_error":
+            raise OptionError(name, str(faults[0]["ctx"]["error"])) from error
+        expected = ", or ".join(dict.fromkeys(fault["msg"].removeprefix("Input ") for fault in faults))
+        raise OptionError(name, f"{expected}, not {value!r}.") from error
 
 
 @cache

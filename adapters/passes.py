@@ -1,11 +1,11 @@
 """Forward and backward passes for the targets' logits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from adapters.lean_norms import LeanNorms
 from model_zoo import Classifier
@@ -35,15 +35,16 @@ def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def input_gradient(network: nn.Module, encoded: Tensor, targets: Tensor) -> Tensor:
+def input_gradient(network: Callable[[Tensor], Tensor], encoded: Tensor, targets: Tensor) -> Tensor:
     encoded = encoded.detach().requires_grad_()
-    return torch.autograd.grad(of_targets(_forward(network, encoded), targets).sum(), encoded)[0]
+    return torch.autograd.grad(of_targets(lean(network, encoded), targets).sum(), encoded)[0]
 
 
-def _forward(network: nn.Module, encoded: Tensor) -> Tensor:
+def lean(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A forward pass whose backward pass is for the input alone."""
     # On a GPU the saving is less than the cost of watching every call.
-    with LeanNorms() if encoded.is_cpu else nullcontext():
-        return network(encoded.clone())
+    with LeanNorms() if x.is_cpu else nullcontext():
+        return network(x.clone())
 
 
 class Pass:
@@ -55,7 +56,7 @@ class Pass:
         with ExitStack() as taps:
             pooled = taps.enter_context(model.tapping("pooled"))
             outputs = taps.enter_context(model.tapping(layer)) if layer else []
-            logits = _forward(model.network, self._input)
+            logits = lean(model.network, self._input)
         if layer and len(outputs) != 1:
             raise ValueError(
                 f'the layer "{layer}" runs {len(outputs)} times in a pass; choose one that runs once'

@@ -1,23 +1,35 @@
 """The probe: one classifier, one batch of images and their targets."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from adapters.explainer import EXPLAINERS, Explainer
-from adapters.maps import as_maps
-from adapters.options import resolve_options
-from adapters.passes import Pass, default_batch_size
+from adapters.explainer import EXPLAINERS, SIGNS, Explainer
+from adapters.maps import Undefined, as_maps
+from adapters.passes import Pass, batches, default_batch_size
 from adapters.preserving import preserved
 from model_zoo import Classifier, Layers
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
+from model_zoo.traits import described, lacking
 
+T = TypeVar("T")
 BACKGROUND = ":background"
 """Stands among explainers' names for the use of background images."""
+
+
+@dataclass
+class _Family:
+    """What a probe shares with those made from it."""
+
+    background: Callable[[int], Tensor] | None
+    used: set[str] = field(default_factory=set)
+    memory: dict[Hashable, Any] = field(default_factory=dict)
 
 
 class Probe:
@@ -33,16 +45,18 @@ class Probe:
         targets: Tensor,
         *,
         seeds: Sequence[int] | None = None,
+        ids: Sequence[str] | None = None,
         batch_size: int | None = None,
         background: Callable[[int], Tensor] | None = None,
     ) -> None:
         self.model, self._images, self._targets = model, images, targets
         self.seeds = tuple(seeds) if seeds is not None else (0,) * len(images)
         self.batch_size = batch_size or default_batch_size(images.device, images.shape[-1])
-        self._background = background
+        self.ids = ids
+        """The images' ids, unless they have been changed."""
+        self._family = _Family(background)
         self._passes: dict[str | None, Pass] = {}
         self._maps: dict[str, tuple[Tensor, set[str]]] = {}
-        self._used: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._images)
@@ -95,58 +109,88 @@ class Probe:
         return [generator_for(seed, purpose) for seed in self.seeds]
 
     def background(self, count: int) -> Tensor:
-        """Up to `count` seeded images of the data set: the same whatever the cohort is."""
-        if self._background is None:
-            raise ValueError("this probe was given no background images")
-        self._used.add(BACKGROUND)
-        return self._background(count).to(self._images.device)
+        """Up to `count` seeded images of the data set, at this probe's size: the same whatever the cohort."""
+        if self._family.background is None:
+            raise Undefined("no_background")
+        self._family.used.add(BACKGROUND)
+        images = self._family.background(count).to(self._images)
+        return functional.interpolate(images, self._images.shape[2:], mode="bilinear")
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute once for this probe and those made from it: for what does not depend on their images."""
+        if key not in self._family.memory:
+            self._family.memory[key] = compute()
+        return self._family.memory[key]
+
+    @torch.no_grad()
+    def logits_of(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
+        """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""
+        return torch.cat([self.model(images(b)) for b in batches(count, self.batch_size, self.model.device)])
+
+    def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
+        """The same for the target alone, in a probe of one image."""
+        return self.logits_of(count, images)[:, int(self._targets)]
 
     def beside(self, images: Tensor, targets: Tensor, seeds: Sequence[int]) -> "Probe":
         """A probe of the same classifier on other images. Larger ones go in smaller batches."""
         batch_size = max(1, self.batch_size * self._images[0].numel() // images[0].numel())
-        return Probe(
-            self.model, images, targets, seeds=seeds, batch_size=batch_size, background=self._background
-        )
+        probe = Probe(self.model, images, targets, seeds=seeds, batch_size=batch_size)
+        probe._family = self._family
+        return probe
 
     def single(self, index: int) -> "Probe":
         one = slice(index, index + 1)
-        return self.beside(self._images[one], self._targets[one], self.seeds[one])
+        probe = self.beside(self._images[one], self._targets[one], self.seeds[one])
+        probe.ids = self.ids and self.ids[one]
+        return probe
 
     def explain(self, name: str, /, **options: Any) -> Tensor:
         """A registered explainer's maps, (N, H, W)."""
-        maps, used = self._explained(name, options)
-        self._used |= used
-        return maps.clone()
+        options, sign = EXPLAINERS[name].split(EXPLAINERS[name].resolve(options))
+        maps, used = self._explained(EXPLAINERS[name], options)
+        self._family.used |= used
+        return SIGNS.get(sign, Tensor.clone)(maps)
 
-    def sources(self, name: str, /, **options: Any) -> set[str]:
-        """The explainers that these maps came from, and `BACKGROUND` if they used it."""
-        return set(self._explained(name, options)[1])
+    @contextmanager
+    def sources(self) -> Iterator[set[str]]:
+        """Collect the explainers that maps inside the block come from, and `BACKGROUND` if they use it."""
+        outer, self._family.used = self._family.used, set()
+        try:
+            yield self._family.used
+        finally:
+            self._family.used = outer
 
-    def _explained(self, name: str, options: dict[str, Any]) -> tuple[Tensor, set[str]]:
-        explainer = EXPLAINERS[name]
-        if not explainer.applies_to(self.model.traits):
-            raise ValueError(f"{name} needs a model with: {', '.join(sorted(explainer.needs))}")
-        options = resolve_options(explainer.function, options)
-        key = repr((name, sorted(options.items())))
+    def _explained(self, explainer: Explainer, options: dict[str, Any]) -> tuple[Tensor, set[str]]:
+        key = repr((explainer.name, sorted(options.items())))
         if key not in self._maps:
-            outer, self._used = self._used, {name}
-            try:
-                self._maps[key] = self._compute(explainer, options), self._used
-            finally:
-                self._used = outer
+            if lacks := lacking(self.model, explainer.needs_with(options)):
+                raise ValueError(f"{explainer.name} needs {described(lacks)}")
+            with self.sources() as used:
+                self._maps[key] = self._compute(explainer, options), used | {explainer.name}
         return self._maps[key]
 
     def _compute(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
-        with (
-            seeded_globally(derive_seed(self.seeds[0], explainer.name), self._images.device) as has_drawn,
-            nullcontext() if explainer.is_builtin else preserved(self.model),
-            torch.enable_grad(),
-        ):
-            maps = as_maps(explainer.function(self, **options), self._images)
-            if len(self) == 1 or not has_drawn():
-                return maps
-        # Draws from the global state depend on the batch. One image at a time, each has its own seed.
+        if len(self) == 1 or not explainer.one_image:
+            with (
+                seeded_globally(derive_seed(self.seeds[0], explainer.name), self._images.device) as has_drawn,
+                nullcontext() if explainer.is_builtin else self.guarded(),
+                torch.enable_grad(),
+            ):
+                maps = as_maps(explainer.function(self, **options), self._images)
+                # Draws from the global state depend on the batch. Alone, each image has its own seed.
+                if len(self) == 1 or not has_drawn():
+                    return maps
         return torch.cat([self.single(i).explain(explainer.name, **options) for i in range(len(self))])
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """For a plug-in. What it does to the model is undone, and nothing computed meanwhile is shared."""
+        shared = dict(self._passes), dict(self._maps)
+        try:
+            with preserved(self.model):
+                yield
+        finally:
+            self._passes, self._maps = shared
 
     @cached_property
     def _encoded(self) -> Tensor:

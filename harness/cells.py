@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from adapters import EXPLAINERS, Explainer
+from adapters import EXPLAINERS, Explainer, guided
 from adapters.controls import CONTROLS
 from adapters.options import resolve_options
 from harness.metrics import METRICS, Case, Metric
@@ -18,13 +18,41 @@ from model_zoo.spelling import require_among
 @dataclass(frozen=True)
 class ChosenExplainer:
     label: str
-    tag: str
     entry: Explainer
     options: dict[str, Any]
+    models: Collection[str]
+    own_tag: str | None = None
 
     @property
     def key(self) -> str:
         return digest(self.entry.name, self.options)
+
+    @property
+    def needs(self) -> set[str]:
+        return self.entry.needs_with(self.options)
+
+    @property
+    def guide(self) -> Explainer | None:
+        """Where it is not the one that the method's name is known for."""
+        is_guided = self.entry.is_builtin and "guide" in self.options
+        guide = guided.guide_of(self.options["guide"])[0] if is_guided else None
+        return guide if guide and guide.name != guided.DEFAULT else None
+
+    @property
+    def tag(self) -> str:
+        if self.own_tag or self.label != self.entry.name:
+            return self.own_tag or self.label
+        return f"{self.entry.tag}·{self.guide.tag}" if self.guide else self.entry.tag
+
+    @property
+    def remark(self) -> str:
+        """What a reader must know beside the label."""
+        sign = self.entry.split(self.options)[1]
+        guide = [f"guide {self.guide.tag}"] if self.guide else []
+        return ", ".join(guide + [sign] * (sign != "signed"))
+
+    def applies_to(self, model: str, traits: Collection[str]) -> bool:
+        return model in self.models and self.needs <= set(traits)
 
 
 @dataclass(frozen=True)
@@ -40,6 +68,12 @@ class ChosenMetric:
     @property
     def key(self) -> str:
         return digest(self.entry.name, self.entry.version, self.options, self.through_quantus)
+
+    @property
+    def uses(self) -> set[str]:
+        return set(self.entry.uses) | (
+            {"background"} if "sampled" in str(self.options.get("baseline")) else set()
+        )
 
     @property
     def scorer(self) -> Scorer:
@@ -67,19 +101,18 @@ class Grid:
         }
         explainers, metrics = {}, []
         for label, spec in (suite.explainers | controls).items():
-            with refusing(f"{place}: explainers.{label}"):
-                explainers[label] = _choose_explainer(label, spec)
+            explainers[label] = _choose_explainer(label, spec, suite, f"{place}: explainers.{label}")
         for label, metric in suite.metrics.items():
             metrics.append(_choose_metric(label, metric, suite, explainers, f"{place}: metrics.{label}"))
         return cls(tuple(explainers.values()), tuple(metrics))
 
-    def explainers_for(self, traits: Collection[str]) -> list[ChosenExplainer]:
-        return [explainer for explainer in self.explainers if explainer.entry.applies_to(traits)]
+    def explainers_for(self, model: str, traits: Collection[str]) -> list[ChosenExplainer]:
+        return [explainer for explainer in self.explainers if explainer.applies_to(model, traits)]
 
     def cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
         for metric in self.metrics:
             if model in metric.models:
-                yield from (Cell(e, metric) for e in metric.explainers if e.entry.applies_to(traits))
+                yield from (Cell(e, metric) for e in metric.explainers if e.applies_to(model, traits))
 
     def all_variants(self) -> list[ChosenExplainer]:
         """The explainers, also as any metric's `explainer_options` change them."""
@@ -87,10 +120,23 @@ class Grid:
         return list({(variant.label, variant.key): variant for variant in variants}.values())
 
 
-def _choose_explainer(label: str, spec: ExplainerSpec) -> ChosenExplainer:
-    entry = EXPLAINERS[spec.method or label]
-    options = resolve_options(entry.function, spec.options, beside=ExplainerSpec.model_fields)
-    return ChosenExplainer(label, spec.tag or (entry.tag if label == entry.name else label), entry, options)
+def _choose_explainer(label: str, spec: ExplainerSpec, suite: Suite, place: str) -> ChosenExplainer:
+    with refusing(place):
+        entry = EXPLAINERS[spec.method or label]
+        options = entry.resolve(_with_guide(spec.options, suite), beside=ExplainerSpec.model_fields)
+    with refusing(f"{place}.models"):
+        require_among(suite.models, *spec.models or ())
+    return ChosenExplainer(
+        label, entry, options, suite.models if spec.models is None else spec.models, spec.tag
+    )
+
+
+def _with_guide(options: dict[str, Any], suite: Suite) -> dict[str, Any]:
+    """A guide may be another explainer of the suite, by its label."""
+    label = options.get("guide")
+    if not isinstance(label, str) or (spec := suite.explainers.get(label)) is None:
+        return options
+    return options | {"guide": {"method": spec.method or label, **spec.options}}
 
 
 def _choose_metric(
@@ -108,12 +154,15 @@ def _choose_metric(
     ):
         with refusing(f"{place}.{key}"):
             require_among(known, *getattr(spec, key) or ())
-    chosen = []
+    chosen, explains_again = [], entry.work and entry.work(options, suite.dataset.size).maps
     for name, explainer in explainers.items():
-        if spec.explainers is None or name in spec.explainers:
+        # A map from a file cannot be made again for a changed image.
+        if (spec.explainers is None or name in spec.explainers) and not (
+            explains_again and explainer.entry.from_file
+        ):
             with refusing(f"{place}.explainer_options.{name}"):
                 given = explainer.options | spec.explainer_options.get(name, {})
-                chosen.append(replace(explainer, options=resolve_options(explainer.entry.function, given)))
+                chosen.append(replace(explainer, options=explainer.entry.resolve(_with_guide(given, suite))))
     models = suite.models if spec.models is None else spec.models
     return ChosenMetric(
         label, entry, options, models, tuple(chosen), spec.engine == "quantus" and bool(entry.quantus)

@@ -42,13 +42,14 @@ class MapFiles:
         """An explainer that fails costs only the images on which it does."""
         name, options = explainer.entry.name, explainer.options
         try:
-            maps = finite(probe.explain(name, **options))
+            with probe.sources() as sources:
+                maps = finite(probe.explain(name, **options))
         except Exception as error:
             if len(batch) == 1:
                 self._failures[explainer.key, batch[0]] = Score.failed(error)
                 return
         else:
-            self._keep(explainer, batch, maps, sorted(probe.sources(name, **options)))
+            self._keep(explainer, batch, maps, sorted(sources))
             return
         for index, member in enumerate(batch):
             self.compute(explainer, [member], probe.single(index))
@@ -65,16 +66,10 @@ class MapFiles:
                 np.save(file, map_)
 
     def _slot(self, explainer: ChosenExplainer, member: Member) -> str:
-        precision = self.model.study.suite.precision
-        return digest(
-            "map",
-            self.model.facts.digest,
-            member.pixels,
-            member.target,
-            member.seed,
-            precision,
-            explainer.key,
-        )
+        precision, entry = self.model.study.suite.precision, explainer.entry
+        file = entry.from_file and entry.from_file(member.image, **entry.split(explainer.options)[0])
+        image = member.pixels, member.target, member.seed
+        return digest("map", self.model.facts.digest, image, precision, explainer.key, file)
 
     def _path(self, explainer: ChosenExplainer, member: Member, sources: Iterable[str]) -> Path:
         versions = {

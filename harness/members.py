@@ -24,6 +24,7 @@ class Member:
     """A cohort image and the class that one model explains in it."""
 
     row: int
+    image: str
     target: int
     pixels: str
     """Their hash."""
@@ -41,14 +42,22 @@ class Members:
 
     def of(self, model: str) -> Iterator[Member]:
         for position, target in zip(self.cohort.positions, self.cohort.targets[model].tolist(), strict=True):
-            pixels = str(self._digests[position])
+            row, pixels = int(self._test[position]), str(self._digests[position])
             seed = derive_seed(self.study.suite.seed, pixels)
-            yield Member(int(self._test[position]), target, pixels, seed, self._tiles(position, target, seed))
+            yield Member(
+                row,
+                self.study.dataset.table["image"][row],
+                target,
+                pixels,
+                seed,
+                self._tiles(position, target, seed),
+            )
 
     def inputs(self, member: Member) -> dict[str, str]:
         """The hash of each thing beside the image that a metric may use."""
         mask, tiles = self.study.images.mask(member.row, member.target), member.tiles or ()
         return {
+            "background": self.background_digest,
             "mask": digest(None if mask is None else np.packbits(mask).tobytes().hex()),
             "mosaic": digest([(self.study.images.digests([row]), is_target) for row, is_target in tiles]),
         }
@@ -59,6 +68,7 @@ class Members:
             self.study.tensor([member.row for member in members]),
             torch.tensor([member.target for member in members], device=classifier.device),
             seeds=[member.seed for member in members],
+            ids=[member.image for member in members],
             batch_size=self.study.machine.batch_size,
             background=lambda count: self.study.tensor(self._background[:count]),
         )

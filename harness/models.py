@@ -11,6 +11,7 @@ from harness.study import Study
 from model_zoo import Card, Classifier, Request, initial_classifier, recipes, stored_classifier
 from model_zoo.architectures import source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
+from model_zoo.traits import lacking
 from model_zoo.weights import read_card
 
 FACTS_REVISION = 1
@@ -143,15 +144,27 @@ class Model:
         classifier = self.untrained()
         for explainer in self.study.grid.all_variants():
             layer = explainer.options.get("layer")
-            if layer and explainer.entry.is_builtin and explainer.entry.applies_to(classifier.traits):
+            if (
+                layer
+                and explainer.entry.is_builtin
+                and explainer.applies_to(self.name, self._traits(classifier))
+            ):
                 with refusing(
                     f"{self.study.place}: explainers.{explainer.label}.layer, for models.{self.name}"
                 ):
                     classifier.layer(layer)
         return classifier
 
+    @property
+    def _needs(self) -> set[str]:
+        return {need for explainer in self.study.grid.all_variants() for need in explainer.needs}
+
+    def _traits(self, classifier: Classifier) -> list[str]:
+        """Of those that an explainer of the study needs, since some take a while to find."""
+        return sorted(self._needs - lacking(classifier, self._needs))
+
     def _facts(self, build: Callable[[], Classifier], *inputs: object) -> Facts:
-        key = digest("facts", asdict(self.request), self.origin.trains, inputs, FACTS_REVISION)
+        key = digest("facts", asdict(self.request), self.origin.trains, inputs, self._needs, FACTS_REVISION)
         # A user's function may read any file, and a hub's weights may change: those are always built.
         is_known = not source_file(self.spec.arch) and (
             self.origin.trains or isinstance(self.origin.source, Path)
@@ -159,7 +172,7 @@ class Model:
         if is_known and (stored := self.store.get(key)):
             return Facts(**stored | {"card": Card(**stored["card"])})
         classifier = build()
-        facts = Facts(classifier.digest(), classifier.title, sorted(classifier.traits), classifier.card)
+        facts = Facts(classifier.digest(), classifier.title, self._traits(classifier), classifier.card)
         self.store.put(key, vars(facts) | {"card": facts.card.model_dump()})
         return facts
 

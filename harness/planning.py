@@ -15,6 +15,7 @@ from harness.store import open_store
 from harness.study import Study
 from harness.timing import Timer
 from harness.trainer import epochs_done
+from model_zoo.traits import described
 
 
 class Step(NamedTuple):
@@ -95,7 +96,7 @@ def _all_scoring(model: Model, timer: Timer) -> Step:
     study, traits = model.study, model.first_facts.traits
     images = min(study.suite.cohort.limit, len(study.dataset.rows("test")))
     cells = list(study.grid.cells(model.name, traits))
-    seconds = images * (timer.maps(study.grid.explainers_for(traits)) + timer.scores(cells))
+    seconds = images * (timer.maps(study.grid.explainers_for(model.name, traits)) + timer.scores(cells))
     return Step(f"Score {model.name}: at most {images * len(cells):,} scores", seconds)
 
 
@@ -110,16 +111,16 @@ def _rest_of_scoring(scoring: Scoring, timer: Timer) -> Step:
 def _heading(study: Study) -> list[str]:
     dataset, counts = study.dataset, Counter(study.dataset.table["split"])
     splits = ", ".join(f"{counts[split]:,} {split}" for split in ("train", "val", "test") if counts[split])
+    device = study.machine.describe()["device"]
     return [
-        f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {study.machine.describe()['device']}",
-        f"{dataset.title}: {splits} images of {len(dataset.classes)} classes, at {dataset.size} px",
+        f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {device}",
+        f"{dataset.title}: {splits} images, {len(dataset.classes)} classes, {dataset.size} px",
     ]
 
 
 def _inapplicable(study: Study, models: dict[str, Model]) -> Iterator[str]:
     for explainer in study.grid.explainers:
-        entry = explainer.entry
         if names := [
-            name for name, model in models.items() if not entry.applies_to(model.first_facts.traits)
+            name for name in explainer.models if explainer.needs - set(models[name].first_facts.traits)
         ]:
-            yield f"{explainer.label} (needs {', '.join(sorted(entry.needs))}) on {', '.join(names)}"
+            yield f"{explainer.label} (needs {described(explainer.needs)}) on {', '.join(names)}"

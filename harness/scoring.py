@@ -28,7 +28,7 @@ class Scoring:
         self.model, self.members, self.store = model, members, model.store
         self.cohort, self.maps = list(members.of(model.name)), MapFiles(model, members)
         grid, traits = model.study.grid, model.facts.traits
-        self.shown = grid.explainers_for(traits)
+        self.shown = grid.explainers_for(model.name, traits)
         self.cells = list(grid.cells(model.name, traits))
         self._explainers = {e.key: e for e in (*self.shown, *(cell.explainer for cell in self.cells))}
         self.files = {member: self._files(member) for member in self.cohort}
@@ -78,7 +78,7 @@ class Scoring:
                 "score",
                 files[explainer.key].stem,
                 metric.key,
-                {use: inputs[use] for use in metric.entry.uses},
+                {use: inputs[use] for use in metric.uses},
             )
             for i, (explainer, metric) in enumerate(self.cells)
             if explainer.key in files

@@ -15,7 +15,9 @@ EPSILON = 1e-6
 class Dynamic(nn.Module):
     """A layer that multiplies by a factor which depends on its input."""
 
-    explaining = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.explaining = False
 
 
 @contextmanager

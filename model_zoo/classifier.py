@@ -3,9 +3,10 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Literal
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,9 @@ from model_zoo.layers import Layers, as_feature_map
 from model_zoo.spelling import suggestion
 from model_zoo.weights import Weights
 
-Trait = Literal["bcos", "feature_map"]
+T = TypeVar("T")
+# Beside the classifiers, so that copying one does not copy these.
+_DERIVED: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Any]]] = WeakKeyDictionary()
 
 
 class Network(nn.Module):
@@ -32,7 +35,7 @@ class Network(nn.Module):
         return self.logits(self.body(encoded))
 
     def logits(self, output: Tensor) -> Tensor:
-        output = output.reshape(len(output), -1)
+        output = output.reshape(output.shape[0], -1)
         return output + self.bias if output.shape[1] == self.classes else torch.cat([-output, output], dim=1)
 
 
@@ -40,6 +43,7 @@ class Classifier(nn.Module):
     """Carries its encoding, link and named layers, so that nothing else asks which architecture it is."""
 
     layers: Layers
+    size: int
     resizable: bool
     """Whether it also takes larger images."""
 
@@ -56,11 +60,23 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.encode.mean.device
 
-    @property
-    def traits(self) -> frozenset[str]:
-        """What an explainer may need."""
-        has = {"bcos": self.card.is_bcos, "feature_map": self.layers.features is not None}
-        return frozenset(trait for trait, present in has.items() if present)
+    def example(self, size: int | None = None) -> Tensor:
+        """An encoded image of noise, always the same."""
+        side = size or self.size
+        image = torch.rand(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+        return self.encode(image.to(self.encode.mean))
+
+    def derived(self, name: str, make: Callable[[], T]) -> T:
+        """Something made from the weights, such as a rewritten copy. It is kept until they change."""
+        state = [(tensor.data_ptr(), tensor._version) for tensor in self._tensors()]
+        known = _DERIVED.setdefault(self, {})
+        if name not in known or known[name][0] != state:
+            known[name] = state, make()
+        return known[name][1]
+
+    def _tensors(self) -> Iterator[Tensor]:
+        for module in self.modules():
+            yield from (t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None)
 
     def weights(self) -> Weights:
         return Weights(self.network.body.state_dict(), self.card)
@@ -82,7 +98,9 @@ class Classifier(nn.Module):
     def layer(self, name: str) -> nn.Module:
         """A module by its name in the bare network, or by its role: features, middle or pooled."""
         path = getattr(self.layers, name) if name in ("features", "middle", "pooled") else name
-        return self.module(path or "")
+        if path is None:
+            raise ValueError(f"the model has no {name} layer that can be found. Name it under `layers`.")
+        return self.module(path)
 
     def module(self, path: str) -> nn.Module:
         try:
@@ -92,14 +110,14 @@ class Classifier(nn.Module):
             raise ValueError(f'the model has no layer "{path}". {suggestion(path, names)}') from None
 
     @contextmanager
-    def tapping(self, name: str) -> Iterator[list[Tensor]]:
+    def tapping(self, name: str, *, copy: bool = False) -> Iterator[list[Tensor]]:
         """Collect what a layer puts out."""
         outputs: list[Tensor] = []
 
         def keep(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor | None:
             outputs.append(output)
             # The roles mean the tensor as the pool sees it; any other layer is kept from in-place steps.
-            return None if name in ("features", "pooled") else output.clone()
+            return output.clone() if copy or name not in ("features", "pooled") else None
 
         with self.layer(name).register_forward_hook(keep):
             yield outputs

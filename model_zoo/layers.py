@@ -55,7 +55,7 @@ def trace_layers(network: nn.Module, x: Tensor) -> Layers:
     inner = [name for name in blocks if name in {call.name for call in maps}]
     return Layers(
         features=features.name if features else None,
-        middle=inner[(len(inner) - 1) // 2] if inner else None,
+        middle=inner[(len(inner) - 1) // 2] if inner else features.name if features else None,
         pooled=_pooled(calls[:head], maps),
         blocks=blocks,
     )

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -28,8 +28,10 @@ class Recipe:
     """Training stops after this many epochs without a better validation F1."""
     augment: bool = True
     class_weights: bool = False
+    schedule: Literal["cosine", "step"] = "cosine"
+    """A warm-up and then a cosine, or a tenth of the rate every 20 epochs."""
     pairs: bool = False
-    """CI-Net's way: random pairs, AMSGrad, and a tenth of the rate every 20 epochs."""
+    """CI-Net's way: random pairs, and AMSGrad."""
 
     def optimiser(self, classifier: Classifier) -> torch.optim.Optimizer:
         return torch.optim.Adam(
@@ -42,7 +44,7 @@ class Recipe:
 
     def rate(self, epoch: float) -> float:
         """The learning rate this many epochs into the training."""
-        if self.pairs:
+        if self.schedule == "step":
             return self.learning_rate * 0.1 ** (epoch // STEP_EPOCHS)
         done = epoch / self.epochs
         if done < WARM_UP:
@@ -65,7 +67,7 @@ class Recipe:
 
 def recipe_for(arch: str, *, from_scratch: bool, **settings: Any) -> Recipe:
     if arch in ("cinet", "bcos_cinet"):
-        return replace(Recipe(learning_rate=1e-4, weight_decay=1e-4, pairs=True), **settings)
+        return replace(Recipe(learning_rate=1e-4, weight_decay=1e-4, schedule="step", pairs=True), **settings)
     return replace(Recipe(learning_rate=1e-3 if from_scratch else 1e-4), **settings)
 
 

@@ -17,6 +17,7 @@ LINKS = ("Softmax", "LogSoftmax", "Sigmoid")
 
 def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int:
     """Set the classifier's memory format and layers, and return the number of logits that its body gives."""
+    classifier.size = size
     classifier.use_memory_format(torch.channels_last)
     try:
         output = _output(classifier, size)
@@ -27,7 +28,7 @@ def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int
     logits = _count_logits(output, classifier)
     classifier.resizable = _takes(classifier, max(size + 32, SMALLEST_TRACED))
     body, traced_size = classifier.network.body, max(size, SMALLEST_TRACED) if classifier.resizable else size
-    found = trace_layers(body, _example(classifier, traced_size))
+    found = trace_layers(body, classifier.example(traced_size))
     given = {**getattr(body, "LAYERS", {}), **layers}
     for names in given.values():
         for name in [names] if isinstance(names, str) else names:
@@ -36,14 +37,10 @@ def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int
     return logits
 
 
-def _example(classifier: Classifier, size: int) -> Tensor:
-    return classifier.encode(torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)))
-
-
 def _output(classifier: Classifier, size: int) -> Any:
     try:
         with torch.enable_grad():
-            return classifier.network.body(_example(classifier, size).requires_grad_().clone())
+            return classifier.network.body(classifier.example(size).requires_grad_().clone())
     except Exception as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(f"the network fails on a {size} px image ({cause}). Check dataset.size.") from error
@@ -52,7 +49,7 @@ def _output(classifier: Classifier, size: int) -> Any:
 def _takes(classifier: Classifier, size: int) -> bool:
     try:
         with torch.no_grad():
-            classifier.network.body(_example(classifier, size))
+            classifier.network.body(classifier.example(size))
     except Exception:
         return False
     return True

@@ -48,6 +48,7 @@ class ModelInfo(Record):
 class ExplainerInfo(Record):
     method: str
     tag: str
+    remark: str = ""
     kind: Literal["post_hoc", "inherent", "control"]
 
 

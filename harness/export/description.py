@@ -16,7 +16,7 @@ from harness.store import digest
 from harness.study import Study
 from reports import FORMAT_VERSION, replacing
 
-PACKAGES = ("saliency-harness", "torch", "timm", "quantus", "captum", "numpy", "pillow")
+PACKAGES = ("saliency-harness", "torch", "timm", "quantus", "captum", "zennit", "shap", "numpy", "pillow")
 
 
 def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> None:
@@ -31,7 +31,13 @@ def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> 
         "cohort": _cohort(study, cohort),
         "models": {scoring.model.name: _model(scoring.model) for scoring in scorings},
         "explainers": {
-            e.label: {"method": e.entry.name, "tag": e.tag, "kind": e.entry.kind, "options": e.options}
+            e.label: {
+                "method": e.entry.name,
+                "tag": e.tag,
+                "remark": e.remark,
+                "kind": e.entry.kind,
+                "options": e.options,
+            }
             for e in study.grid.explainers
         },
         "metrics": {metric.label: _metric(metric, study, scorings) for metric in study.grid.metrics},

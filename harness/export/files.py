@@ -26,12 +26,8 @@ def export_weights(model: Model) -> None:
 def export_maps(study: Study, scorings: list[Scoring]) -> None:
     """Those of an earlier cohort or explainer go; the store still has them."""
     root, store = study.folder / "maps", scorings[0].store
-    names = study.dataset.table["image"]
     maps = {
-        root
-        / file_name(s.model.name)
-        / file_name(explainer.label)
-        / f"{file_name(names[member.row])}.npy": file
+        root / file_name(s.model.name) / file_name(explainer.label) / f"{file_name(member.image)}.npy": file
         for s in scorings
         for member, files in s.files.items()
         for explainer in s.shown
@@ -39,7 +35,7 @@ def export_maps(study: Study, scorings: list[Scoring]) -> None:
     }
     pictures = {}
     for member in scorings[0].cohort:
-        name = f"{file_name(names[member.row])}.png"
+        name = f"{file_name(member.image)}.png"
         pictures[root / "thumbnails" / name] = study.images.pixels([member.row])[0]
         if (mask := study.images.mask(member.row, member.target)) is not None:
             pictures[root / "masks" / name] = mask

@@ -30,9 +30,9 @@ def write_tables(study: Study, scorings: list[Scoring], logits: dict[str, Tensor
 
 def _scores(study: Study, scorings: list[Scoring]) -> pd.DataFrame:
     dataset = study.dataset
-    ids, groups = dataset.table["image"].tolist(), dataset.table["group"].tolist()
+    groups = dataset.table["group"].tolist()
     rows = [
-        (dataset.name, scoring.model.name, explainer.label, metric.label, ids[member.row], groups[member.row],
+        (dataset.name, scoring.model.name, explainer.label, metric.label, member.image, groups[member.row],
          dataset.classes[member.target], *score)
         for scoring in scorings
         for member, (explainer, metric), score in scoring.results()

@@ -1,7 +1,14 @@
 """Metrics: each gives one value for one image, model and explainer."""
 
-from harness.metrics import complexity, faithfulness, localisation, robustness  # noqa: F401  (they register themselves)
-from harness.metrics.case import Case, Undefined
+from adapters import Undefined
+from harness.metrics import (  # noqa: F401  (they register themselves)
+    complexity,
+    correlation,
+    localisation,
+    robustness,
+    selectivity,
+)
+from harness.metrics.case import Case
 from harness.metrics.metric import METRICS, Metric, register_metric
 
 __all__ = ["METRICS", "Case", "Metric", "Undefined", "register_metric"]

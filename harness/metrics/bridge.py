@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from adapters.baselines import Hider
 from harness.metrics.case import Case
 
 
@@ -23,7 +24,7 @@ def through_quantus(
     methods: Mapping[str, Callable[..., Any]] = {},
     **inputs: Any,
 ) -> Any:
-    """What the Quantus metric of this name gives for the case, or for the map, image or model put in its place.
+    """What this Quantus metric gives for the case, or for the map, image or model put in its place.
 
     It goes in at `evaluate_batch`, because the public call refuses constant and all-negative maps, for
     which most formulas are defined. `methods` replace those of this one metric object.
@@ -51,6 +52,17 @@ def through_quantus(
             **inputs,
         )
     return result
+
+
+def hiding_through_quantus(
+    name: str, case: Case, hider: Hider, link: Callable[[Tensor], Tensor], **arguments: Any
+) -> Any:
+    """Quantus hides single colour values. Those of a one-channel keep-mask are whole pixels."""
+    keep = torch.ones_like(case.image[:1])
+    arguments["options"] |= {"perturb_baseline": 0.0}
+    return through_quantus(
+        name, case, image=keep, model=lambda k: link(case.model(hider(k[:, 0] == 0))), **arguments
+    )
 
 
 def as_batch(tensor: Tensor) -> NDArray[Any]:

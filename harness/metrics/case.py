@@ -4,19 +4,13 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
-from adapters import Probe
-from adapters.passes import batches
+from adapters import Probe, Undefined
 from model_zoo import Classifier
 from model_zoo.seeding import derive_seed
 
 T = TypeVar("T")
-
-
-class Undefined(Exception):
-    """The value cannot be computed. The argument is the reason, such as "no_mask", and becomes the status."""
 
 
 class Mosaic(NamedTuple):
@@ -76,8 +70,6 @@ class Case:
         self._require("mask")
         if self.subject.mask is None:
             raise Undefined("no_mask")
-        if not self.subject.mask.any():
-            raise Undefined("empty_mask")
         return self.subject.mask.clone()
 
     @property
@@ -109,13 +101,6 @@ class Case:
     def explain(self, probe: Probe) -> Tensor:
         """This explainer's maps of another probe's images."""
         return finite(probe.explain(self.explainer, **self.options))
-
-    @torch.no_grad()
-    def logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
-        """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""
-        return torch.cat(
-            [self.model(images(b)) for b in batches(count, self.probe.batch_size, self.model.device)]
-        )
 
 
 def nonzero(map_: Tensor) -> Tensor:

@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from adapters import Undefined
 from harness.metrics.bridge import as_batch, through_quantus
-from harness.metrics.case import Case, Undefined, nonzero
+from harness.metrics.case import Case, nonzero
 from harness.metrics.metric import Work, register_metric
 
 

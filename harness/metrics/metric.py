@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
-from adapters.preserving import preserved
+from adapters import Undefined
 from adapters.registry import Entry, Registry
-from harness.metrics.case import Case, Undefined
+from harness.metrics.case import Case
 from model_zoo.seeding import seeded_globally
 from model_zoo.spelling import require_among
 
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
-Input = Literal["mask", "mosaic"]
+Input = Literal["mask", "mosaic", "background"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -74,7 +74,7 @@ def one_by_one(jobs: Sequence[Job]) -> Iterator[Score]:
     for metric, function, options, case in jobs:
         with (
             seeded_globally(case.seed(metric.name), case.model.device),
-            nullcontext() if metric.is_builtin else preserved(case.model),
+            nullcontext() if metric.is_builtin else case.probe.guarded(),
         ):
             score = Score.of(partial(function, case, **options))
         yield score
@@ -109,23 +109,23 @@ def register_metric(
     title: str | None = None,
     chance: float | Literal["mask_share"] | None = None,
     summary: Summary = "mean",
-    uses: Sequence[Input] = ("mask",),
+    uses: Sequence[Input] = ("mask", "background"),
     quantus: Callable[..., Any] | None = None,
     scorer: Scorer = one_by_one,
     check: Callable[[dict[str, Any], int], None] | None = None,
     work: Callable[[dict[str, Any], int], Work] | None = None,
     revision: int = 1,
 ) -> Callable[[F], F]:
-    """Make a function of a case a metric. `title` heads its column; `uses` is what it reads beside the image."""
+    """Make a function of a case a metric. `title` heads its column; `uses` is what else it reads."""
     require_among(get_args(Better), better)
     require_among(get_args(Summary), summary)
     require_among(get_args(Input), *uses)
 
     def decorate(function: F) -> F:
         metric = Metric(
-            name=name, function=function, revision=revision, family=family, better=better, title=title or name,
-            chance=chance, summarised_by=summary, uses=frozenset(uses), quantus=quantus, scorer=scorer, check=check,
-            work=work,
+            name=name, function=function, revision=revision, family=family, better=better,
+            title=title or name, chance=chance, summarised_by=summary, uses=frozenset(uses),
+            quantus=quantus, scorer=scorer, check=check, work=work,
         )  # fmt: skip
         METRICS.add(metric)
         return function

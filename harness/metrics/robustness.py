@@ -99,8 +99,8 @@ def _quantus_stability(case: Case, *, samples: int, noise: float, floor: float) 
 
 
 @register_metric(
-    "relative_representation_stability", family="Robustness", better="lower", title="RRS", summary="median", uses=(),
-    quantus=_quantus_stability, scorer=worst_under_noise, work=_noisy_maps,
+    "relative_representation_stability", family="Robustness", better="lower", title="RRS", summary="median",
+    uses=(), quantus=_quantus_stability, scorer=worst_under_noise, work=_noisy_maps,
 )  # fmt: skip
 def relative_representation_stability(
     noisy: Noisy, *, samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01

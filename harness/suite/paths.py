@@ -19,6 +19,8 @@ def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         result["dataset"] = {**dataset, "root": _absolute(dataset["root"], folder)}
     if isinstance(models := layer.get("models"), Mapping):
         result["models"] = {name: _model(model, folder) for name, model in models.items()}
+    if isinstance(explainers := layer.get("explainers"), Mapping):
+        result["explainers"] = {name: _explainer(entry, folder) for name, entry in explainers.items()}
     if isinstance(quick := layer.get("quick"), Mapping):
         result["quick"] = anchored(quick, folder)
     return result
@@ -26,6 +28,11 @@ def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def _absolute(path: Any, folder: Path) -> Any:
     return str((folder / Path(path).expanduser()).resolve()) if isinstance(path, str | PathLike) else path
+
+
+def _explainer(entry: Any, folder: Path) -> Any:
+    has_folder = isinstance(entry, Mapping) and "folder" in entry
+    return {**entry, "folder": _absolute(entry["folder"], folder)} if has_folder else entry
 
 
 def _model(model: Any, folder: Path) -> Any:

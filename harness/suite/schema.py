@@ -62,6 +62,7 @@ class TrainingSpec(Section):
     batch_size: Annotated[int, Field(ge=2)] | None = None
     learning_rate: PositiveFloat | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
+    schedule: Literal["cosine", "step"] | None = None
     patience: PositiveInt | None = None
     augment: bool | None = None
     class_weights: bool | None = None
@@ -99,6 +100,7 @@ class ModelSpec(TrainingSpec):
 class ExplainerSpec(WithOptions):
     method: str | None = None
     tag: Name | None = None
+    models: tuple[Name, ...] | None = None
 
 
 class MetricSpec(WithOptions):

@@ -5,6 +5,7 @@ from itertools import count
 from math import isfinite
 
 from reports.document import Cell, Column, Line, Row, Table
+from reports.info import ExplainerInfo
 from reports.leaderboard.columns import MetricColumn, metric_columns
 from reports.leaderboard.wording import NO_VALUE, number, result_line
 from reports.ranking import Result, Results, results_of, winners
@@ -23,21 +24,28 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
             model = run.study.models[key]
             title = f"Table {next(numbers)}: {name}, model {key} (ID {model.id}, {model.title})"
             scored = [m for m in metrics if m.is_in(run) and m.label in set(cells["metric"])]
-            kinds = {
-                label: e.kind for label, e in run.study.explainers.items() if label in set(cells["explainer"])
+            shown = {
+                label: e for label, e in run.study.explainers.items() if label in set(cells["explainer"])
             }
-            yield _table(title, kinds, scored, results, key)
+            yield _table(title, shown, scored, results, key)
 
 
 def _table(
-    title: str, kinds: Mapping[str, str], metrics: list[MetricColumn], results: Results, model: str
+    title: str,
+    explainers: Mapping[str, ExplainerInfo],
+    metrics: list[MetricColumn],
+    results: Results,
+    model: str,
 ) -> Table:
     def row(explainer: str) -> Row:
         cells = [_cell(explainer, results.get((model, m.label), []), m.metric.better) for m in metrics]
-        return [[Line(explainer)], [Line(KINDS[kinds[explainer]])], *cells]
+        info = explainers[explainer]
+        name = [Line(explainer), *([Line(f"({info.remark})")] if info.remark else [])]
+        return [name, [Line(KINDS[info.kind])], *cells]
 
     columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in metrics)]
-    blocks = [[row(label) for label in kinds if kinds[label] == kind] for kind in KINDS] + [_chance(metrics)]
+    blocks = [[row(label) for label, info in explainers.items() if info.kind == kind] for kind in KINDS]
+    blocks.append(_chance(metrics))
     return Table(title, CAPTION, columns, [block for block in blocks if block])
 
 

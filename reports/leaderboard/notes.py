@@ -22,8 +22,8 @@ SELECTIONS = {
 TARGETS = {"label": "its true label", "predicted": "the class that the model predicts"}
 MEANINGS = {
     "zero_map": "the map is zero everywhere",
+    "no_map": "there is no file with its map",
     "no_mask": "the image has no mask",
-    "empty_mask": "the mask marks no pixel",
     "no_positive_attribution": "the map has no positive value",
     "constant_attribution": "the attribution does not vary",
     "constant_output": "the model's output does not vary",

@@ -72,8 +72,27 @@ def test_a_map_knows_all_that_it_came_from(probe):
     register("inner")(lambda probe: probe.explain("gradient") + probe.background(1).mean())
     register("outer")(lambda probe: -probe.explain("inner"))
     probe.explain("inner")
-    assert probe.sources("outer") == {"outer", "inner", "gradient", BACKGROUND}
-    assert probe.sources("gradient") == {"gradient"}
+    for name, expected in [("outer", {"outer", "inner", "gradient", BACKGROUND}), ("gradient", {"gradient"})]:
+        with probe.sources() as sources:
+            probe.explain(name)
+        assert sources == expected
+
+
+def test_a_pass_under_a_plugins_hooks_is_not_shared(probe):
+    @register("hooked")
+    def hooked(probe):
+        probe.network.body[2].register_forward_hook(lambda _, __, output: 5 * output)
+        return probe.gradient
+
+    probe.explain("hooked")
+    assert_close(probe.explain("gradient")[:1], probe.single(0).explain("gradient"))
+
+
+def test_any_map_can_be_made_positive_or_absolute(probe):
+    signed = probe.explain("input_x_gradient")
+    assert signed.min() < 0 < signed.max()
+    assert torch.equal(probe.explain("input_x_gradient", sign="positive"), signed.clamp(min=0))
+    assert torch.equal(probe.explain("input_x_gradient", sign="absolute"), signed.abs())
 
 
 def test_a_builtin_name_cannot_be_taken():

@@ -1,5 +1,7 @@
 """Whole runs: what they write, what they compute again, and what they refuse."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -278,7 +280,7 @@ def test_plan_changes_nothing_and_knows_what_is_left(project):
     before = harness.plan(project.suite, out=project.out)
     assert not project.out.exists()
     assert [step.work.split()[0] for step in before.steps] == ["Decode", "Train", "Test", "Score"]
-    assert "bcos (needs bcos) on cnn" in str(before)
+    assert "bcos (needs a B-cos network) on cnn" in str(before)
     project.run()
     files = {file: file.stat().st_mtime_ns for file in project.out.rglob("*")}
     assert not harness.plan(project.suite, out=project.out).steps
@@ -292,3 +294,33 @@ def test_a_gpu_gives_the_cpus_scores(project, reference):
     given = {"models.cnn": {"init": False, "weights": reference.folder / "models/cnn.safetensors"}}
     on_cpu, on_gpu = (project.run(given, device=name, out=project.folder / name) for name in ("cpu", "cuda"))
     assert_same_scores(on_gpu.scores, on_cpu.scores, rtol=5e-3)
+
+
+def test_precomputed_maps_score_as_their_explainer_and_follow_their_files(finished, reference):
+    folder = shutil.copytree(finished.out / "maps/cnn/gradient", finished.folder / "theirs")
+    settings = {"explainers": [{"precomputed": {"folder": folder}}], "controls": False}
+    scores = finished.run(settings).scores
+    expected = reference.scores.query("explainer == 'gradient' and metric in @scores.metric")
+    assert scores["value"].tolist() == expected["value"].tolist()
+    assert set(reference.scores["metric"]) - set(scores["metric"]) == {
+        "focus", "max_sensitivity", "relative_representation_stability"
+    }  # fmt: skip
+    first, second, _ = sorted(folder.iterdir())
+    np.save(first, np.zeros((4, 4)))
+    second.unlink()
+    assert finished.run(settings).scores.query("metric == 'sparseness'")["status"].tolist() == [
+        "zero_map",
+        "no_map",
+        "ok",
+    ]
+
+
+def test_a_guide_may_be_a_label_and_shows_in_the_report(finished):
+    guided = {"guide": "integrated_gradients", "sign": "positive"}
+    run = finished.run({"explainers.guided_gradcam": guided, "metrics": ["sparseness"]})
+    cam, guide, product = (
+        np.load(min((run.folder / "maps/cnn" / name).iterdir()))
+        for name in ("gradcam", "integrated_gradients", "guided_gradcam")
+    )
+    assert product == approx((cam * guide).clip(min=0))
+    assert "(guide IG, positive)" in (run.folder / "leaderboard.md").read_text(encoding="utf-8")

@@ -41,7 +41,7 @@ def test_blocks_go_from_head_to_stem():
 
 
 def test_a_network_without_a_feature_map_says_so():
-    assert "feature_map" not in classifier_of(linear()).traits
+    assert classifier_of(linear()).layers.features is None
 
 
 @pytest.fixture

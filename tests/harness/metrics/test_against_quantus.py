@@ -121,3 +121,13 @@ def test_bare_quantus_underrates_an_exact_map_and_we_do_not(make_case, score):
     )
     assert bare < 0.8
     assert score("faithfulness_correlation", case, pixels=30).value == approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["selectivity", "faithfulness_correlation"])
+def test_a_list_of_baselines_averages_the_scores_in_both_engines(make_case, score, name):
+    case, baselines = make_case(), ["blur", "noisy_linear"]
+    first, second = (score(name, case, baseline=baseline, **COSTLY[name]).value for baseline in baselines)
+    assert first != approx(second, rel=1e-3)
+    for engine in ("harness", "quantus"):
+        both = score(name, case, engine=engine, baseline=baselines, **COSTLY[name])
+        assert both.value == approx((first + second) / 2, rel=1e-3)

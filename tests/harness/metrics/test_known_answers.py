@@ -8,9 +8,9 @@ from pytest import approx
 
 from harness.metrics import METRICS
 from harness.metrics.case import Mosaic
-from harness.metrics.faithfulness import patch_numbers, removal_steps
 from harness.metrics.noise import noisy_probe
 from harness.metrics.robustness import relative_change
+from harness.metrics.selectivity import patch_numbers, removal_steps
 from tests.networks import classifier_of, images, linear, small_cnn
 
 LEFT = (torch.arange(16) < 4).expand(16, 16)

@@ -1,0 +1,144 @@
+"""The ways to hide pixels, for every explainer and metric that takes `baseline:`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from adapters.imputing import linear_fill, telea_fill
+from adapters.maps import Undefined, blurred
+from adapters.options import OptionError, resolve_options
+from adapters.probe import Probe
+from model_zoo.spelling import require_among
+
+Draws = Annotated[int, Field(ge=1, le=255)]
+
+
+@dataclass(frozen=True)
+class Hider:
+    """Hides pixels of some images. Its random values are fixed, so equal masks give equal images."""
+
+    images: Tensor
+    filling: Tensor
+    """What stands there when everything is hidden."""
+    impute: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """`hidden` is (N, H, W) and true where a pixel goes. One image serves any number of masks."""
+        hidden = hidden[:, None]
+        if self.impute is None:
+            return torch.where(hidden, self.filling, self.images)
+        noise = self.filling - _mean_colour(self.images)
+        return self.impute(self.images.expand(len(hidden), -1, -1, -1), hidden) + hidden * noise
+
+    def blend(self, kept: Tensor) -> Tensor:
+        """For soft masks, (N, H, W) in [0, 1]."""
+        return self.filling + kept[:, None] * (self.images - self.filling)
+
+
+def _mean_colour(images: Tensor) -> Tensor:
+    return images.mean((2, 3), keepdim=True).expand_as(images)
+
+
+def _drawn(probe: Probe, sample: Callable[..., Tensor], purpose: str, draws: int) -> Iterator[Tensor]:
+    images, generators = probe.images, probe.generators(purpose)
+    for _ in range(draws):
+        yield torch.stack([sample(images.shape[1:], generator=g) for g in generators]).to(images)
+
+
+def neutral(probe: Probe) -> Iterator[Hider]:
+    """Zero after normalisation; mid-grey for a native B-cos network."""
+    yield Hider(images := probe.images, probe.model.encode.neutral.expand_as(images))
+
+
+def black(probe: Probe) -> Iterator[Hider]:
+    """Zero in every colour."""
+    yield Hider(images := probe.images, torch.zeros_like(images))
+
+
+def mean(probe: Probe) -> Iterator[Hider]:
+    """The image's own mean colour."""
+    yield Hider(images := probe.images, _mean_colour(images))
+
+
+def blur(probe: Probe, *, window: PositiveInt = 25, sigma: PositiveFloat = 10) -> Iterator[Hider]:
+    """The image under a Gaussian blur, mirrored at its edges."""
+    images = probe.images
+    yield Hider(images, blurred(images, window, sigma))
+
+
+def uniform(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
+    """Uniform noise over [0, 1]."""
+    images = probe.images
+    return (Hider(images, noise) for noise in _drawn(probe, torch.rand, "uniform", draws))
+
+
+def normal(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
+    """Gaussian noise with the mean and deviation of the image's values."""
+    images = probe.images
+    spread, centre = torch.std_mean(images, (1, 2, 3), keepdim=True)
+    return (Hider(images, centre + spread * noise) for noise in _drawn(probe, torch.randn, "normal", draws))
+
+
+def sampled(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
+    """Other images of the data set, as many as it has."""
+    images, pool = probe.images, probe.background(draws + 1)
+    if len(pool) < 2:
+        raise Undefined("no_background")
+    for other in pool[: len(pool) - 1]:
+        # The pool may hold the image itself, which would hide nothing: the spare one stands in.
+        yield Hider(images, torch.where((images == other).all((1, 2, 3), keepdim=True), pool[-1], other))
+
+
+def noisy_linear(probe: Probe, *, noise: NonNegativeFloat = 0.01, draws: Draws = 1) -> Iterator[Hider]:
+    """Each hidden pixel is a weighted mean of its neighbours, plus Gaussian noise."""
+    images = probe.images
+    for values in _drawn(probe, torch.randn, "noisy_linear", draws):
+        yield Hider(images, _mean_colour(images) + noise * values, linear_fill)
+
+
+def telea(probe: Probe) -> Iterator[Hider]:
+    """Inpainting from the rim of each hole inward."""
+    yield Hider(images := probe.images, _mean_colour(images), telea_fill)
+
+
+BASELINES: dict[str, Callable[..., Iterator[Hider]]] = {
+    way.__name__: way for way in (neutral, black, mean, uniform, normal, sampled, blur, noisy_linear, telea)
+}
+
+
+def _parsed(baseline: Any) -> list[tuple[str, dict[str, Any]]]:
+    """A baseline is a name, a mapping of `name` and its options, or a list of those."""
+    ways = []
+    for item in baseline if isinstance(baseline, list | tuple) else [baseline]:
+        options = dict(item) if isinstance(item, dict) else {"name": item}
+        name = str(options.pop("name", ""))
+        require_among(BASELINES, name)
+        try:
+            ways.append((name, resolve_options(BASELINES[name], options)))
+        except OptionError as error:
+            raise ValueError(f"{name}.{error.option}: {error}") from None
+    if not ways:
+        raise ValueError("the list is empty. Name at least one baseline.")
+    return ways
+
+
+Baseline = Annotated[Any, AfterValidator(lambda baseline: _parsed(baseline) and baseline)]
+
+
+def hiders(probe: Probe, baseline: Baseline) -> list[tuple[float, Hider]]:
+    """With weights that sum to 1: a list's entries count alike, however many draws each has."""
+    groups = [list(BASELINES[name](probe, **options)) for name, options in _parsed(baseline)]
+    return [(1 / len(groups) / len(group), hider) for group in groups for hider in group]
+
+
+def averaged(probe: Probe, baseline: Baseline, compute: Callable[[Hider], Any]) -> Any:
+    return sum(weight * compute(hider) for weight, hider in hiders(probe, baseline))
+
+
+def draws_of(baseline: Baseline) -> int:
+    """How many times `averaged` computes."""
+    return sum(options.get("draws", 1) for _, options in _parsed(baseline))

@@ -1,0 +1,103 @@
+"""Information bottleneck attribution: how many bits of a middle layer the target needs at each place."""
+
+import math
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from adapters.cost import Cost, Count
+from adapters.explainer import register
+from adapters.maps import blurred
+from adapters.passes import batches, lean, of_targets
+from adapters.probe import Probe
+from model_zoo.layers import as_feature_map
+
+BACKGROUND_IMAGES = 32
+OPEN = 5.0
+"""The mask's first logit: nearly all of the layer gets through."""
+
+
+@register(
+    "iba",
+    tag="IBA",
+    needs=["feature_map"],
+    one_image=True,
+    # Only the layers above the bottleneck see the draws.
+    cost=lambda _, steps, draws, **__: Cost(forward=steps, gradient=steps * draws / 2),
+    reference="Schulz et al. 2020",
+)
+def iba(
+    probe: Probe,
+    *,
+    layer: str = "middle",
+    steps: Count = 10,
+    draws: Count = 10,
+    beta: PositiveFloat = 10,
+    rate: PositiveFloat = 1,
+    sigma: NonNegativeFloat = 1,
+) -> Tensor:
+    """Bits that pass a learnt mask, which swaps as much of a layer for noise as the target can bear."""
+    activation = _output(probe, layer, probe.images)
+    std, mean = _statistics(probe, layer, activation)
+    standard = (activation - mean) / std
+    logits, (generator,) = torch.full_like(standard, OPEN).requires_grad_(), probe.generators("iba")
+    optimiser = torch.optim.Adam([logits], rate)
+
+    def mask() -> Tensor:
+        return blurred(logits.sigmoid(), 4 * math.ceil(sigma) + 1, sigma) if sigma else logits.sigmoid()
+
+    for _ in range(steps):
+        optimiser.zero_grad()
+        noise = torch.randn(draws, *standard.shape[1:], generator=generator).to(standard)
+        (beta * capacity(standard, mask()).mean()).backward()
+        for rows in batches(draws, probe.batch_size, noise.device):
+            passed = mean + std * torch.lerp(noise[rows], standard, mask())
+            (_surprise(probe, layer, passed).sum() / draws).backward(inputs=[logits])
+        optimiser.step()
+    return capacity(standard, mask()) / math.log(2)
+
+
+def capacity(standard: Tensor, mask: Tensor) -> Tensor:
+    """The divergence, in nats, of N(mask·standard, (1 − mask)²) from the noise N(0, 1)."""
+    noise_share = (1 - mask).clamp(min=1e-6)
+    return ((mask * standard) ** 2 + noise_share**2 - 1) / 2 - noise_share.log()
+
+
+@torch.no_grad()
+def _output(probe: Probe, layer: str, images: Tensor) -> Tensor:
+    with probe.model.tapping(layer, copy=True) as outputs:
+        for batch in images.split(probe.batch_size):
+            probe.model(batch)
+    return as_feature_map(torch.cat(outputs))
+
+
+def _statistics(probe: Probe, layer: str, activation: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's deviation and mean over background images."""
+    background, axes = probe.background(BACKGROUND_IMAGES), (0, 2, 3)
+    variance, mean = probe.remembered(
+        ("iba", layer, background.shape),
+        lambda: torch.var_mean(_output(probe, layer, background), axes, keepdim=True),
+    )
+    # The image counts too: a channel that only it wakes would otherwise carry endless bits.
+    own = (activation - mean).square().mean(axes, keepdim=True)
+    return variance.lerp(own, 1 / (len(background) + 1)).sqrt().clamp(min=1e-12), mean
+
+
+def _surprise(probe: Probe, layer: str, passed: Tensor) -> Tensor:
+    """−log p(target) with each row of `passed` as the layer's output. The layers below run once."""
+
+    def swap(_module: Any, _inputs: Any, output: Tensor) -> Tensor:
+        swapped = output.expand(len(passed), *output.shape[1:]).clone()
+        as_feature_map(swapped).copy_(passed)
+        return swapped
+
+    with probe.model.layer(layer).register_forward_hook(swap):
+        logits = lean(probe.network, probe.encoded)
+    is_softmax = probe.model.card.link == "softmax"
+    return -of_targets(
+        logits.log_softmax(1) if is_softmax else functional.logsigmoid(logits),
+        probe.targets.expand(len(logits)),
+    )

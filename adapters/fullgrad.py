@@ -1,0 +1,86 @@
+"""FullGrad: the input's gradient, and that of every bias."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from adapters.cost import Cost
+from adapters.explainer import register
+from adapters.maps import as_maps, unit_range
+from adapters.passes import input_gradient
+from adapters.probe import Probe
+from model_zoo.layers import as_feature_map
+
+
+def _third(_x: Tensor, _weight: Tensor, bias: Tensor | None = None, *_: Any, **__: Any) -> Tensor | None:
+    return bias
+
+
+def _of_layer_norm(_x: Tensor, _shape: Any, weight: Any = None, bias: Tensor | None = None, **_: Any) -> Any:
+    return bias
+
+
+def _of_batch_norm(
+    _x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any, eps: float, **_: Any
+) -> Any:
+    shift = -mean * (variance + eps).rsqrt()
+    return shift if weight is None else shift * weight + bias
+
+
+BIASES: dict[Any, Callable[..., Tensor | None]] = {
+    functional.conv2d: _third,
+    functional.linear: _third,
+    functional.layer_norm: _of_layer_norm,
+    functional.batch_norm: _of_batch_norm,
+}
+
+
+class BiasGradients(TorchFunctionMode):
+    """Hands bias × gradient to `take` for each biased step that has places, before any ReLU fused with it."""
+
+    def __init__(self, take: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self.take = take
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        output = func(*args, **kwargs or {})
+        if func in BIASES and output.ndim in (3, 4) and output.requires_grad:
+            bias = BIASES[func](*args, **kwargs or {})
+            if bias is not None and bias.ndim == 1:
+                channels_first = func in (functional.conv2d, functional.batch_norm)
+                output = output.clone() if output._is_view() else output  # A view loses its hook in place.
+                output.register_hook(
+                    partial(self._seen, bias.view(-1, *[1] * (output.ndim - 2) * channels_first))
+                )
+        return output
+
+    def _seen(self, bias: Tensor, gradient: Tensor) -> None:
+        self.take(gradient * bias)
+
+
+@register("fullgrad", tag="FG", cost=Cost(gradient=1), reference="Srinivas and Fleuret 2019")
+def fullgrad(probe: Probe) -> Tensor:
+    """Sum of |input × gradient| and of every |bias × gradient|, each channel stretched to [0, 1]."""
+    images, encoded = probe.images, probe.encoded
+    by_size: dict[int, Tensor] = {}
+
+    def add(term: Tensor) -> None:
+        planes = as_feature_map(term)
+        # A layer that works window by window has no plane of the whole image.
+        if len(planes) == len(images):
+            side = planes.shape[-1]
+            by_size[side] = by_size.get(side, 0) + unit_range(planes.abs_(), 1e-7).sum(1)
+
+    def watched(x: Tensor) -> Tensor:
+        with BiasGradients(add):
+            return probe.network(x)
+
+    add(encoded * input_gradient(watched, encoded, probe.targets))
+    return torch.stack([as_maps(planes, images) for planes in by_size.values()]).sum(0)

@@ -1,0 +1,59 @@
+"""A CAM sharpened by another explainer's map."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+from torch import Tensor
+
+from adapters.cost import SHARED, Cost
+from adapters.explainer import EXPLAINERS, Explainer, register
+from adapters.options import OptionError
+from adapters.probe import Probe
+
+DEFAULT = "guided_backprop"
+
+
+def guide_of(guide: Any) -> tuple[Explainer, dict[str, Any]]:
+    """A guide is a method's name, or a mapping of `method` and its options."""
+    options = dict(guide) if isinstance(guide, dict) else {"method": guide}
+    explainer = EXPLAINERS[str(options.pop("method", ""))]
+    try:
+        return explainer, explainer.resolve(options)
+    except OptionError as error:
+        raise ValueError(f"{explainer.name}.{error.option}: {error}") from None
+
+
+Guide = Annotated[Any, AfterValidator(lambda guide: guide_of(guide) and guide)]
+
+
+def _needs(guide: Guide, **_: Any) -> set[str]:
+    explainer, options = guide_of(guide)
+    return {"feature_map", *explainer.needs_with(options)}
+
+
+def _cost(probe: Probe, guide: Guide, **_: Any) -> Cost | None:
+    explainer, options = guide_of(guide)
+    cost = explainer.cost_of(probe, options)
+    return cost and cost + SHARED
+
+
+def _guided(name: str, tag: str, reference: str) -> Callable[[Any], Any]:
+    return register(name, tag=tag, needs=_needs, cost=_cost, reference=reference)
+
+
+def _guide_map(probe: Probe, guide: Guide) -> Tensor:
+    explainer, options = guide_of(guide)
+    return probe.explain(explainer.name, **options)
+
+
+@_guided("guided_gradcam", "GGC", "Selvaraju et al. 2017")
+def guided_gradcam(probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features") -> Tensor:
+    """Grad-CAM times the guide's map."""
+    return probe.explain("gradcam", layer=layer) * _guide_map(probe, guide)
+
+
+@_guided("guided_gradcam_plus_plus", "GGC++", "Chattopadhay et al. 2018")
+def guided_gradcam_plus_plus(probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features") -> Tensor:
+    """Grad-CAM++ times the guide's map."""
+    return probe.explain("gradcam_plus_plus", layer=layer) * _guide_map(probe, guide)

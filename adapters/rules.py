@@ -1,0 +1,81 @@
+"""Explainers that change the backward pass by a rule for each kind of layer. They work on a copy."""
+
+import warnings
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from adapters.canonical import Stepwise, canonical
+from adapters.cost import Cost
+from adapters.explainer import register
+from adapters.passes import of_targets
+from adapters.probe import Probe
+
+Composite = Literal[
+    "epsilon_plus_flat", "epsilon_plus", "epsilon_alpha2_beta1_flat", "epsilon_alpha2_beta1",
+    "epsilon_gamma_box", "epsilon",
+]  # fmt: skip
+
+
+@register(
+    "guided_backprop", tag="GB", needs=["relu"], cost=Cost(gradient=1), reference="Springenberg et al. 2015"
+)
+def guided_backprop(probe: Probe) -> Tensor:
+    """The gradient, with only its positive part let back through each ReLU."""
+    from captum.attr import GuidedBackprop
+
+    with warnings.catch_warnings(action="ignore"):  # Captum announces its hooks.
+        return GuidedBackprop(Stepwise(probe.model)).attribute(probe.encoded.requires_grad_(), probe.targets)
+
+
+def _propagated(probe: Probe, network: nn.Module, composite: Any, *, from_logit: bool = False) -> Tensor:
+    encoded = probe.encoded.requires_grad_()
+    with composite.context(network):
+        logits = of_targets(network(encoded).flatten(1), probe.targets)
+        return torch.autograd.grad(
+            logits, encoded, logits.detach() if from_logit else torch.ones_like(logits)
+        )[0]
+
+
+def _canonical(probe: Probe) -> nn.Module:
+    return probe.model.derived("canonical", partial(canonical, probe.model))
+
+
+@register("lrp", tag="LRP", needs=["plain_layers"], cost=Cost(gradient=3), reference="Bach et al. 2015")
+def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
+    """The logit handed back layer by layer, under one of Zennit's composites of rules."""
+    from zennit import composites, rules, types
+
+    if composite == "epsilon":
+        chosen = composites.LayerMapComposite([*composites.layer_map_base(), (types.Linear, rules.Epsilon())])
+    elif composite == "epsilon_gamma_box":
+        black, white = (probe.model.encode(torch.full_like(probe.images, value)) for value in (0, 1))
+        chosen = composites.EpsilonGammaBox(low=black, high=white)
+    else:
+        chosen = composites.COMPOSITES[composite]()
+    # Starting from 1 would flip the map of a negative logit.
+    return _propagated(probe, _canonical(probe), chosen, from_logit=True)
+
+
+@register(
+    "excitation_backprop",
+    tag="EB",
+    needs=["plain_layers"],
+    cost=Cost(gradient=3),
+    reference="Zhang et al. 2016",
+)
+def excitation_backprop(probe: Probe) -> Tensor:
+    """One unit handed back along the connections that excite the target."""
+    from zennit.composites import ExcitationBackprop
+
+    return _propagated(probe, _canonical(probe), ExcitationBackprop())
+
+
+@register("deconvnet", tag="Dec", needs=["relu"], cost=Cost(gradient=1), reference="Zeiler and Fergus 2014")
+def deconvnet(probe: Probe) -> Tensor:
+    """The gradient, rectified at each ReLU whatever the forward pass did there."""
+    from zennit.composites import DeconvNet
+
+    return _propagated(probe, Stepwise(probe.model), DeconvNet())
