@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 from torch import Tensor
 
 from adapters.imputing import linear_fill, telea_fill
-from adapters.maps import Undefined, blurred
+from adapters.maps import blurred
 from adapters.options import OptionError, resolve_options
 from adapters.probe import Probe
 from model_zoo.spelling import require_among
@@ -85,12 +85,8 @@ def normal(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
 
 def sampled(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
     """Other images of the data set, as many as it has."""
-    images, pool = probe.images, probe.background(draws + 1)
-    if len(pool) < 2:
-        raise Undefined("no_background")
-    for other in pool[: len(pool) - 1]:
-        # The pool may hold the image itself, which would hide nothing: the spare one stands in.
-        yield Hider(images, torch.where((images == other).all((1, 2, 3), keepdim=True), pool[-1], other))
+    images = probe.images
+    return (Hider(images, other) for other in probe.others(draws))
 
 
 def noisy_linear(probe: Probe, *, noise: NonNegativeFloat = 0.01, draws: Draws = 1) -> Iterator[Hider]:

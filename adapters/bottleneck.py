@@ -13,7 +13,7 @@ from adapters.explainer import register
 from adapters.maps import blurred
 from adapters.passes import batches, lean, of_targets
 from adapters.probe import Probe
-from model_zoo.layers import as_feature_map
+from model_zoo.taps import as_feature_map
 
 BACKGROUND_IMAGES = 32
 OPEN = 5.0

@@ -14,10 +14,11 @@ from adapters.explainer import register
 from adapters.maps import as_maps, unit_range
 from adapters.passes import input_gradient
 from adapters.probe import Probe
-from model_zoo.layers import as_feature_map
+from model_zoo.taps import as_feature_map
 
 
-def _third(_x: Tensor, _weight: Tensor, bias: Tensor | None = None, *_: Any, **__: Any) -> Tensor | None:
+# The parameters have torch's names, since networks pass them by position or by keyword.
+def _third(input: Tensor, weight: Tensor, bias: Tensor | None = None, *_: Any, **__: Any) -> Tensor | None:
     return bias
 
 

@@ -18,6 +18,8 @@ def guide_of(guide: Any) -> tuple[Explainer, dict[str, Any]]:
     """A guide is a method's name, or a mapping of `method` and its options."""
     options = dict(guide) if isinstance(guide, dict) else {"method": guide}
     explainer = EXPLAINERS[str(options.pop("method", ""))]
+    if explainer.from_file:
+        raise ValueError("a map from a file cannot guide. Multiply the files instead.")
     try:
         return explainer, explainer.resolve(options)
     except OptionError as error:

@@ -48,7 +48,7 @@ def _checked(function: Callable[..., Any], name: str, value: Any) -> Any:
     if parameter is None or parameter.annotation is REQUIRED or value is parameter.default:
         return value
     try:
-        return _validator(parameter.annotation).validate_python([value])[0]
+        return _validator(function, name).validate_python([value])[0]
     except ValidationError as error:
         faults = error.errors()
         if faults[0]["type"] == "value_error":
@@ -58,12 +58,21 @@ def _checked(function: Callable[..., Any], name: str, value: Any) -> Any:
 
 
 @cache
-def _validator(annotation: Any) -> TypeAdapter[Any]:
+def _validator(function: Callable[..., Any], name: str) -> TypeAdapter[Any]:
+    annotation: Any = _parameters(function)[name].annotation
+    if isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, inspect.unwrap(function).__globals__)
+        except NameError:  # Imported only for type checkers.
+            annotation = Any
     # Inside a list, since pydantic takes no config for a bare dataclass or model.
-    return TypeAdapter(list[annotation], config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))
+    return TypeAdapter(
+        list[annotation],
+        config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True),
+    )
 
 
 @cache
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    _, *rest = inspect.signature(function, eval_str=True).parameters.values()
+    _, *rest = inspect.signature(function).parameters.values()
     return {p.name: p for p in rest if p.kind is not p.VAR_POSITIONAL}

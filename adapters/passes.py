@@ -10,7 +10,7 @@ from torch import Tensor
 from adapters.lean_norms import LeanNorms
 from model_zoo import Classifier
 from model_zoo.classifier import pooled_features
-from model_zoo.layers import as_feature_map
+from model_zoo.taps import as_feature_map
 
 CPU_PIXELS = 8 * 224**2
 GPU_PIXELS_PER_GIB = 224**2
@@ -45,6 +45,13 @@ def lean(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     # On a GPU the saving is less than the cost of watching every call.
     with LeanNorms() if x.is_cpu else nullcontext():
         return network(x.clone())
+
+
+def check_layer(model: Classifier, layer: str) -> None:
+    """Raise unless a pass can be tapped there for a feature map."""
+    targets = torch.zeros(1, dtype=torch.long, device=model.device)
+    if Pass(model, model.example(model.traced_size), targets, layer).activation.shape[-1] == 1:
+        raise ValueError(f'"{layer}" gives one vector an image, not a map. Choose an earlier layer.')
 
 
 class Pass:

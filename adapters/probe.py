@@ -52,6 +52,7 @@ class Probe:
         self.model, self._images, self._targets = model, images, targets
         self.seeds = tuple(seeds) if seeds is not None else (0,) * len(images)
         self.batch_size = batch_size or default_batch_size(images.device, images.shape[-1])
+        self._origins = images
         self.ids = ids
         """The images' ids, unless they have been changed."""
         self._family = _Family(background)
@@ -110,10 +111,23 @@ class Probe:
 
     def background(self, count: int) -> Tensor:
         """Up to `count` seeded images of the data set, at this probe's size: the same whatever the cohort."""
+        return self._resized(self._pool(count))
+
+    def others(self, count: int) -> Iterator[Tensor]:
+        """Up to `count` times a background image for each image, never itself or its clean original."""
+        *pool, spare = self._pool(count + 1)
+        if not pool:
+            raise Undefined("no_background")
+        for other in pool:
+            yield self._resized(torch.stack([spare if own.equal(other) else other for own in self._origins]))
+
+    def _pool(self, count: int) -> Tensor:
         if self._family.background is None:
             raise Undefined("no_background")
         self._family.used.add(BACKGROUND)
-        images = self._family.background(count).to(self._images)
+        return self._family.background(count).to(self._images)
+
+    def _resized(self, images: Tensor) -> Tensor:
         return functional.interpolate(images, self._images.shape[2:], mode="bilinear")
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -136,12 +150,14 @@ class Probe:
         batch_size = max(1, self.batch_size * self._images[0].numel() // images[0].numel())
         probe = Probe(self.model, images, targets, seeds=seeds, batch_size=batch_size)
         probe._family = self._family
+        if len(self) == 1:
+            probe._origins = self._origins.expand(len(images), -1, -1, -1)
         return probe
 
     def single(self, index: int) -> "Probe":
         one = slice(index, index + 1)
         probe = self.beside(self._images[one], self._targets[one], self.seeds[one])
-        probe.ids = self.ids and self.ids[one]
+        probe.ids, probe._origins = self.ids and self.ids[one], self._origins[one]
         return probe
 
     def explain(self, name: str, /, **options: Any) -> Tensor:

@@ -131,12 +131,15 @@ def _choose_explainer(label: str, spec: ExplainerSpec, suite: Suite, place: str)
     )
 
 
-def _with_guide(options: dict[str, Any], suite: Suite) -> dict[str, Any]:
+def _with_guide(options: dict[str, Any], suite: Suite, around: tuple[str, ...] = ()) -> dict[str, Any]:
     """A guide may be another explainer of the suite, by its label."""
     label = options.get("guide")
     if not isinstance(label, str) or (spec := suite.explainers.get(label)) is None:
         return options
-    return options | {"guide": {"method": spec.method or label, **spec.options}}
+    if label in around:
+        raise ValueError(f'"{label}" guides itself. Choose another guide.')
+    own = _with_guide(spec.options, suite, (*around, label))
+    return options | {"guide": {"method": spec.method or label, **own}}
 
 
 def _choose_metric(
@@ -161,8 +164,8 @@ def _choose_metric(
             explains_again and explainer.entry.from_file
         ):
             with refusing(f"{place}.explainer_options.{name}"):
-                given = explainer.options | spec.explainer_options.get(name, {})
-                chosen.append(replace(explainer, options=explainer.entry.resolve(_with_guide(given, suite))))
+                given = explainer.options | _with_guide(spec.explainer_options.get(name, {}), suite)
+                chosen.append(replace(explainer, options=explainer.entry.resolve(given)))
     models = suite.models if spec.models is None else spec.models
     return ChosenMetric(
         label, entry, options, models, tuple(chosen), spec.engine == "quantus" and bool(entry.quantus)

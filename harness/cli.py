@@ -98,6 +98,10 @@ def report(*runs: Path, format: Literal["md", "tex"] | None = None, out: Path | 
         written = write_reports(opened, folder, (format,) if format else ("md", "tex"))
     except ValueError as error:
         raise Refusal(str(error)) from error
+    except OSError as error:
+        raise Refusal(
+            f"{error.filename}: cannot be written ({error.strerror}). Choose another --out."
+        ) from error
     print_leaderboard(opened)
     print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
 
@@ -130,6 +134,9 @@ def main() -> None:
     except Refusal as refusal:
         print(refusal, file=sys.stderr)
         status = REFUSED
+    except OSError as error:
+        print(f"{error}. What was finished is kept: mend that, then run the same command.", file=sys.stderr)
+        status = FAILED
     except KeyboardInterrupt:
         print("Stopped. What was finished is kept: run the same command to go on.", file=sys.stderr)
         status = INTERRUPTED

@@ -51,5 +51,18 @@ def _usable(name: str) -> torch.device:
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
     """cuDNN's defaults, TF32 and kernels that sum in any order, would move scores and trained weights."""
-    with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
+
+
+@contextmanager
+def refusing_when_full(remedy: str) -> Iterator[None]:
+    try:
         yield
+    except torch.OutOfMemoryError as error:
+        raise Refusal(f"The GPU ran out of memory. Lower {remedy}; what was finished is kept.") from error

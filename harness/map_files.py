@@ -71,8 +71,15 @@ class MapFiles:
         image = member.pixels, member.target, member.seed
         return digest("map", self.model.facts.digest, image, precision, explainer.key, file)
 
+    def versions(self, sources: Iterable[str]) -> dict[str, str | None]:
+        """Today's version of each explainer, and of the background."""
+        return {source: self._version(source) for source in sources}
+
+    def _version(self, source: str) -> str | None:
+        try:
+            return self.members.background_digest if source == BACKGROUND else EXPLAINERS[source].version
+        except ValueError:  # No longer registered.
+            return None
+
     def _path(self, explainer: ChosenExplainer, member: Member, sources: Iterable[str]) -> Path:
-        versions = {
-            s: self.members.background_digest if s == BACKGROUND else EXPLAINERS[s].version for s in sources
-        }
-        return self.store.file("maps", digest(self._slot(explainer, member), versions), ".npy")
+        return self.store.file("maps", digest(self._slot(explainer, member), self.versions(sources)), ".npy")

@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from harness.refusal import refusing
+from adapters.passes import check_layer
+from harness.refusal import Refusal, refusing
 from harness.store import Store, digest, file_digest
 from harness.study import Study
 from model_zoo import Card, Classifier, Request, initial_classifier, recipes, stored_classifier
 from model_zoo.architectures import source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
-from model_zoo.traits import lacking
+from model_zoo.traits import described, lacking
 from model_zoo.weights import read_card
 
 FACTS_REVISION = 1
@@ -144,6 +145,8 @@ class Model:
         classifier = self.untrained()
         for explainer in self.study.grid.all_variants():
             layer = explainer.options.get("layer")
+            if layer in ("features", "middle") and layer not in self.request.layers:
+                continue  # Tracing found it.
             if (
                 layer
                 and explainer.entry.is_builtin
@@ -152,7 +155,7 @@ class Model:
                 with refusing(
                     f"{self.study.place}: explainers.{explainer.label}.layer, for models.{self.name}"
                 ):
-                    classifier.layer(layer)
+                    check_layer(classifier, layer)
         return classifier
 
     @property
@@ -183,4 +186,13 @@ def checked_models(study: Study, store: Store) -> dict[str, Model]:
     for name, origin in study.origins.items():
         models[name] = Model(name, study, store, models[origin.parent] if origin.parent else None)
         _ = models[name].first_facts
+    cells = (
+        cell for name, model in models.items() for cell in study.grid.cells(name, model.first_facts.traits)
+    )
+    if all(cell.explainer.label not in study.suite.explainers for cell in cells):
+        needs = "; ".join(f"{e.label} needs {described(e.needs)}" for e in study.grid.explainers if e.needs)
+        raise Refusal(
+            f"{study.place}: explainers: none applies to any model and metric of the suite"
+            f"{f' ({needs})' if needs else ''}. Add one that does, such as gradient."
+        )
     return models

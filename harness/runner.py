@@ -6,6 +6,7 @@ from harness import progress
 from harness.cohort import Cohort, select_cohort
 from harness.export import export, export_weights
 from harness.folder import claim
+from harness.machine import refusing_when_full
 from harness.members import Members
 from harness.models import Model, checked_models
 from harness.predictions import logits_on_test, refuse_if_lucky
@@ -44,10 +45,12 @@ def cohort_of(study: Study, models: dict[str, Model], logits: dict[str, Tensor])
 
 def _finished(model: Model) -> Tensor:
     if not model.is_ready:
-        train(model)
+        with refusing_when_full(f"`batch_size` of models.{model.name}"):
+            train(model)
     if model.origin.trains:
         export_weights(model)
-    logits = logits_on_test(model)
+    with refusing_when_full("--batch-size"):
+        logits = logits_on_test(model)
     model.store.commit()
     if not model.origin.trains and model.study.suite.cohort.select != "all":
         refuse_if_lucky(model, logits)

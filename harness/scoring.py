@@ -85,7 +85,8 @@ class Scoring:
         }
 
     def _stored(self, member: Member) -> dict[int, Score]:
-        return {i: Score(*stored) for i, key in self._keys(member).items() if (stored := self.store.get(key))}
+        found = {i: stored for i, key in self._keys(member).items() if (stored := self.store.get(key))}
+        return {i: Score(*score) for i, (score, used) in found.items() if used == self.maps.versions(used)}
 
     def _explain(self, batch: list[Member]) -> int:
         lacking = [member for member in batch if self.explainers_left(member)]
@@ -109,12 +110,15 @@ class Scoring:
         advance(len(left) - len(left := self.cells_left(member)))
         maps = {key: self.maps.read(files[key]) for key in {cell.explainer.key for cell in left.values()}}
         subject = self.members.subject(self._classifier, member)
-        for i, score in score_cells(left, subject, lambda explainer: maps[explainer.key]):
-            scores[i] = score
-            # An error may be the machine's, such as a lack of memory: the next run tries again.
-            if not score.is_error:
-                self.store.put(keys[i], score)
-            advance(1)
+        with subject.probe.sources() as sources:
+            for i, score in score_cells(left, subject, lambda explainer: maps[explainer.key]):
+                scores[i] = score
+                # An error may be the machine's, such as a lack of memory: the next run tries again.
+                if not score.is_error:
+                    # A plug-in metric may have asked for any explainer's maps, or for the background.
+                    used = self.maps.versions(() if left[i].metric.entry.is_builtin else sources)
+                    self.store.put(keys[i], (score, used))
+                advance(1)
         self.store.commit()
 
 

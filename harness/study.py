@@ -18,6 +18,7 @@ from harness.machine import Machine, exact_arithmetic
 from harness.model_order import Origin, origins
 from harness.plugins import plugged_in
 from harness.reconciling import reconciled_dataset
+from harness.refusal import Refusal
 from harness.suite.loading import Settings, Source, load_suite, place_of
 from harness.suite.schema import Suite
 from model_zoo.training import Examples
@@ -75,5 +76,17 @@ def open_study(
         grid, ordered = Grid.of(suite, place), origins(suite, place)
         trains = any(origin.trains for origin in ordered.values())
         dataset = reconciled_dataset(suite, place, ordered)
+        _check_map_files(grid, dataset, place)
         images = Images(dataset, folder / "cache", splits=("train", "val", "test") if trains else ("test",))
         yield Study(suite, place, quick, folder, machine, grid, ordered, dataset, images)
+
+
+def _check_map_files(grid: Grid, dataset: Dataset, place: str) -> None:
+    ids = dataset.table["image"].iloc[dataset.rows("test")].tolist()
+    for explainer in grid.explainers:
+        file_of, (options, _) = explainer.entry.from_file, explainer.entry.split(explainer.options)
+        if file_of and not any(file_of(image, **options) for image in ids):
+            raise Refusal(
+                f"{place}: explainers.{explainer.label}: there is no map of any test image. "
+                f"Name the files by image id, such as {ids[0]}.npy."
+            )

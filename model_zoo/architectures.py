@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import nn
 
-from model_zoo.python_files import import_file
+from model_zoo.python_files import import_file, source_digest
 from model_zoo.spelling import suggestion
 
 HUB = "hf-hub:"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-ANY_SIZE = {"dynamic_img_size": True, "dynamic_img_pad": True, "strict_img_size": False}
+ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
 SHORT_TITLES = {"densenet": "DN", "resnet": "RN"}
 
 
@@ -164,7 +164,7 @@ def _from_file(file: Path, function_name: str) -> Architecture:
             )
         return network
 
-    return Architecture(function_name, build, mean=(0.0,) * 3, std=(1.0,) * 3, code=module.__digest__)
+    return Architecture(function_name, build, mean=(0.0,) * 3, std=(1.0,) * 3, code=source_digest(file))
 
 
 def _title(name: str) -> str:

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from model_zoo.bcos import explanation_mode
 from model_zoo.card import Card
 from model_zoo.encoding import Encoding
-from model_zoo.layers import Layers, as_feature_map
+from model_zoo.layers import Layers
 from model_zoo.spelling import suggestion
+from model_zoo.taps import as_feature_map, tap
 from model_zoo.weights import Weights
 
 T = TypeVar("T")
@@ -60,10 +61,15 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.encode.mean.device
 
-    def example(self, size: int | None = None) -> Tensor:
-        """An encoded image of noise, always the same."""
+    @property
+    def traced_size(self) -> int:
+        """Below 64 px a deep network's last feature map has one place, and looks like its pooled features."""
+        return self.size * math.ceil(64 / self.size) if self.resizable else self.size
+
+    def example(self, size: int | None = None, count: int = 1) -> Tensor:
+        """Encoded images of noise, always the same."""
         side = size or self.size
-        image = torch.rand(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+        image = torch.rand(count, 3, side, side, generator=torch.Generator().manual_seed(0))
         return self.encode(image.to(self.encode.mean))
 
     def derived(self, name: str, make: Callable[[], T]) -> T:
@@ -97,10 +103,13 @@ class Classifier(nn.Module):
 
     def layer(self, name: str) -> nn.Module:
         """A module by its name in the bare network, or by its role: features, middle or pooled."""
+        return self.module(self._path(name))
+
+    def _path(self, name: str) -> str:
         path = getattr(self.layers, name) if name in ("features", "middle", "pooled") else name
         if path is None:
             raise ValueError(f"the model has no {name} layer that can be found. Name it under `layers`.")
-        return self.module(path)
+        return path
 
     def module(self, path: str) -> nn.Module:
         try:
@@ -113,13 +122,8 @@ class Classifier(nn.Module):
     def tapping(self, name: str, *, copy: bool = False) -> Iterator[list[Tensor]]:
         """Collect what a layer puts out."""
         outputs: list[Tensor] = []
-
-        def keep(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor | None:
-            outputs.append(output)
-            # The roles mean the tensor as the pool sees it; any other layer is kept from in-place steps.
-            return output.clone() if copy or name not in ("features", "pooled") else None
-
-        with self.layer(name).register_forward_hook(keep):
+        # These roles mean the tensor as the pool sees it; any other layer is kept from in-place steps.
+        with tap(self._path(name), self.module, outputs, copy=copy or name not in ("features", "pooled")):
             yield outputs
 
     def explanation_mode(self) -> AbstractContextManager[None]:

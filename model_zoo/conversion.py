@@ -27,8 +27,13 @@ def _counterpart(layer: nn.Module, *, head: bool, native: bool) -> nn.Module | N
     match layer:
         case nn.Conv2d(stride=(stride, _), padding=(int(padding), _)):
             return BcosConv(_filters(layer), stride=stride, padding=padding, unit_norm=native)
+        case nn.Linear() if head:
+            return BcosHead(layer.weight[..., None, None], unit_norm=native)
         case nn.Linear():
-            return (BcosHead if head else BcosConv)(layer.weight[..., None, None], unit_norm=native)
+            # Each B-cos layer shrinks its signal by a squared cosine: without a norm between two, rare
+            # classes get no gradient.
+            norm = UncentredNorm(nn.BatchNorm2d(layer.out_features), rectify=False)
+            return nn.Sequential(BcosConv(layer.weight[..., None, None], unit_norm=native), norm)
         case nn.BatchNorm2d():
             return UncentredNorm(layer, rectify=isinstance(layer, BatchNormAct2d) and not native)
         case nn.MaxPool2d():

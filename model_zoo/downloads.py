@@ -1,5 +1,7 @@
 """Pretrained weights, from the model hub and from the B-cos authors' release."""
 
+from typing import Any
+
 import torch
 
 from model_zoo.weights import Weights
@@ -11,7 +13,9 @@ def timm_weights(name: str) -> Weights:
     import timm
 
     try:
-        return Weights(timm.create_model(name, pretrained=True).state_dict())
+        network: Any = timm.create_model(name, pretrained=True)
+        mean, std = (tuple(network.pretrained_cfg[key]) for key in ("mean", "std"))
+        return Weights(network.state_dict(), normalisation=(mean, std))
     except Exception as error:
         raise ValueError(
             f"the weights of {name} cannot be downloaded ({type(error).__name__}). "

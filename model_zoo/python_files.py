@@ -1,54 +1,99 @@
 """Users' Python files: importing those that a suite names, and telling when they have changed."""
 
+import ast
 import hashlib
+import importlib
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 MODULE_PREFIX = "suite_file_"
-NOT_THEIRS = ("adapters", "harness", "model_zoo", "reports", "suites", "__main__", "__mp_main__")
+OURS = ("adapters", "harness", "model_zoo", "reports", "suites")
 
 
 def import_file(path: Path) -> ModuleType:
-    """Run the file as it is now; it may import its neighbours. `__digest__` is its `source_digest`."""
+    """Run the file as it is now."""
     if not path.is_file():
         raise ValueError(f"{path} does not exist.")
     module = ModuleType(MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12])
     module.__file__ = str(path)
-    before = set(sys.modules)
     sys.modules[module.__name__] = module
-    sys.path.append(str(path.parent))
     try:
         # Not through cached bytecode, which misses an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-        vars(module)["__digest__"] = source_digest(path)
     except Exception as error:
         raise ValueError(f"{path} does not import: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-        for name in _neighbours(path).keys() - before:
-            del sys.modules[name]
+    except SystemExit as error:
+        raise ValueError(
+            f'{path} exits on import. Put its script under `if __name__ == "__main__":`.'
+        ) from error
     return module
 
 
+@contextmanager
+def neighbours_importable(files: Iterable[Path]) -> Iterator[None]:
+    """Inside, these files can import what lies beside them, and get it as it is on disk now."""
+    files = [file for file in files if file.is_file()]
+    folders, neighbours = [str(file.parent) for file in files], {str(n) for f in files for n in _sources(f)}
+
+    def unload() -> dict[str, ModuleType]:
+        names = [
+            n
+            for n, m in list(sys.modules.items())
+            if getattr(m, "__dict__", {}).get("__file__") in neighbours
+        ]
+        return {name: sys.modules.pop(name) for name in names if name != "__main__"}
+
+    earlier = unload()
+    sys.path.extend(folders)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        unload()
+        sys.modules.update(earlier)
+        for folder in folders:
+            sys.path.remove(folder)
+
+
 def source_digest(path: Path) -> str:
-    """A hash of the file, and of the imported modules that lie beside it."""
-    files = [path, *sorted(set(_neighbours(path).values()) - {path})]
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in _sources(path))).hexdigest()
 
 
-def _neighbours(path: Path) -> dict[str, Path]:
-    folder = path.parent
-    found: dict[str, Path] = {}
-    in_package = (folder / "__init__.py").is_file()
-    if folder.name == "site-packages":
-        return found
-    for name, module in list(sys.modules.items()):
-        file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
-        if isinstance(file, str) and file.startswith(str(folder)) and top not in NOT_THEIRS:
-            home = folder if in_package else folder / top
-            if Path(file).is_relative_to(home) or Path(file) == folder / f"{top}.py":
-                found[name] = Path(file)
-    return {
-        name: file for name, file in found.items() if file.is_file() and not name.startswith(MODULE_PREFIX)
-    }
+def _sources(path: Path) -> list[Path]:
+    """The file, and all that it imports from its own folder or package, directly or not."""
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    own_package = path.relative_to(root).parts[0].removesuffix(".py")
+    found = [path]
+    for file in found:
+        for parts in _imported(file, root):
+            # Beside an installed package lie all the others.
+            if parts and parts[0] not in OURS and (root.name != "site-packages" or parts[0] == own_package):
+                found += [new for new in _files_of(parts, [root, path.parent]) if new not in found]
+    return found
+
+
+def _imported(file: Path, root: Path) -> Iterator[list[str]]:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):  # Importing it says what is wrong.
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = file.relative_to(root).parts[: -node.level] if node.level else ()
+            yield from ([*package, *filter(None, (node.module or "").split(".")), a.name] for a in node.names)
+
+
+def _files_of(parts: list[str], folders: list[Path]) -> Iterator[Path]:
+    for folder in dict.fromkeys(folders):
+        for depth in range(1, len(parts) + 1):
+            stem = folder.joinpath(*parts[:depth])
+            yield from (
+                file for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")) if file.is_file()
+            )

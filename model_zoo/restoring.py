@@ -100,6 +100,8 @@ def _for_trunks(weights: Weights, network: nn.Module, trunks: Sequence[str]) -> 
 def _with_normalisation(architecture: Architecture, weights: Weights) -> Architecture:
     if weights.card:
         return replace(architecture, mean=weights.card.mean, std=weights.card.std)
+    if weights.normalisation:
+        return replace(architecture, mean=weights.normalisation[0], std=weights.normalisation[1])
     if architecture.pretrained and any(key.endswith("conv_proj.weight") for key in weights.state):
         return replace(
             architecture, mean=IMAGENET_MEAN, std=IMAGENET_STD

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from model_zoo.classifier import Classifier
 from model_zoo.layers import trace_layers
+from model_zoo.taps import INPUT
 
-# Below this a deep network's last feature map has one place, and would be taken for its pooled features.
-SMALLEST_TRACED = 64
+TRIED = 2
 LINKS = ("Softmax", "LogSoftmax", "Sigmoid")
+RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Reshape", "UnsafeView")
 
 
 def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int:
@@ -26,13 +27,13 @@ def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int
         classifier.use_memory_format(torch.contiguous_format)
         output = _output(classifier, size)
     logits = _count_logits(output, classifier)
-    classifier.resizable = _takes(classifier, max(size + 32, SMALLEST_TRACED))
-    body, traced_size = classifier.network.body, max(size, SMALLEST_TRACED) if classifier.resizable else size
-    found = trace_layers(body, classifier.example(traced_size))
+    classifier.resizable = _takes(classifier, size + 32) or _takes(classifier, 2 * size)
+    body = classifier.network.body
+    found = trace_layers(body, classifier.example(classifier.traced_size))
     given = {**getattr(body, "LAYERS", {}), **layers}
     for names in given.values():
         for name in [names] if isinstance(names, str) else names:
-            classifier.module(name)
+            classifier.module(name.removesuffix(INPUT))
     classifier.layers = replace(found, **given)
     return logits
 
@@ -40,10 +41,12 @@ def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int
 def _output(classifier: Classifier, size: int) -> Any:
     try:
         with torch.enable_grad():
-            return classifier.network.body(classifier.example(size).requires_grad_().clone())
+            return classifier.network.body(classifier.example(size, TRIED).requires_grad_().clone())
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        raise ValueError(f"the network fails on a {size} px image ({cause}). Check dataset.size.") from error
+        raise ValueError(
+            f"the network fails on a batch of {size} px images ({cause}). Check dataset.size."
+        ) from error
 
 
 def _takes(classifier: Classifier, size: int) -> bool:
@@ -58,9 +61,14 @@ def _takes(classifier: Classifier, size: int) -> bool:
 def _count_logits(output: Any, classifier: Classifier) -> int:
     if not isinstance(output, Tensor):
         raise ValueError(f"the network must return one tensor of logits, not a {type(output).__name__}.")
-    if type(output.grad_fn).__name__.startswith(tuple(f"{link}Backward" for link in LINKS)):
+    step: Any = output.grad_fn
+    if step is None:
+        raise ValueError("no gradient reaches the image. Remove `no_grad` and `detach` from the network.")
+    while type(step).__name__.startswith(RESHAPES):
+        step = step.next_functions[0][0]
+    if type(step).__name__.startswith(LINKS):
         raise ValueError("the network ends in a softmax or sigmoid. Remove it: explainers need the logits.")
-    logits, card = output.numel(), classifier.card
+    logits, card = output.numel() // TRIED, classifier.card
     if logits != len(card.classes) and (card.multilabel or (logits, len(card.classes)) != (1, 2)):
         raise ValueError(
             f"the network gives {logits} logits, but the data set has {len(card.classes)} classes. "

@@ -25,6 +25,8 @@ PUBLISHED_BCOS = re.compile(r"(conv0|conv1)\.linear\.weight$")
 class Weights:
     state: State
     card: Card | None = None
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """The mean and deviation that a hub states."""
 
     @property
     def variant(self) -> Variant:

@@ -14,5 +14,3 @@ models:
   bcos_cinet: false
 quick:
   training: {epochs: 20, batch_size: 16}
-  models:
-    densenet: {epochs: 20}

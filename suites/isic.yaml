@@ -30,13 +30,13 @@ metrics:
 quick:
   dataset: {size: 64}
   cohort: {limit: 14}
-  # So few steps need a higher rate than the recipes' 1e-4 for trained weights.
-  training: {epochs: 4, learning_rate: 1e-3}
+  # So few steps need a higher rate than the recipes' 1e-4 for trained weights, and one that decays in time.
+  training: {epochs: 4, learning_rate: 1e-3, schedule: cosine}
   models:
-    densenet: {learning_rate: 3e-4, epochs: 3}
+    densenet: {learning_rate: 3e-4}
     bcos: {init: imagenet_converted}
-    cinet: {learning_rate: 1e-4, epochs: 2}
-    bcos_cinet: {init: imagenet_converted, learning_rate: 5e-4, epochs: 3}
+    cinet: {learning_rate: 2e-4}
+    bcos_cinet: {init: imagenet_converted}
   metrics:
     selectivity: {patch_size: 16}
     faithfulness_correlation: {runs: 30}

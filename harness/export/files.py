@@ -1,7 +1,6 @@
 """Weights and maps under names that people can read."""
 
 import filecmp
-import os
 import shutil
 from pathlib import Path
 
@@ -18,9 +17,7 @@ THUMBNAIL = 256
 
 def export_weights(model: Model) -> None:
     path = model.study.folder / "models" / f"{file_name(model.name)}.safetensors"
-    if not (path.exists() and filecmp.cmp(model.weights_file, path, shallow=False)):
-        with replacing(path) as temporary:
-            shutil.copyfile(model.weights_file, temporary)
+    _copy(model.weights_file, path)
 
 
 def export_maps(study: Study, scorings: list[Scoring]) -> None:
@@ -47,7 +44,7 @@ def export_maps(study: Study, scorings: list[Scoring]) -> None:
         if (root / name).resolve().is_relative_to(root.resolve()):
             (root / name).unlink(missing_ok=True)
     for path, file in maps.items():
-        _share(file, path)
+        _copy(file, path)
     for path, pixels in pictures.items():
         picture = Image.fromarray(pixels)
         if pixels.ndim == 3:
@@ -57,13 +54,8 @@ def export_maps(study: Study, scorings: list[Scoring]) -> None:
     store.put("exported maps", sorted(written))
 
 
-def _share(file: Path, path: Path) -> None:
-    """A hard link where the file system has them, so that a map takes its space once."""
-    if path.exists() and path.samefile(file):
-        return
-    with replacing(path) as temporary:
-        temporary.unlink(missing_ok=True)
-        try:
-            os.link(file, temporary)
-        except OSError:
+def _copy(file: Path, path: Path) -> None:
+    """Never a link: what a user does to an exported file must not reach the store."""
+    if not (path.exists() and filecmp.cmp(file, path, shallow=False)):
+        with replacing(path) as temporary:
             shutil.copyfile(file, temporary)

@@ -15,7 +15,7 @@ from model_zoo.spelling import require_among
 
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
-Input = Literal["mask", "mosaic", "background"]
+Input = Literal["mask", "mosaic"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -109,7 +109,7 @@ def register_metric(
     title: str | None = None,
     chance: float | Literal["mask_share"] | None = None,
     summary: Summary = "mean",
-    uses: Sequence[Input] = ("mask", "background"),
+    uses: Sequence[Input] = ("mask",),
     quantus: Callable[..., Any] | None = None,
     scorer: Scorer = one_by_one,
     check: Callable[[dict[str, Any], int], None] | None = None,

@@ -10,7 +10,7 @@ from harness.refusal import Refusal
 from harness.suite.merging import Layer, merge, without_dropped
 from harness.suite.paths import anchored
 from harness.suite.schema import Suite
-from harness.suite.validation import validate
+from harness.suite.validation import refuse_unknown_keys, validate
 from harness.suite.yaml_text import parse_yaml, read_yaml
 from model_zoo.spelling import suggestion
 
@@ -42,6 +42,8 @@ def load_suite(
     for override in overrides:
         layer = merge(layer, {key: value for key, value in override.items() if key == "quick"})
     block = layer.pop("quick", None)
+    if isinstance(block, dict):
+        refuse_unknown_keys(without_dropped(merge({}, block)), f"{place}: quick")
     if quick:
         if not isinstance(block, dict):
             raise Refusal(

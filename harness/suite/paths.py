@@ -1,5 +1,6 @@
 """Paths in a suite are relative to the file that names them."""
 
+import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -27,7 +28,9 @@ def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _absolute(path: Any, folder: Path) -> Any:
-    return str((folder / Path(path).expanduser()).resolve()) if isinstance(path, str | PathLike) else path
+    if not isinstance(path, str | PathLike):
+        return path
+    return str((folder / os.path.expanduser(path)).resolve())  # noqa: PTH111 (Path's raises for ~nobody)
 
 
 def _explainer(entry: Any, folder: Path) -> Any:

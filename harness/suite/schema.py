@@ -16,11 +16,13 @@ from pydantic import (
 LARGEST_SIZE = 4096
 
 # YAML reads a bare 3 or true as a number or a truth value, also where it is a name.
-Name = Annotated[
+Text = Annotated[
     str,
     BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value),
     Field(min_length=1),
 ]
+Name = Annotated[Text, Field(max_length=80)]
+Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -44,7 +46,7 @@ class DatasetSpec(WithOptions):
     title: Name | None = None
     size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 224
     resize: Literal["stretch", "crop", "pad"] | None = None
-    classes: tuple[Name, ...] | None = None
+    classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"
     accept_leaks: tuple[Literal["group", "file"], ...] = ()
 
@@ -69,10 +71,10 @@ class TrainingSpec(Section):
 
 
 class LayersSpec(Section):
-    features: Name | None = None
-    middle: Name | None = None
-    pooled: Name | None = None
-    blocks: tuple[Name, ...] | None = None
+    features: Text | None = None
+    middle: Text | None = None
+    pooled: Text | None = None
+    blocks: tuple[Text, ...] | None = None
 
 
 class ModelSpec(TrainingSpec):
@@ -80,7 +82,7 @@ class ModelSpec(TrainingSpec):
 
     arch: str
     weights: str | None = None
-    init: Name | None = None
+    init: Text | None = None
     id: Name | None = None
     title: Name | None = None
     seed: Seed | None = None
@@ -100,14 +102,14 @@ class ModelSpec(TrainingSpec):
 class ExplainerSpec(WithOptions):
     method: str | None = None
     tag: Name | None = None
-    models: tuple[Name, ...] | None = None
+    models: Names | None = None
 
 
 class MetricSpec(WithOptions):
     method: str | None = None
     engine: Literal["harness", "quantus"] = "harness"
-    models: tuple[Name, ...] | None = None
-    explainers: tuple[Name, ...] | None = None
+    models: Names | None = None
+    explainers: Names | None = None
     explainer_options: dict[Name, dict[str, Any]] = {}
 
 

@@ -17,8 +17,22 @@ def validate(content: dict[str, Any], place: str) -> Suite:
     except ValidationError as failure:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        path = [str(part) for part in error["loc"] if "[" not in str(part)]
-        raise Refusal(f"{place}: {'.'.join(path)}: {_explain(error)}") from None
+        raise _refusal(error, place) from None
+
+
+def refuse_unknown_keys(layer: dict[str, Any], place: str) -> None:
+    """For a part of a suite, which may lack what a whole one needs."""
+    try:
+        Suite.model_validate(layer)
+    except ValidationError as failure:
+        for error in failure.errors():
+            if error["type"] == "extra_forbidden":
+                raise _refusal(error, place) from None
+
+
+def _refusal(error: ErrorDetails, place: str) -> Refusal:
+    path = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
+    return Refusal(f"{place}: {path}: {_explain(error)}")
 
 
 def _explain(error: ErrorDetails) -> str:

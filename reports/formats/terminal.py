@@ -1,5 +1,7 @@
 """Rich tables, split into as many as the terminal's width calls for."""
 
+import os
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
@@ -10,13 +12,17 @@ from reports.document import Cell, Document, Line, Mark, Notes, Table, printable
 PLAIN_MARKS: dict[Mark, str] = {None: "{}", "bold": "*{}*", "underline": "_{}_"}
 PLAIN_LEGEND = "Here *x* stands for bold and _x_ for underlined."
 ASCII = str.maketrans({"↑": "^", "↓": "v", "–": "-", "†": "+", "×": "x"})
+PIPED_WIDTH = 200
 GAP = 2
 NARROWEST_NAME = 8
 WIDEST_VALUE = 24
 
 
 def show(document: Document) -> None:
-    screen = Screen(Console(highlight=False))
+    console = Console(highlight=False)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = PIPED_WIDTH
+    screen = Screen(console)
     if not screen.styled:
         screen.console.print(screen.text(PLAIN_LEGEND))
     for part in document:

@@ -89,7 +89,7 @@ def _missing(run: Run) -> Iterator[str]:
         missing["status"].value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")
     )
     for status, count in counts.iloc[:MOST_REASONS].items():
-        where = _where(missing[missing["status"] == status], run.study)
+        where = _where(missing[missing["status"] == status], run)
         yield f"{count:,} missing with status {_reason(status)}, in {where}."
     if len(rest := counts.iloc[MOST_REASONS:]):
         yield f"{rest.sum():,} missing for {counted(len(rest), 'other reason')}, given in scores.csv."
@@ -111,12 +111,15 @@ def _left_out(run: Run) -> Iterator[str]:
         drawn = f" of {samples * scored:,}" if isinstance(samples, int) else ""
         yield (
             f"Noise samples left out because they changed the prediction: {lost:,}{drawn}, "
-            f"on {counted(affected, 'image')} ({_where(rows, run.study)})."
+            f"on {counted(affected, 'image')} ({_where(rows, run)})."
         )
 
 
-def _where(rows: pd.DataFrame, study: Study) -> str:
-    return "; ".join(_some(noun, set(rows[noun]), names) for noun, names in study.names.items())
+def _where(rows: pd.DataFrame, run: Run) -> str:
+    """Of the explainers, only those count that these models have."""
+    theirs = set(run.summary.loc[run.summary["model"].isin(rows["model"]), "explainer"])
+    names = run.study.names | {"explainer": [label for label in run.study.explainers if label in theirs]}
+    return "; ".join(_some(noun, set(rows[noun]), known) for noun, known in names.items())
 
 
 def _some(noun: str, chosen: Collection[str], names: Collection[str]) -> str:

@@ -95,3 +95,11 @@ def test_a_list_averages_over_its_entries_however_many_draws_each_has():
 def test_a_wrong_baseline_is_refused(baseline, message):
     with pytest.raises(ValueError, match=message):
         EXPLAINERS["occlusion"].resolve({"baseline": baseline})
+
+
+def test_neither_an_image_nor_its_noisy_copy_is_hidden_by_itself():
+    pool = images(2, 32)
+    probe = probe_of(pool[:1])
+    for other in (probe, probe.beside(pool[:1] + 0.01, probe.targets, [0])):
+        ((_, hider),) = hiders(other, "sampled")
+        assert torch.equal(hider.filling, pool[1:])

@@ -288,3 +288,13 @@ def test_attention_relevance_finds_the_patch_that_a_class_reads():
     image[:, 0, 8:16, 16:24] = image[:, 1, 24:, :8] = 1
     maps = Probe(classifier_of(vit, size=32), image, torch.tensor([0, 1])).explain("attention_relevance")
     assert avg_pool2d(maps, 8).flatten(1).argmax(1).tolist() == [6, 12]
+
+
+def test_fullgrad_finds_a_bias_that_is_passed_by_keyword():
+    class ByKeyword(nn.Conv2d):
+        def forward(self, x):
+            return nn.functional.conv2d(x, weight=self.weight, bias=self.bias, padding=1)
+
+    usual, other = small_cnn(), small_cnn()
+    other[0].__class__ = ByKeyword
+    assert_near(probe_of(other, 16).explain("fullgrad"), probe_of(usual, 16).explain("fullgrad"))

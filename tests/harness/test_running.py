@@ -1,5 +1,6 @@
 """Whole runs: what they write, what they compute again, and what they refuse."""
 
+import importlib
 import shutil
 
 import numpy as np
@@ -120,10 +121,7 @@ def test_a_new_plugin_computes_only_its_cells(finished, reference, computed):
 def test_an_edited_plugin_or_its_neighbour_is_computed_again(finished):
     def mean_map(sign, offset):
         finished.write("neighbour.py", f"OFFSET = {offset}")
-        settings = plugin(finished, f"return {sign}probe.images + OFFSET")
-        settings["plugins"][0].write_text(
-            "from neighbour import OFFSET\n" + settings["plugins"][0].read_text()
-        )
+        settings = plugin(finished, f"from neighbour import OFFSET; return {sign}probe.images + OFFSET")
         run = finished.run(settings | {"metrics": ["sparseness"]})
         return np.load(next((run.folder / "maps/cnn/mine").iterdir())).mean()
 
@@ -244,6 +242,10 @@ def test_a_mosaic_holds_the_image_one_of_its_class_and_two_others(finished, monk
         ({"models.other": {"arch": "resnet18", "init": "cnn"}}, "do not fit"),
         ({"models.other": {"arch": "resnet18", "weights": "absent.pt"}}, "absent.pt does not exist"),
         ({"explainers.gradcam.layer": "9"}, 'no layer "9"'),
+        ({"explainers.gradcam.layer": 4}, "not a map"),
+        ({"explainers": ["bcos"]}, "none applies.*bcos needs a B-cos network"),
+        ({"explainers.precomputed.folder": "."}, "no map of any test image"),
+        ({"quick.cohrt.limit": 1}, 'quick: cohrt.*"cohort"'),
         ({"plugins": ["absent.py"]}, "absent.py does not exist"),
         ({"dataset": {"name": "isic2018", "images": False}}, "fetch isic2018.*--data.*demo"),
     ],
@@ -324,3 +326,34 @@ def test_a_guide_may_be_a_label_and_shows_in_the_report(finished):
     )
     assert product == approx((cam * guide).clip(min=0))
     assert "(guide IG, positive)" in (run.folder / "leaderboard.md").read_text(encoding="utf-8")
+
+
+def test_a_guided_map_does_not_depend_on_the_explainers_beside_it(finished, computed):
+    settings = {"explainers.guided_gradcam": {}, "metrics": ["sparseness"]}
+    finished.run(settings)
+    computed.clear()
+    finished.run(settings | {"explainers.guided_backprop.sign": "positive"})
+    assert set(computed) == {("guided_backprop", "sparseness")}
+
+
+def test_editing_an_exported_map_does_not_reach_the_store(finished, reference):
+    for file in (finished.out / "maps/cnn/gradient").iterdir():
+        np.save(file, np.ones((32, 32), "float32"))
+    again = finished.run({"metrics": [{"selectivity": {"engine": "quantus"}}]}).scores
+    assert_same_scores(again, reference.scores.query("metric == 'selectivity'"))
+
+
+def test_a_metric_follows_the_explainer_that_it_asks_for(finished):
+    source = "import harness\nharness.register_metric('m', family='F', better='lower')"
+    metric = finished.write("metric.py", source + "(lambda case: case.probe.explain('mine').mean())")
+    for value in (1, 2):
+        explainer = plugin(finished, f"return torch.full((len(probe), 1, 1), {value}.0)")["plugins"]
+        scores = finished.run({"plugins": [*explainer, metric], "metrics": ["m"]}).scores
+        assert set(scores["value"]) == {value}
+
+
+def test_a_module_that_the_network_does_not_import_changes_nothing(finished, passes, monkeypatch):
+    monkeypatch.syspath_prepend(finished.write("unrelated_plots.py", "COLOUR = 1").parent)
+    importlib.import_module("unrelated_plots")
+    finished.run()
+    assert not passes

@@ -1,6 +1,7 @@
 import textwrap
 
 import pytest
+import timm
 import torch
 import torchvision
 from torch.testing import assert_close
@@ -34,6 +35,37 @@ def test_a_vit_is_tapped_where_its_patches_still_matter():
     assert probe.activation_gradient().shape == (2, 192, 4, 4)
     assert probe.activation_gradient().any()
     assert_close(probe.pooled, body.forward_head(body.forward_features(model.encode(batch)), pre_logits=True))
+
+
+class Functional(torch.nn.Module):
+    def __init__(self, rectify):
+        super().__init__()
+        self.first, self.second = torch.nn.Conv2d(3, 4, 3), torch.nn.Conv2d(4, 5, 3)
+        self.rectify, self.head = rectify, torch.nn.Linear(5, 3)
+
+    def features(self, x):
+        return self.rectify(self.second(self.rectify(self.first(x))))
+
+    def forward(self, x):
+        return self.head(self.features(x).mean((2, 3)))
+
+
+@pytest.mark.parametrize("rectify", [torch.nn.functional.gelu, torch.nn.ReLU()])
+def test_a_function_or_a_reused_module_before_the_pool_counts(rectify):
+    body, batch = Functional(rectify), images(2)
+    probe = Probe(classifier_of(body), batch, TARGETS)
+    assert_close(probe.activation(), body.features(batch))
+    assert_close(probe.activation_gradient()[..., 0, 0], body.head.weight[:2] / 144)
+    assert_close(probe.pooled, body.features(batch).mean((2, 3)))
+
+
+def test_an_attention_pool_is_not_taken_for_the_feature_map():
+    body = timm.models.VisionTransformer(
+        32, 8, num_classes=3, global_pool="map", embed_dim=8, depth=2, num_heads=1
+    )
+    probe = Probe(classifier_of(body, size=32), images(2, 32), TARGETS)
+    assert probe.layers.features == "norm"
+    assert_close(probe.pooled, body.forward_head(body.forward_features(probe.images), pre_logits=True))
 
 
 def test_blocks_go_from_head_to_stem():
@@ -76,7 +108,10 @@ def test_a_users_module_gets_unit_range_images_and_may_flatten_with_view(own_mod
         ("self.head(self.conv(x).flatten(1)).softmax(1)", {}, "need the logits"),
         ("self.head(self.conv(x).flatten(1))[:, :2]", {}, "2 logits"),
         ("{'logits': x}", {}, "one tensor"),
-        ("self.head(x)", {}, "fails on a 16 px image"),
+        ("self.head(x)", {}, "fails on a batch of 16 px images"),
+        ("self.head(self.conv(x).view(1, 512))", {}, "fails on a batch"),
+        ("self.head(self.conv(x).flatten(1)).sigmoid()[..., None].squeeze(2)", {}, "need the logits"),
+        ("self.head(self.conv(x).flatten(1).detach())", {}, "no gradient"),
         ("self.head(self.conv(x).flatten(1))", {"layers": {"features": "convv"}}, 'Did you mean "conv"'),
     ],
 )

@@ -88,6 +88,7 @@ def test_relative_representation_stability_without_a_floor(make_case, score):
     )
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero", "ignore:Ratio is smaller")
 def test_the_bridged_metrics(make_case, score):
     mask, mosaic = images(1)[0, 0] > 0.6, Mosaic(images(1, 32)[0], (True, False, True, False))
     case = make_case(mask=mask, mosaic=lambda: mosaic)
