@@ -14,7 +14,13 @@ from model_zoo.spelling import suggestion
 
 HUB = "hf-hub:"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
+PREFERRED: dict[str, Any] = {
+    # Mosaics are twice the size, so a transformer must resample its position embedding.
+    "dynamic_img_size": True,
+    "strict_img_size": False,
+    # As in torchvision and `bcos`. A short training never wakes residual branches that start at zero.
+    "zero_init_last": False,
+}
 SHORT_TITLES = {"densenet": "DN", "resnet": "RN"}
 
 
@@ -55,10 +61,9 @@ def _timm_network(name: str, shape: Shape) -> nn.Module:
     options: dict[str, Any] = {"num_classes": shape.logits, "in_chans": shape.channels}
     options |= {"img_size": shape.size} if shape.size else {}
     network = timm.create_model(name, **options)
-    # Mosaics are twice the size, so a transformer must resample its position embedding.
     taken = {option for cls in type(network).__mro__[:-1] for option in inspect.signature(cls).parameters}
-    any_size: dict[str, Any] = {option: value for option, value in ANY_SIZE.items() if option in taken}
-    return timm.create_model(name, **options, **any_size) if any_size else network
+    preferred = {option: value for option, value in PREFERRED.items() if option in taken}
+    return timm.create_model(name, **options, **preferred) if preferred else network
 
 
 def _cinet(shape: Shape) -> nn.Module:

@@ -53,7 +53,9 @@ def parse_yaml(text: str | bytes, place: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Refusal(f"{place}{line}: not valid YAML: {error.problem}.") from error
+        pasted = "\N{NO-BREAK SPACE}".encode() in (text if isinstance(text, bytes) else text.encode())
+        hint = " The file holds no-break spaces: replace them with plain ones." * pasted
+        raise Refusal(f"{place}{line}: not valid YAML: {error.problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise Refusal(f"{place}: not readable as text. Save it as UTF-8.") from error
     except RecursionError as error:

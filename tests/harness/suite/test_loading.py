@@ -111,6 +111,7 @@ def test_a_suite_from_a_windows_editor_reads_the_same(write, encoding):
         ("seed: 1\nseed: 2", 'line 3: .*"seed" is given twice'),
         ("cohort:\n\tlimit: 3", "line 3: not valid YAML"),
         ("seed: !!python/object/apply:print [1]", "not valid YAML"),
+        ("seed:\N{NO-BREAK SPACE}1\nname: x", "no-break spaces"),
         ("a: &a [*a]", "aliases"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)), "aliases"),
     ],
