@@ -139,7 +139,11 @@ class Probe:
     @torch.no_grad()
     def logits_of(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""
-        return torch.cat([self.model(images(b)) for b in batches(count, self.batch_size, self.model.device)])
+        # One tensor for all: thousands of small ones would lie between the freed activations and pin them.
+        logits = self._images.new_empty(count, len(self.model.card.classes))
+        for batch in batches(count, self.batch_size, self.model.device):
+            logits[batch] = self.model(images(batch))
+        return logits
 
     def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The same for the target alone, in a probe of one image."""

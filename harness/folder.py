@@ -51,7 +51,7 @@ def claim(folder: Path, study: str) -> Iterator[None]:
             temporary.write_text(study, encoding="utf-8")
         yield
     except Refusal:
-        if is_new and not (store / "weights").exists():
+        if is_new and not (folder / "cache").exists():  # No work has begun.
             lock.release()
             shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -1,6 +1,6 @@
 """A study's models: checked before any training, and built only when there is work for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from harness.study import Study
 from model_zoo import Card, Classifier, Request, initial_classifier, recipes, stored_classifier
 from model_zoo.architectures import source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
-from model_zoo.traits import described, lacking
+from model_zoo.traits import TRAITS, described, lacking
 from model_zoo.weights import read_card
 
 FACTS_REVISION = 1
@@ -81,15 +81,14 @@ class Model:
     @cached_property
     def first_facts(self) -> Facts:
         """Of the untrained classifier. Asking refuses a model that cannot be built or explained."""
+        start = self.parent.first_facts.digest if self.parent else self._source
+        return self._facts(self._checked, start, self._named_layers())
+
+    @cached_property
+    def _source(self) -> str | None:
+        """A file's hash, or a name such as imagenet."""
         source = self.origin.source
-        start = file_digest(source) if isinstance(source, Path) else source
-        layers = [explainer.options.get("layer") for explainer in self.study.grid.all_variants()]
-        return self._facts(
-            self._checked,
-            start,
-            self.parent and self.parent.first_facts.digest,
-            sorted(set(map(str, layers))),
-        )
+        return file_digest(source) if isinstance(source, Path) else source
 
     @cached_property
     def facts(self) -> Facts:
@@ -107,10 +106,7 @@ class Model:
             (self.study.images.digests(r), self.study.dataset.table["label"].iloc[r].tolist()) for r in rows
         ]
         # A fresh head's draws may differ between machines, so the start is named here, not hashed.
-        source = self.origin.source
-        start = (
-            self.parent.key if self.parent else file_digest(source) if isinstance(source, Path) else source
-        )
+        start = self.parent.key if self.parent else self._source
         arch = self.first_facts.digest if source_file(self.spec.arch) else self.spec.arch
         card = self.first_facts.card.model_dump(exclude={"seen"})
         return digest(arch, card, self.request.seed, start, data, asdict(self.recipe), recipes.REVISION)
@@ -143,20 +139,20 @@ class Model:
 
     def _checked(self) -> Classifier:
         classifier = self.untrained()
-        for explainer in self.study.grid.all_variants():
-            layer = explainer.options.get("layer")
-            if layer in ("features", "middle") and layer not in self.request.layers:
-                continue  # Tracing found it.
-            if (
-                layer
-                and explainer.entry.is_builtin
-                and explainer.applies_to(self.name, self._traits(classifier))
-            ):
-                with refusing(
-                    f"{self.study.place}: explainers.{explainer.label}.layer, for models.{self.name}"
-                ):
-                    check_layer(classifier, layer)
+        traits = self._traits(classifier)
+        for label, layer in self._named_layers(traits):
+            with refusing(f"{self.study.place}: explainers.{label}.layer, for models.{self.name}"):
+                check_layer(classifier, layer)
         return classifier
+
+    def _named_layers(self, traits: Collection[str] = TRAITS) -> list[tuple[str, str]]:
+        """Each explainer's label and its `layer`, unless tracing found that."""
+        traced = {None, "features", "middle"} - self.request.layers.keys()
+        return [
+            (e.label, e.options["layer"])
+            for e in self.study.grid.all_variants()
+            if e.entry.is_builtin and e.options.get("layer") not in traced and e.applies_to(self.name, traits)
+        ]
 
     @property
     def _needs(self) -> set[str]:
@@ -186,6 +182,11 @@ def checked_models(study: Study, store: Store) -> dict[str, Model]:
     for name, origin in study.origins.items():
         models[name] = Model(name, study, store, models[origin.parent] if origin.parent else None)
         _ = models[name].first_facts
+    _refuse_if_idle(study, models)
+    return models
+
+
+def _refuse_if_idle(study: Study, models: dict[str, Model]) -> None:
     cells = (
         cell for name, model in models.items() for cell in study.grid.cells(name, model.first_facts.traits)
     )
@@ -195,4 +196,3 @@ def checked_models(study: Study, store: Store) -> dict[str, Model]:
             f"{study.place}: explainers: none applies to any model and metric of the suite"
             f"{f' ({needs})' if needs else ''}. Add one that does, such as gradient."
         )
-    return models

@@ -4,7 +4,7 @@ import json
 import platform
 from collections import Counter
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import distributions
 from statistics import fmean
 from typing import Any
 
@@ -25,7 +25,7 @@ def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> 
         "name": study.suite.name,
         "quick": study.quick,
         "suite": study.suite.model_dump(exclude_none=True),
-        "packages": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+        "packages": {"python": platform.python_version()} | _versions(),
         "hardware": study.machine.describe(),
         "dataset": _dataset(study),
         "cohort": _cohort(study, cohort),
@@ -46,6 +46,11 @@ def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> 
         temporary.write_text(
             json.dumps(description, indent=1, ensure_ascii=False, default=str), encoding="utf-8"
         )
+
+
+def _versions() -> dict[str, str]:
+    """Of those that are installed: this one need not be, in a checkout."""
+    return {name: found.version for name in PACKAGES for found in distributions(name=name)}
 
 
 def _dataset(study: Study) -> dict[str, Any]:
