@@ -69,9 +69,6 @@ def plan(suite: str, /, *, options: StudyOptions | None = None) -> None:
     suite
         A YAML file, or the name of a shipped suite.
     """
-    from harness.allocator import keep_freed_memory
-
-    keep_freed_memory()
     print(api.plan(suite, **vars(options or StudyOptions())))
 
 

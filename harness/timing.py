@@ -30,7 +30,7 @@ class Timer:
     def __init__(self, classifier: Classifier, size: int, machine: Machine) -> None:
         self.classifier, self.size = classifier.to(machine.device), size
         count = (
-            machine.batch_size if machine.device.type != "cpu" else min(machine.batch_size // 2, MOST_TIMED)
+            machine.batch_size if machine.device.type != "cpu" else min(machine.batch_size // 4, MOST_TIMED)
         )
         self.images = torch.rand(max(2, count), 3, size, size, device=machine.device)
         self.targets = torch.zeros(len(self.images), dtype=torch.long, device=machine.device)

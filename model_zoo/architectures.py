@@ -63,7 +63,10 @@ def _timm_network(name: str, shape: Shape) -> nn.Module:
     network = timm.create_model(name, **options)
     taken = {option for cls in type(network).__mro__[:-1] for option in inspect.signature(cls).parameters}
     preferred = {option: value for option, value in PREFERRED.items() if option in taken}
-    return timm.create_model(name, **options, **preferred) if preferred else network
+    if preferred:
+        del network
+        network = timm.create_model(name, **options, **preferred)
+    return network
 
 
 def _cinet(shape: Shape) -> nn.Module:

@@ -27,6 +27,7 @@ def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int
         classifier.use_memory_format(torch.contiguous_format)
         output = _output(classifier, size)
     logits = _count_logits(output, classifier)
+    del output  # It holds every activation.
     classifier.resizable = _takes(classifier, size + 32) or _takes(classifier, 2 * size)
     body = classifier.network.body
     found = trace_layers(body, classifier.example(classifier.traced_size))

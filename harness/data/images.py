@@ -44,7 +44,8 @@ class Images:
 
     def check(self) -> None:
         """Refuse what file headers and hashes show to be wrong. Nothing is written."""
-        self._headers = {row: header for row in self._needed if (header := self._current_header(row))}
+        cached = self._needed if self._cache.folder.is_dir() else []
+        self._headers = {row: header for row in cached if (header := self._current_header(row))}
         with _quiet_decoders():
             faults = [(row, fault) for row in self._uncached() if (fault := _fault(self._check_files, row))]
         self._refuse(faults)
