@@ -52,6 +52,8 @@ class Registry(Generic[E]):
     def __init__(self, noun: str, group: str) -> None:
         self.noun, self.group = noun, group
         self._entries: dict[str, E] = {}
+        self.refused: dict[str, str] = {}
+        """Names that a user may expect, each with the reason why it is not offered."""
 
     def add(self, entry: E) -> None:
         taken = self._entries.get(entry.name)
@@ -74,6 +76,8 @@ class Registry(Generic[E]):
 
     def _load(self, name: str) -> None:
         points = entry_points(group=self.group, name=name)
+        if not points and name in self.refused:
+            raise ValueError(f'the {self.noun} "{name}" is not offered: {self.refused[name]}')
         if not points:
             raise ValueError(f'unknown {self.noun} "{name}". {suggestion(name, self.names())}')
         point = points[name]

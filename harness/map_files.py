@@ -12,7 +12,7 @@ from adapters.probe import BACKGROUND
 from harness.cells import ChosenExplainer
 from harness.members import Member, Members
 from harness.metrics.case import finite
-from harness.metrics.metric import Score
+from harness.metrics.score import Score
 from harness.models import Model
 from harness.store import digest
 from reports import replacing

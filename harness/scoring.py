@@ -11,7 +11,7 @@ from harness.cells import Cell, ChosenExplainer
 from harness.map_files import MapFiles
 from harness.members import Member, Members
 from harness.metrics.case import Case, Subject
-from harness.metrics.metric import Score
+from harness.metrics.score import Score
 from harness.models import Model
 from harness.store import digest
 from model_zoo import Classifier

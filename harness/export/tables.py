@@ -33,7 +33,7 @@ def _scores(study: Study, scorings: list[Scoring]) -> pd.DataFrame:
     groups = dataset.table["group"].tolist()
     rows = [
         (dataset.name, scoring.model.name, explainer.label, metric.label, member.image, groups[member.row],
-         dataset.classes[member.target], *score)
+         dataset.classes[member.target], *score[:3])
         for scoring in scorings
         for member, (explainer, metric), score in scoring.results()
     ]  # fmt: skip

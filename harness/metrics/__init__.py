@@ -10,5 +10,6 @@ from harness.metrics import (  # noqa: F401  (they register themselves)
 )
 from harness.metrics.case import Case
 from harness.metrics.metric import METRICS, Metric, register_metric
+from harness.metrics.score import Curve, Score
 
-__all__ = ["METRICS", "Case", "Metric", "Undefined", "register_metric"]
+__all__ = ["METRICS", "Case", "Curve", "Metric", "Score", "Undefined", "register_metric"]

@@ -27,6 +27,8 @@ class Subject:
     probe: Probe
     mask: Tensor | None = None
     mosaic: Callable[[], Mosaic | None] = lambda: None
+    is_pictured: bool = False
+    """Whether a figure shows this image."""
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
 

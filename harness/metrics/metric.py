@@ -1,51 +1,22 @@
-"""The registry of metrics, and how a metric's outcome becomes a score."""
+"""The registry of metrics."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
-from adapters import Undefined
 from adapters.registry import Entry, Registry
 from harness.metrics.case import Case
+from harness.metrics.score import Score
 from model_zoo.seeding import seeded_globally
 from model_zoo.spelling import require_among
 
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
+Per = Literal["image", "pair", "cell"]
 Input = Literal["mask", "mosaic"]
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Score(NamedTuple):
-    value: float | None
-    status: str = "ok"
-    left_out: int = 0
-    """Samples that did not count toward the value."""
-
-    @classmethod
-    def of(cls, compute: Callable[[], Any]) -> "Score":
-        """What `compute` gives. If it fails, the failure costs this one score."""
-        try:
-            outcome = compute()
-            score = outcome if isinstance(outcome, Score) else cls(float(outcome))
-            if score.value is not None and not math.isfinite(score.value):
-                raise ValueError(f"the metric gave {score.value}")
-        except Exception as error:
-            return cls.failed(error)
-        return score
-
-    @classmethod
-    def failed(cls, error: Exception) -> "Score":
-        if isinstance(error, Undefined):
-            return cls(None, str(error))
-        return cls(None, f"error: {type(error).__name__}: {' '.join(str(error).split())[:300]}")
-
-    @property
-    def is_error(self) -> bool:
-        return self.status.startswith("error")
 
 
 class Job(NamedTuple):
@@ -96,6 +67,18 @@ class Metric(Entry):
     """Raises if the options do not suit images of this size."""
     work: Callable[[dict[str, Any], int], Work] | None
     """From the options and the image size. Without it, `plan` times one call."""
+    per: Per
+    """What it gives one value for: an image, a pair of explainers and an image, or a whole cell."""
+    across_images: bool
+    """Whether its scorer gets the jobs of a batch of images at once."""
+    screening: Mapping[str, int]
+    """The most that `precision: screening` allows for these options."""
+    x_label: str
+    """Of its curves."""
+    y_label: str
+    reference: str
+    differs: tuple[str, ...]
+    """From bare Quantus, each with its reason, for the docs."""
 
 
 METRICS: Registry[Metric] = Registry("metric", "harness.metrics")
@@ -114,6 +97,12 @@ def register_metric(
     scorer: Scorer = one_by_one,
     check: Callable[[dict[str, Any], int], None] | None = None,
     work: Callable[[dict[str, Any], int], Work] | None = None,
+    per: Per = "image",
+    across_images: bool = False,
+    screening: Mapping[str, int] = {},
+    axes: tuple[str, str] = ("", ""),
+    reference: str = "",
+    differs: Sequence[str] = (),
     revision: int = 1,
 ) -> Callable[[F], F]:
     """Make a function of a case a metric. `title` heads its column; `uses` is what else it reads."""
@@ -125,7 +114,9 @@ def register_metric(
         metric = Metric(
             name=name, function=function, revision=revision, family=family, better=better,
             title=title or name, chance=chance, summarised_by=summary, uses=frozenset(uses),
-            quantus=quantus, scorer=scorer, check=check, work=work,
+            quantus=quantus, scorer=scorer, check=check, work=work, per=per, across_images=across_images,
+            screening=screening, x_label=axes[0], y_label=axes[1], reference=reference,
+            differs=tuple(differs),
         )  # fmt: skip
         METRICS.add(metric)
         return function

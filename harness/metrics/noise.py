@@ -10,7 +10,8 @@ from torch import Tensor
 from adapters import Probe
 from adapters.passes import batches
 from harness.metrics.case import Case
-from harness.metrics.metric import Job, Score
+from harness.metrics.metric import Job
+from harness.metrics.score import Score
 from model_zoo.seeding import CPU, generator_for
 
 

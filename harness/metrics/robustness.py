@@ -11,8 +11,9 @@ from torch import Tensor
 from adapters import Probe
 from harness.metrics.bridge import as_batch, through_quantus
 from harness.metrics.case import Case
-from harness.metrics.metric import Score, Work, register_metric
+from harness.metrics.metric import Work, register_metric
 from harness.metrics.noise import Noisy, keeps_prediction, noisy_probe, worst_under_noise
+from harness.metrics.score import Score
 
 Samples = Annotated[int, Field(ge=1, le=100_000)]
 QUANTUS_EPSILON = 1e-6

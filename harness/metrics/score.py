@@ -1,0 +1,67 @@
+"""What a metric gives for one image."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters import Undefined
+
+MOST_POINTS = 65
+
+
+def spread(count: int, most: int = MOST_POINTS) -> list[int]:
+    """Up to `most` of the positions 0 to count − 1, with both ends, denser at the start where curves bend."""
+    if count <= most:
+        return list(range(count))
+    return [rank + round((count - most) * (rank / (most - 1)) ** 2) for rank in range(most)]
+
+
+class Curve(NamedTuple):
+    """What a value was reduced from. A point that cannot be computed is None."""
+
+    name: str
+    x: list[float]
+    y: list[float | None]
+    repeat: int = 0
+
+    @classmethod
+    def of(cls, name: str, x: Any, y: Any, repeat: int = 0) -> "Curve":
+        """From two sequences of numbers. A long curve is thinned: it is kept for drawing."""
+        kept = spread(len(y))
+        xs, ys = ([float(values[position]) for position in kept] for values in (x, y))
+        return cls(name, xs, [value if math.isfinite(value) else None for value in ys], repeat)
+
+
+class Score(NamedTuple):
+    value: float | None
+    status: str = "ok"
+    left_out: int = 0
+    """Samples that did not count toward the value."""
+    curves: Sequence[Curve] = ()
+    picture: NDArray[np.float16] | None = None
+    """Maps that show how the value came about, if the subject `is_pictured`."""
+
+    @classmethod
+    def of(cls, compute: Callable[[], Any]) -> "Score":
+        """What `compute` gives. If it fails, the failure costs this one score."""
+        try:
+            outcome = compute()
+            score = outcome if isinstance(outcome, Score) else cls(float(outcome))
+            if score.value is not None and not math.isfinite(score.value):
+                raise ValueError(f"the metric gave {score.value}")
+        except Exception as error:
+            return cls.failed(error)
+        return score
+
+    @classmethod
+    def failed(cls, error: Exception) -> "Score":
+        if isinstance(error, Undefined):
+            return cls(None, str(error))
+        return cls(None, f"error: {type(error).__name__}: {' '.join(str(error).split())[:300]}")
+
+    @property
+    def is_error(self) -> bool:
+        return self.status.startswith("error")
