@@ -1,5 +1,6 @@
 """Forward and backward passes for the targets' logits."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from functools import cached_property
@@ -28,6 +29,13 @@ def default_batch_size(device: torch.device, size: int) -> int:
 def batches(count: int, batch_size: int, device: torch.device) -> Iterator[Tensor]:
     """The positions 0 to count − 1, in as few and as even batches as the size allows."""
     yield from torch.arange(count, device=device).tensor_split(-(-count // batch_size))
+
+
+def finished_at(device: torch.device) -> float:
+    """The time, once the device has done all that it was given."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
 
 
 def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:

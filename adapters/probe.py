@@ -1,9 +1,9 @@
 """The probe: one classifier, one batch of images and their targets."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
+from adapters.ledger import Account, Ledger, Memory
 from adapters.maps import Undefined, as_maps
-from adapters.passes import Pass, batches, default_batch_size
+from adapters.passes import Pass, batches, default_batch_size, finished_at
 from adapters.preserving import preserved
 from model_zoo import Classifier, Layers
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
@@ -28,8 +29,9 @@ class _Family:
     """What a probe shares with those made from it."""
 
     background: Callable[[int], Tensor] | None
-    used: set[str] = field(default_factory=set)
-    memory: dict[Hashable, Any] = field(default_factory=dict)
+    suite_seed: int
+    ledger: Ledger = field(default_factory=Ledger)
+    memory: Memory = field(default_factory=dict)
 
 
 class Probe:
@@ -48,6 +50,7 @@ class Probe:
         ids: Sequence[str] | None = None,
         batch_size: int | None = None,
         background: Callable[[int], Tensor] | None = None,
+        suite_seed: int = 0,
     ) -> None:
         self.model, self._images, self._targets = model, images, targets
         self.seeds = tuple(seeds) if seeds is not None else (0,) * len(images)
@@ -55,12 +58,16 @@ class Probe:
         self._origins = images
         self.ids = ids
         """The images' ids, unless they have been changed."""
-        self._family = _Family(background)
-        self._passes: dict[str | None, Pass] = {}
-        self._maps: dict[str, tuple[Tensor, set[str]]] = {}
+        self._family = _Family(background, suite_seed)
+        self._done: Memory = {}
 
     def __len__(self) -> int:
         return len(self._images)
+
+    @property
+    def suite_seed(self) -> int:
+        """For draws that all images share."""
+        return self._family.suite_seed
 
     @property
     def images(self) -> Tensor:
@@ -96,14 +103,14 @@ class Probe:
     @property
     def gradient(self) -> Tensor:
         """Of the target's logit, by the encoded input."""
-        return self._pass().gradient.clone()
+        return self._backward(None, "gradient")
 
     def activation(self, layer: str = "features") -> Tensor:
         """A layer's output as (N, C, h, w), also for a transformer's tokens."""
         return self._pass(layer).activation.clone()
 
     def activation_gradient(self, layer: str = "features") -> Tensor:
-        return self._pass(layer).activation_gradient.clone()
+        return self._backward(layer, "activation_gradient")
 
     def generators(self, purpose: str = "") -> list[torch.Generator]:
         """A fresh CPU generator for each image, seeded by the suite, the image and the purpose."""
@@ -124,7 +131,7 @@ class Probe:
     def _pool(self, count: int) -> Tensor:
         if self._family.background is None:
             raise Undefined("no_background")
-        self._family.used.add(BACKGROUND)
+        self._family.ledger.account.sources.add(BACKGROUND)
         return self._family.background(count).to(self._images)
 
     def _resized(self, images: Tensor) -> Tensor:
@@ -132,9 +139,7 @@ class Probe:
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once for this probe and those made from it: for what does not depend on their images."""
-        if key not in self._family.memory:
-            self._family.memory[key] = compute()
-        return self._family.memory[key]
+        return self._family.ledger.once(self._family.memory, (self.model, key), compute)
 
     @torch.no_grad()
     def logits_of(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
@@ -158,6 +163,12 @@ class Probe:
             probe._origins = self._origins.expand(len(images), -1, -1, -1)
         return probe
 
+    def with_model(self, model: Classifier) -> "Probe":
+        """A probe of another classifier on the same images."""
+        probe = Probe(model, self._images, self._targets, seeds=self.seeds, batch_size=self.batch_size)
+        probe._family, probe._origins = self._family, self._origins
+        return probe
+
     def single(self, index: int) -> "Probe":
         one = slice(index, index + 1)
         probe = self.beside(self._images[one], self._targets[one], self.seeds[one])
@@ -167,27 +178,26 @@ class Probe:
     def explain(self, name: str, /, **options: Any) -> Tensor:
         """A registered explainer's maps, (N, H, W)."""
         options, sign = EXPLAINERS[name].split(EXPLAINERS[name].resolve(options))
-        maps, used = self._explained(EXPLAINERS[name], options)
-        self._family.used |= used
+        if lacks := lacking(self.model, EXPLAINERS[name].needs_with(options)):
+            raise ValueError(f"{name} needs {described(lacks)}")
+        key = repr((name, sorted(options.items())))
+        maps = self._once(key, lambda: self._explained(EXPLAINERS[name], options))
         return SIGNS.get(sign, Tensor.clone)(maps)
 
-    @contextmanager
-    def sources(self) -> Iterator[set[str]]:
-        """Collect the explainers that maps inside the block come from, and `BACKGROUND` if they use it."""
-        outer, self._family.used = self._family.used, set()
-        try:
-            yield self._family.used
-        finally:
-            self._family.used = outer
+    def accounting(self) -> AbstractContextManager[Account]:
+        """What goes into the maps of a block: explainers' names, `BACKGROUND` if it is used, and seconds."""
+        return self._family.ledger.opened()
 
-    def _explained(self, explainer: Explainer, options: dict[str, Any]) -> tuple[Tensor, set[str]]:
-        key = repr((explainer.name, sorted(options.items())))
-        if key not in self._maps:
-            if lacks := lacking(self.model, explainer.needs_with(options)):
-                raise ValueError(f"{explainer.name} needs {described(lacks)}")
-            with self.sources() as used:
-                self._maps[key] = self._compute(explainer, options), used | {explainer.name}
-        return self._maps[key]
+    def time_exactly(self) -> None:
+        """A GPU's work has a duration only if the host waits for it, which slows every step."""
+        self._family.ledger.clock = partial(finished_at, self.model.device)
+
+    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        return self._family.ledger.once(self._done, key, compute)
+
+    def _explained(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
+        self._family.ledger.account.sources.add(explainer.name)
+        return self._compute(explainer, options)
 
     def _compute(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
         if len(self) == 1 or not explainer.one_image:
@@ -205,12 +215,12 @@ class Probe:
     @contextmanager
     def guarded(self) -> Iterator[None]:
         """For a plug-in. What it does to the model is undone, and nothing computed meanwhile is shared."""
-        shared = dict(self._passes), dict(self._maps)
+        shared = dict(self._done)
         try:
             with preserved(self.model):
                 yield
         finally:
-            self._passes, self._maps = shared
+            self._done = shared
 
     @cached_property
     def _encoded(self) -> Tensor:
@@ -219,6 +229,8 @@ class Probe:
     def _pass(self, layer: str | None = None) -> Pass:
         if layer in (None, "features", self.layers.features):
             layer = "features" if self.layers.features else None
-        if layer not in self._passes:
-            self._passes[layer] = Pass(self.model, self._encoded, self._targets, layer)
-        return self._passes[layer]
+        return self._once(("pass", layer), lambda: Pass(self.model, self._encoded, self._targets, layer))
+
+    def _backward(self, layer: str | None, result: str) -> Tensor:
+        forward = self._pass(layer)
+        return self._once((forward, result), lambda: getattr(forward, result)).clone()

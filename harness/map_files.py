@@ -42,14 +42,14 @@ class MapFiles:
         """An explainer that fails costs only the images on which it does."""
         name, options = explainer.entry.name, explainer.options
         try:
-            with probe.sources() as sources:
+            with probe.accounting() as account:
                 maps = finite(probe.explain(name, **options))
         except Exception as error:
             if len(batch) == 1:
                 self._failures[explainer.key, batch[0]] = Score.failed(error)
                 return
         else:
-            self._keep(explainer, batch, maps, sorted(sources))
+            self._keep(explainer, batch, maps, sorted(account.sources))
             return
         for index, member in enumerate(batch):
             self.compute(explainer, [member], probe.single(index))

@@ -71,6 +71,7 @@ class Members:
             ids=[member.image for member in members],
             batch_size=self.study.machine.batch_size,
             background=lambda count: self.study.tensor(self._background[:count]),
+            suite_seed=self.study.suite.seed,
         )
 
     def subject(self, classifier: Classifier, member: Member) -> Subject:

@@ -110,13 +110,13 @@ class Scoring:
         advance(len(left) - len(left := self.cells_left(member)))
         maps = {key: self.maps.read(files[key]) for key in {cell.explainer.key for cell in left.values()}}
         subject = self.members.subject(self._classifier, member)
-        with subject.probe.sources() as sources:
+        with subject.probe.accounting() as account:
             for i, score in score_cells(left, subject, lambda explainer: maps[explainer.key]):
                 scores[i] = score
                 # An error may be the machine's, such as a lack of memory: the next run tries again.
                 if not score.is_error:
                     # A plug-in metric may have asked for any explainer's maps, or for the background.
-                    used = self.maps.versions(() if left[i].metric.entry.is_builtin else sources)
+                    used = self.maps.versions(() if left[i].metric.entry.is_builtin else account.sources)
                     self.store.put(keys[i], (score, used))
                 advance(1)
         self.store.commit()

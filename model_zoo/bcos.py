@@ -85,6 +85,11 @@ class UncentredNorm(nn.Module):
             y = x * per_channel(self.weight * (self.running_var + self.eps).rsqrt())
         return y.relu_() if self.rectify else y
 
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        self.running_var.fill_(1)
+        self.num_batches_tracked.zero_()
+
     def _track(self, variance: Tensor) -> None:
         # The first batches replace the statistics outright: those of an ordinary network are far off.
         self.num_batches_tracked += 1

@@ -47,6 +47,8 @@ class Classifier(nn.Module):
     size: int
     resizable: bool
     """Whether it also takes larger images."""
+    is_passing = False
+    """Whether it is one of many short-lived copies, which do not repay preparing a faster form."""
 
     def __init__(self, body: nn.Module, card: Card, *, title: str = "", code: str = "") -> None:
         """`code` tells apart bodies that have the same layers and weights but compute differently."""

@@ -73,9 +73,9 @@ def test_a_map_knows_all_that_it_came_from(probe):
     register("outer")(lambda probe: -probe.explain("inner"))
     probe.explain("inner")
     for name, expected in [("outer", {"outer", "inner", "gradient", BACKGROUND}), ("gradient", {"gradient"})]:
-        with probe.sources() as sources:
+        with probe.accounting() as account:
             probe.explain(name)
-        assert sources == expected
+        assert account.sources == expected
 
 
 def test_a_pass_under_a_plugins_hooks_is_not_shared(probe):

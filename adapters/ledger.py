@@ -1,0 +1,52 @@
+"""What went into a map: which explainers, and how many seconds, also of work that others had done first."""
+
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class Account:
+    sources: set[str] = field(default_factory=set)
+    steps: dict[object, float] = field(default_factory=dict)
+    """The seconds of each remembered step by itself, so that one used twice counts once."""
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.steps.values())
+
+
+Memory = dict[Hashable, tuple[Any, Account]]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.account = Account()
+        self.clock: Callable[[], float] = time.perf_counter
+        self._booked = 0.0
+
+    @contextmanager
+    def opened(self) -> Iterator[Account]:
+        outer, self.account = self.account, Account()
+        try:
+            yield self.account
+        finally:
+            self.account = outer
+
+    def once(self, memory: Memory, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute what `memory` lacks. Either way, the open account is charged with it in full."""
+        if key not in memory:
+            with self.opened() as account:
+                start, booked = self.clock(), self._booked
+                value = compute()
+                account.steps[object()] = own = self.clock() - start - (self._booked - booked)
+                self._booked += own
+            memory[key] = value, account
+        value, account = memory[key]
+        self.account.sources |= account.sources
+        self.account.steps |= account.steps
+        return value

@@ -1,0 +1,69 @@
+"""Copies of a classifier that have forgotten their training, block after block from the head down."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from model_zoo.bcos import UncentredNorm
+from model_zoo.classifier import Classifier
+from model_zoo.seeding import derive_seed, seeded_globally
+
+RESETTABLE = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.GroupNorm, _NormBase, UncentredNorm)
+LEAST_SPREAD = 0.02
+CALIBRATION_IMAGES, CALIBRATION_SIZE = 4, 64
+
+
+def cascade(model: Classifier, seed: int) -> list[Classifier]:
+    """Entry k has the first k + 1 blocks drawn anew. What belongs to no block goes with the last.
+
+    The entries share their parameters with the model and each other, so all take the memory of one copy.
+    """
+    return model.derived(f"cascade {seed}", lambda: list(_stages(model, seed)))
+
+
+def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:
+    donor = _forgetful(model, seed)
+    blocks = [*model.layers.blocks[:-1], ""]
+    shared: dict[int, Tensor] = {id(parameter): parameter for parameter in model.parameters()}
+    for count, block in enumerate(blocks, 1):
+        trained, drawn = model.module(block), donor.module(block)
+        shared |= dict(zip(map(id, trained.parameters()), drawn.parameters(), strict=True))
+        shared |= dict(zip(map(id, trained.buffers()), map(torch.clone, drawn.buffers()), strict=True))
+        stage = deepcopy(model, {key: _unless_buffer(tensor) for key, tensor in shared.items()})
+        stage.is_passing = True
+        _calibrate(stage, blocks[:count])
+        yield stage
+
+
+def _unless_buffer(tensor: Tensor) -> Tensor:
+    """Calibration writes to the statistics, so each stage has its own."""
+    return tensor if isinstance(tensor, nn.Parameter) else tensor.clone()
+
+
+@torch.no_grad()
+def _forgetful(model: Classifier, seed: int) -> Classifier:
+    """torch's own layers start as they do when new; any other parameter is noise as large as it was."""
+    donor = deepcopy(model).cpu()  # The same draws for every device.
+    with seeded_globally(derive_seed(seed, "randomised weights")):
+        for module in donor.network.body.modules():
+            for parameter in module.parameters(recurse=False):
+                spread = float(parameter.square().mean().sqrt()) or LEAST_SPREAD
+                parameter.copy_(spread * torch.randn(parameter.shape))
+            if isinstance(module, RESETTABLE):
+                module.reset_parameters()
+    return donor.to(model.device)
+
+
+@torch.no_grad()
+def _calibrate(stage: Classifier, blocks: list[str]) -> None:
+    """A random B-cos layer shrinks its signal many times. With unit variances, a few leave nothing."""
+    norms = {m for block in blocks for m in stage.module(block).modules() if isinstance(m, UncentredNorm)}
+    if norms:
+        for norm in norms:
+            norm.train()
+        size = min(stage.size, CALIBRATION_SIZE) if stage.resizable else stage.size
+        stage.network(stage.example(size, CALIBRATION_IMAGES))
+        stage.eval()
