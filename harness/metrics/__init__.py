@@ -2,6 +2,7 @@
 
 from adapters import Undefined
 from harness.metrics import (  # noqa: F401  (they register themselves)
+    bridged,
     complexity,
     correlation,
     localisation,

@@ -16,6 +16,8 @@ from harness.metrics.metric import Work, register_metric
     chance=0.5,
     uses=["mosaic"],
     work=lambda *_: Work(maps=4),
+    reference="Arias-Duart et al. 2022",
+    differs=["We build the mosaics, for any model: Quantus builds none."],
 )
 def focus(case: Case) -> float:
     """Share of positive attribution on the two tiles of a 2×2 mosaic that show the target class."""
@@ -28,12 +30,25 @@ def focus(case: Case) -> float:
 
 
 @register_metric(
-    "attribution_localisation", family="Localisation", better="higher", title="Att. Loc.", chance="mask_share"
-)
+    "attribution_localisation", family="Localisation", better="higher", title="Att. Loc.",
+    chance="mask_share", reference="Kohlbrenner et al. 2020",
+    differs=["Only positive attribution counts: Quantus counts evidence against the class as a hit."],
+)  # fmt: skip
 def attribution_localisation(case: Case) -> float:
     """Share of positive attribution inside the mask, or the target finding's boxes."""
     masks = as_batch(case.mask[None])
     return through_quantus("AttributionLocalisation", case, map_=_evidence(case.map), s_batch=masks)
+
+
+@register_metric(
+    "relevance_mass_accuracy", family="Localisation", better="higher", title="Mass Acc.", chance="mask_share",
+    reference="Arras et al. 2021",
+    differs=["The positive part, or magnitudes: Quantus divides signed sums, which can give any number."],
+)  # fmt: skip
+def relevance_mass_accuracy(case: Case, *, abs: bool = False) -> float:
+    """Share of positive attribution inside the mask; with `abs`, of the magnitudes."""
+    masks, evidence = as_batch(case.mask[None]), _evidence(case.map.abs() if abs else case.map)
+    return through_quantus("RelevanceMassAccuracy", case, map_=evidence, s_batch=masks)
 
 
 def _evidence(map_: Tensor) -> Tensor:

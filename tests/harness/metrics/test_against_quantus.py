@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 import quantus
-import torch
-from captum.attr import InputXGradient
 from pytest import approx
-from torch import nn
 
 from harness.metrics.case import Mosaic
 from harness.metrics.noise import noisy_probe
+from tests.harness.metrics.bare import KeepMask, captum_map
 from tests.networks import classifier_of, images, linear, small_cnn
 
 QUIET = {"disable_warnings": True, "return_aggregate": False}
@@ -19,11 +17,6 @@ COSTLY = {
     "max_sensitivity": {"samples": 7},
     "relative_representation_stability": {"samples": 7},
 }
-
-
-def captum_map(model, inputs, targets, **_):
-    x = torch.tensor(inputs, dtype=torch.float32, requires_grad=True)
-    return InputXGradient(model).attribute(x, torch.tensor(targets)).sum(1, keepdim=True).detach().numpy()
 
 
 def arguments(case, image=None):
@@ -48,15 +41,6 @@ def test_selectivity(make_case, score, patch_size):
     (curve,) = quantus.Selectivity(patch_size, perturb_baseline=0.0, **QUIET)(**arguments(case), softmax=True)
     expected = np.trapezoid(curve) / (len(curve) - 1)
     assert score("selectivity", case, patch_size=patch_size).value == approx(expected, rel=1e-4)
-
-
-class KeepMask(nn.Module):
-    def __init__(self, body, image):
-        super().__init__()
-        self.body, self.image = body, image
-
-    def forward(self, keep):
-        return self.body(self.image * keep)
 
 
 def test_faithfulness_correlation(make_case, score):

@@ -1,0 +1,67 @@
+"""The sets of pixels that go together, and the options that size them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from adapters.baselines import draws_of
+from adapters.options import OptionError
+from harness.metrics.case import Case
+from harness.metrics.metric import Work
+from model_zoo.seeding import generator_for
+
+STEPS = 100
+Step = PositiveInt | None
+"""Pixels in a step. None is a hundredth of the image, so that cost and value compare across sizes."""
+
+STEP_DIFFERS = "A step is 1% of the pixels: one colour value a step takes 150,528 passes at 224 px."
+
+
+def signed(case: Case, abs: bool) -> Tensor:
+    """The map or its magnitudes, on the CPU."""
+    map_ = case.map.cpu().double()
+    return map_.abs() if abs else map_
+
+
+def ranks(case: Case, values: Tensor) -> Tensor:
+    """0 for the largest value. Ties go in seeded random order, which favours no part of the image."""
+    shuffled = torch.randperm(values.numel(), generator=generator_for(case.seed("ties")))
+    order = shuffled[values.flatten()[shuffled].argsort(descending=True, stable=True)]
+    return order.argsort().view_as(values)
+
+
+def sums(regions: Tensor, map_: Tensor) -> Tensor:
+    return torch.bincount(regions.flatten(), map_.flatten())
+
+
+def means(regions: Tensor, map_: Tensor) -> Tensor:
+    return sums(regions, map_) / torch.bincount(regions.flatten())
+
+
+def step_size(features_in_step: Step, pixels: int) -> int:
+    return features_in_step or math.ceil(pixels / STEPS)
+
+
+def by_rank(case: Case, map_: Tensor, features_in_step: Step) -> Tensor:
+    """Each pixel's step, the highest values first."""
+    return ranks(case, map_) // step_size(features_in_step, map_.numel())
+
+
+def step_count(options: dict[str, Any], size: int) -> int:
+    return math.ceil(size**2 / step_size(options["features_in_step"], size**2))
+
+
+def steps_fit(options: dict[str, Any], size: int) -> None:
+    if step_count(options, size) < 3:
+        raise OptionError(
+            "features_in_step", f"an image has {size**2} pixels, which must make 3 steps. Use fewer."
+        )
+
+
+def passes_each(count: Callable[[dict[str, Any], int], int]) -> Callable[[dict[str, Any], int], Work]:
+    """The work of hiding so many regions, where each explainer has its own."""
+    return lambda options, size: Work(forward_each=count(options, size) * draws_of(options["baseline"]))
