@@ -13,7 +13,7 @@ bench: .venv/installed
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median,rounds
 
 docs: .venv/installed
-	$(BIN)/python docs/explainer_table.py
+	$(BIN)/python docs/tables.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

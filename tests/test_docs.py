@@ -71,6 +71,7 @@ def test_the_plugins_appear_in_the_demos_leaderboard(save_examples):
     assert run.scores.query("explainer == 'my_occlusion' and metric == 'peak_inside'")["value"].count() == 2
 
 
-def test_the_table_of_explainers_is_that_of_the_registry():
-    generator = runpy.run_path(str(DOCS / "explainer_table.py"))
-    assert generator["page"]() == generator["PAGE"].read_text(encoding="utf-8"), "run `make docs`"
+@pytest.mark.parametrize("file", [DOCS / "explainers.md", DOCS / "metrics.md"], ids=lambda file: file.stem)
+def test_the_generated_tables_are_those_of_the_registries(file):
+    generator = runpy.run_path(str(DOCS / "tables.py"))
+    assert generator["page"](file) == file.read_text(encoding="utf-8"), "run `make docs`"

@@ -1,0 +1,122 @@
+"""Write the tables of explainers.md and metrics.md from the registries: `make docs`."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from adapters import EXPLAINERS, Probe
+from adapters.baselines import BASELINES
+from adapters.options import REQUIRED, defaults
+from harness.metrics import METRICS, Metric
+from model_zoo import Request, initial_classifier
+from model_zoo.traits import described
+
+DOCS = Path(__file__).parent
+SIZE = 224
+FAMILIES = ["Faithfulness", "Randomisation", "Robustness", "Localisation", "Complexity", "Axiomatic"]
+
+
+def _options(function: Callable[..., Any]) -> str:
+    def shown(name: str, value: Any) -> str:
+        if value is REQUIRED:
+            return f"`{name}`"
+        return f"`{yaml.dump({name: value}, default_flow_style=True, sort_keys=False).strip()[1:-1]}`"
+
+    return ", ".join(shown(name, value) for name, value in defaults(function).items())
+
+
+def _explainers() -> Iterator[list[str]]:
+    model = initial_classifier(Request("resnet18", ("a", "b"), SIZE), "scratch")
+    probe = Probe(model, torch.rand(1, 3, SIZE, SIZE), torch.tensor([0]))
+    yield ["Name (tag)", "Map", "Options", "Needs", "Passes", "Reference"]
+    for entry in sorted((EXPLAINERS[name] for name in EXPLAINERS.names()), key=lambda entry: entry.name):
+        if entry.is_builtin:
+            options = defaults(entry.function)
+            needs, cost = described(entry.needs_with(options)), str(entry.cost_of(probe, options))
+            name = f"`{entry.name}` ({'control' if entry.kind == 'control' else entry.tag})"
+            yield [name, entry.summary, _options(entry.function), needs, cost, entry.reference]
+
+
+def _baselines() -> Iterator[list[str]]:
+    yield ["Name", "A hidden pixel becomes", "Options"]
+    yield from ([f"`{name}`", inspect.getdoc(way) or "", _options(way)] for name, way in BASELINES.items())
+
+
+def _by_family() -> list[Metric]:
+    def place(metric: Metric) -> tuple[int, str, str]:
+        return [*FAMILIES, metric.family].index(metric.family), metric.family, metric.name
+
+    return sorted((metric for name in METRICS.names() if (metric := METRICS[name]).is_builtin), key=place)
+
+
+def _cost(metric: Metric) -> str:
+    if metric.per == "cell":
+        return "training"
+    if metric.work is None:
+        return "none"
+    work = metric.work(defaults(metric.function), SIZE)
+    counts = {
+        "passes": work.forward_each,
+        "shared": work.forward_once,
+        "map" + "s" * (work.maps > 1): work.maps,
+    }
+    return " + ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "none"
+
+
+def _number(value: Any) -> str:
+    return "" if value is None else f"{value:g}"
+
+
+def _metrics() -> Iterator[list[str]]:
+    yield ["Name", "Value", "Better", "Chance", "Cost", "Options", "Reference"]
+    for family, metrics in groupby(_by_family(), lambda metric: metric.family):
+        yield [f"**{family}**", *[""] * 6]
+        for metric in metrics:
+            notes = [f"One value a {metric.per}."] * (metric.per != "image")
+            notes += ["Summarised by the median."] * (metric.summarised_by == "median")
+            chance = "mask's share" if metric.chance == "mask_share" else _number(metric.chance)
+            yield [
+                f"`{metric.name}`", " ".join([metric.summary, *notes]), metric.better, chance,
+                _cost(metric), _options(metric.function), metric.reference,
+            ]  # fmt: skip
+
+
+def _differences() -> Iterator[list[str]]:
+    yield ["Name", "Difference, and why"]
+    yield from ([f"`{metric.name}`", " ".join(metric.differs)] for metric in _by_family() if metric.differs)
+
+
+def _refused() -> Iterator[list[str]]:
+    yield ["Name", "Not offered because"]
+    for reason, names in groupby(METRICS.refused, METRICS.refused.get):
+        yield [", ".join(f"`{name}`" for name in names), reason]
+
+
+PAGES = {
+    DOCS / "explainers.md": {"explainers": _explainers, "baselines": _baselines},
+    DOCS / "metrics.md": {"metrics": _metrics, "differences": _differences, "refused": _refused},
+}
+
+
+def _table(rows: Iterator[list[str]]) -> str:
+    header, *body = ([cell.replace("|", r"\|") for cell in row] for row in rows)
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
+
+
+def page(file: Path) -> str:
+    text = file.read_text(encoding="utf-8")
+    for name, rows in PAGES[file].items():
+        before, mark, _, after = re.split(rf"(<!-- generated: {name} -->\n\n)((?:\|.*\n)*)", text)
+        text = before + mark + _table(rows()) + after
+    return text
+
+
+if __name__ == "__main__":
+    for file in PAGES:
+        file.write_text(page(file), encoding="utf-8")
