@@ -24,16 +24,24 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
         temporary.write_bytes(text.replace("\0", r"\x00").encode(errors="backslashreplace"))
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    """Every cell of a file from `write_table`, as the text it was given."""
+def read_table(path: Path, is_number: Callable[[str], bool] = lambda name: False) -> pd.DataFrame:
+    """Every cell of a file from `write_table` as the text it was given, or as a float where asked."""
     content = path.read_bytes()
     if not content.endswith(b"\n"):
         raise ValueError("it is cut short")
-    # With a header row, pandas would take a surplus cell for an index and shift the columns.
-    cells = pd.read_csv(BytesIO(content), header=None, dtype=str, na_filter=False)
-    rows = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis="columns").reset_index(drop=True)
-    if rows.columns.has_duplicates:
+    # Under a header, pandas would take a surplus cell in the first row for an index and shift the columns.
+    names = list(pd.read_csv(BytesIO(content), header=None, dtype=str, na_filter=False, nrows=2).iloc[0])
+    if len(set(names)) < len(names):
         raise ValueError("two columns have the same name")
+    rows = pd.read_csv(
+        BytesIO(content),
+        header=0,
+        names=names,
+        dtype={name: float if is_number(name) else str for name in names},
+        keep_default_na=False,
+        na_values={name: ["", "nan", "NaN"] for name in filter(is_number, names)},
+        float_precision="round_trip",
+    )
     return _map_text(rows, _unguard)
 
 

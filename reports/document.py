@@ -87,3 +87,8 @@ def printable(text: str) -> str:
     """`text` on one line, with control characters spelt out."""
     line = unicodedata.normalize("NFC", " ".join(text.split()))
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def code_point(character: str) -> str:
+    """What stands in for a character that a font lacks."""
+    return f"[U+{ord(character):04X}]"

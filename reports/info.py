@@ -6,6 +6,13 @@ from pydantic import BaseModel, ConfigDict
 
 FORMAT_VERSION = 1
 
+# A model-blind map is perfectly robust, and can be very sparse.
+BLIND_FAMILIES = ("Robustness", "Complexity")
+# Areas under a curve of the model's output, which reflect its confidence and link.
+AREAS = ("selectivity", "deletion", "insertion", "pixel_flipping", "region_perturbation", "irof")
+# In the units of one model's features or logits.
+OWN_UNITS = ("relative_representation_stability", "relative_output_stability", "infidelity")
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
@@ -14,6 +21,7 @@ class Record(BaseModel):
 class SuiteInfo(Record):
     seed: int
     precision: str
+    arithmetic: str = "exact"
 
 
 class DatasetInfo(Record):
@@ -22,6 +30,7 @@ class DatasetInfo(Record):
     classes: list[str]
     multilabel: bool
     size: int
+    hash: str = ""
 
 
 class CohortInfo(Record):
@@ -39,6 +48,10 @@ class ModelInfo(Record):
     title: str
     variant: Literal["ordinary", "bcos", "converted"]
     pretraining: str
+    arch: str = ""
+    training: dict[str, Any] | None = None
+    blocks: list[str] = []
+    hash: str = ""
 
     @property
     def is_bcos(self) -> bool:
@@ -50,6 +63,12 @@ class ExplainerInfo(Record):
     tag: str
     remark: str = ""
     kind: Literal["post_hoc", "inherent", "control"]
+    options: dict[str, Any] = {}
+    reference: str = ""
+
+    @property
+    def is_control(self) -> bool:
+        return self.kind == "control"
 
 
 class MetricInfo(Record):
@@ -60,6 +79,26 @@ class MetricInfo(Record):
     chance: float | None
     summary: Literal["mean", "median"]
     options: dict[str, Any]
+    per: Literal["image", "pair", "cell"] = "image"
+    x_label: str = ""
+    y_label: str = ""
+    reference: str = ""
+    quantus: bool = False
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes higher better."""
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def faces_controls(self) -> bool:
+        """Whether a good explainer should beat a map that never saw the model."""
+        return self.family not in BLIND_FAMILIES
+
+    @property
+    def across_models(self) -> Literal["value", "gain", "never"]:
+        """What can be compared between models: the value, its gain over the random control, or nothing."""
+        return "never" if self.method in OWN_UNITS else "gain" if self.method in AREAS else "value"
 
 
 class Study(Record):
@@ -73,6 +112,8 @@ class Study(Record):
     models: dict[str, ModelInfo]
     explainers: dict[str, ExplainerInfo]
     metrics: dict[str, MetricInfo]
+    packages: dict[str, str] = {}
+    hardware: dict[str, Any] = {}
 
     @property
     def names(self) -> dict[str, list[str]]:

@@ -1,39 +1,97 @@
 """Write the reports of finished runs to files or to the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from textwrap import fill
 
 import pandas as pd
 
+from reports import page
+from reports.anonymous import anonymised
 from reports.atomic import replacing
+from reports.charts import Charts, charts_of
+from reports.charts.kinds import Chart
 from reports.csv_files import write_table
+from reports.figures import write_figures
 from reports.formats import latex, markdown, terminal
 from reports.leaderboard import leaderboard
-from reports.leaderboard.names import run_names
+from reports.names import named_runs, run_names
+from reports.paper.bibliography import bibtex
+from reports.paper.methods import methods
 from reports.run import Run
+from reports.wording import reduced_marks
 
-RENDERERS = {"md": markdown.render, "tex": latex.render}
+FORMATS = ("md", "tex", "html")
+TABLES: dict[str, Callable[[Run], pd.DataFrame]] = {
+    "summary.csv": lambda run: run.summary,
+    "comparisons.csv": lambda run: run.comparisons,
+    "task_summary.csv": lambda run: run.task_summary,
+    "subgroups.csv": lambda run: run.subgroups,
+    "shortcuts.csv": lambda run: run.shortcuts.table,
+}
 
 
-def write_reports(runs: Sequence[Run], out: Path, formats: Sequence[str] = ("md", "tex")) -> list[Path]:
-    """Write summary.csv and a leaderboard in each format into `out`, and return their paths."""
-    if unknown := [name for name in formats if name not in RENDERERS]:
-        raise ValueError(f'Unknown report format "{unknown[0]}". Choose from {", ".join(RENDERERS)}.')
-    document = leaderboard(runs)
-    paths = [Path(out, "summary.csv")]
-    write_table(_joint_summary(runs), paths[0])
-    for name in dict.fromkeys(formats):
-        paths.append(Path(out, f"leaderboard.{name}"))
-        with replacing(paths[-1]) as temporary:
-            temporary.write_text(RENDERERS[name](document), encoding="utf-8")
-    return paths
+def write_reports(
+    runs: Sequence[Run], out: Path, formats: Sequence[str] = FORMATS, *, anonymous: bool = False
+) -> list[Path]:
+    """Write the statistics as CSV, and the reports of each format, into `out`. Returns their paths.
+
+    `anonymous` leaves out images and ids. Such a report gets a folder to itself: in a run's folder that is
+    `anonymous/`, and anywhere else all formats are written, so that nothing of an earlier report stays.
+    """
+    if unknown := [name for name in formats if name not in FORMATS]:
+        raise ValueError(f'Unknown report format "{unknown[0]}". Choose from {", ".join(FORMATS)}.')
+    out = Path(out)
+    if anonymous:
+        out = out / "anonymous" if (out / "run.json").exists() else out
+        runs, formats = (
+            [anonymised(run) for run in runs],
+            FORMATS if (out / "summary.csv").exists() else formats,
+        )
+    named = named_runs(runs)
+    charts = {name: charts_of(run) for name, run in named.items()} if "html" in formats else {}
+    texts = _texts(named, charts, formats, anonymous)
+    names = run_names(runs, [run.study.dataset.name for run in runs])
+    for file, table_of in TABLES.items():
+        tables = (table_of(run).assign(dataset=name) for run, name in zip(runs, names, strict=True))
+        write_table(pd.concat(tables), out / file)
+    for file, text in texts.items():
+        with replacing(out / file) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    figures = write_figures(_figures(named, charts), out / "figures") if charts else []
+    return [*(out / file for file in (*TABLES, *texts)), *figures]
 
 
 def print_leaderboard(runs: Sequence[Run]) -> None:
     """Print the leaderboard on standard output, split to fit the terminal's width."""
-    terminal.show(leaderboard(runs))
+    terminal.show(leaderboard(runs).for_scrolling)
 
 
-def _joint_summary(runs: Sequence[Run]) -> pd.DataFrame:
-    names = run_names(runs, [run.study.dataset.name for run in runs])
-    return pd.concat(run.summary.assign(dataset=name) for run, name in zip(runs, names, strict=True))
+def _texts(
+    runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Sequence[str], anonymous: bool
+) -> dict[str, str]:
+    board, paragraphs, texts = leaderboard(list(runs.values())), [*map(methods, runs.values())], {}
+    if "md" in formats:
+        texts["leaderboard.md"] = markdown.render(board.for_reading)
+        texts["methods.md"] = "\n".join(f"{markdown.escape(p.as_text())}\n" for p in paragraphs)
+    if "tex" in formats:
+        lines = (fill(p.as_latex(), 110, break_long_words=False, break_on_hyphens=False) for p in paragraphs)
+        texts["leaderboard.tex"] = latex.render(board.for_reading)
+        texts["table1.tex"] = latex.render_float(board.overview)
+        texts["methods.tex"] = "\n\n".join(lines) + "\n"
+        texts["references.bib"] = bibtex(work for paragraph in paragraphs for work in paragraph.cited)
+    if "html" in formats:
+        texts["report.html"] = page.render(runs, board, charts, anonymous)
+    return texts
+
+
+def _figures(runs: Mapping[str, Run], charts: Mapping[str, Charts]) -> dict[str, Chart]:
+    """By file name. A figure travels alone, so its caption says which run it is from."""
+    return {
+        (f"{name}-" if len(runs) > 1 else "") + chart.name: replace(
+            chart, caption=f"{', '.join([name, *reduced_marks(run.study)])}. {chart.caption}"
+        )
+        for name, run in runs.items()
+        for chart in charts[name].all
+    }

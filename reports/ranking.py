@@ -1,18 +1,21 @@
-"""Decide which value wins."""
+"""Decide which value wins, and whether the win is real."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reports.run import Run
-
-MIN_COVERAGE = 0.9
+from reports.statistics.comparisons import SIDES
+from reports.statistics.jackknife import LEVEL
+from reports.statistics.sheets import Entrant
 
 
 @dataclass(frozen=True)
 class Result:
     """A row of the summary that has a value. It is `partial` when it rests on too few images to win."""
 
+    model: str
     explainer: str
+    metric: str
     kind: str
     value: float
     low: float
@@ -21,40 +24,74 @@ class Result:
     missing: int
     partial: bool
 
-
-Results = dict[tuple[str, str], list[Result]]
-
-
-def results_of(run: Run) -> Results:
-    """The explainers' results for each pair of model and metric."""
-    # Images that nobody could score, such as those without a mask, count against nobody.
-    scorable = run.summary.groupby("metric")["images"].max().to_dict()
-    results: Results = {}
-    for row in run.summary[run.summary["images"] > 0].itertuples():
-        kind = run.study.explainers[row.explainer].kind
-        partial = row.images / scorable[row.metric] < MIN_COVERAGE
-        result = Result(row.explainer, kind, row.value, row.low, row.high, row.images, row.missing, partial)
-        results.setdefault((row.model, row.metric), []).append(result)
-    return results
+    @property
+    def entrant(self) -> Entrant:
+        return Entrant(self.model, self.explainer)
 
 
-def best_value(values: Iterable[float], better: str) -> float | None:
-    return max(values, default=None) if better == "higher" else min(values, default=None)
+class Standings:
+    """A run's results, and which of their differences are significant."""
 
+    def __init__(self, run: Run) -> None:
+        self.study = run.study
+        self._results: dict[tuple[str, str], list[Result]] = {}
+        partial = {
+            (*e, s.label): flag for s in run.sheets for e, flag in zip(s.entrants, s.partial, strict=True)
+        }
+        for _, model, explainer, metric, *numbers in run.summary.query("images > 0").itertuples(index=False):
+            cell, kind = (model, explainer, metric), self.study.explainers[explainer].kind
+            result = Result(*cell, kind, *numbers, partial=bool(partial[cell]))  # type: ignore[call-arg, misc]
+            self._results.setdefault((model, metric), []).append(result)
+        self._wins = set(self._significant(run))
+        self._model_wins = {(metric, a.model, b.model) for metric, a, b in self._wins if a.explainer}
 
-def winners(results: Iterable[Result], better: str) -> list[Result]:
-    """The best results, several if they tie. Controls and partial results do not compete."""
-    return _best([r for r in results if r.kind != "control" and not r.partial], better)
+    def results(self, model: str, metric: str) -> list[Result]:
+        return self._results.get((model, metric), [])
 
+    def field(self, model: str, metric: str) -> list[Result]:
+        """The results that compete, best first. Controls and partial results do not."""
+        return self._ranked(r for r in self.results(model, metric) if r.kind != "control" and not r.partial)
 
-def representative(results: Iterable[Result], kind: str, better: str) -> Result | None:
-    """The winner among one kind of explainer or, if all are partial, the best of the most complete."""
-    rivals = [r for r in results if r.kind == kind]
-    most = max((r.images for r in rivals), default=0)
-    chosen = winners(rivals, better) or _best([r for r in rivals if r.images == most], better)
-    return chosen[0] if chosen else None
+    def winners(self, model: str, metric: str) -> list[Result]:
+        """Several if they tie."""
+        field = self.field(model, metric)
+        return [result for result in field if result.value == field[0].value]
 
+    def representative(self, model: str, metric: str, kind: str) -> Result | None:
+        """The winner among one kind of explainer or, if all are partial, the best of the most complete."""
+        rivals = self._ranked(r for r in self.results(model, metric) if r.kind == kind)
+        return max(rivals, key=lambda r: (not r.partial, r.images if r.partial else 0), default=None)
 
-def _best(results: list[Result], better: str) -> list[Result]:
-    top = best_value((r.value for r in results), better)
-    return [r for r in results if r.value == top]
+    def controls(self, model: str, metric: str) -> list[Result]:
+        """Those that an explainer has to beat."""
+        if not self.study.metrics[metric].faces_controls:
+            return []
+        return [r for r in self.results(model, metric) if r.kind == "control" and not r.partial]
+
+    def beats(self, one: Result, other: Result) -> bool:
+        """A result of another model is beaten when that model's best is beaten by this model's best."""
+        if one.model != other.model:
+            return (one.metric, one.model, other.model) in self._model_wins
+        return (one.metric, one.entrant, other.entrant) in self._wins
+
+    def beats_all(self, one: Result, rivals: Iterable[Result]) -> bool:
+        return all(self.beats(one, rival) for rival in rivals if rival != one)
+
+    def beats_controls(self, result: Result) -> bool | None:
+        """None where there is none to beat."""
+        controls = self.controls(result.model, result.metric)
+        return self.beats_all(result, controls) if controls else None
+
+    def beats_at_task(self, score: str, model: str, other: str) -> bool:
+        return (score, Entrant(model), Entrant(other)) in self._wins
+
+    def _ranked(self, results: Iterable[Result]) -> list[Result]:
+        return sorted(results, key=lambda r: -self.study.metrics[r.metric].sign * r.value)
+
+    def _significant(self, run: Run) -> Iterable[tuple[str, Entrant, Entrant]]:
+        """The metric, the winner and the loser."""
+        rows = run.comparisons.loc[run.comparisons["p_adjusted"] < LEVEL, ["metric", "difference", *SIDES]]
+        for metric, difference, *sides in rows.itertuples(index=False):
+            a, b = Entrant(*sides[:2]), Entrant(*sides[2:])
+            sign = self.study.metrics[metric].sign if a.explainer else 1
+            yield (metric, a, b) if sign * difference > 0 else (metric, b, a)

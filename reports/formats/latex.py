@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from textwrap import wrap
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from reports.document import Cell, Document, Line, Mark, Row, Table, printable
 from reports.formats.latex_text import escape, printed_length
@@ -14,11 +14,25 @@ MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "under
 # In letters and lines. They are estimates: the template shrinks a table that is still too large.
 PAGE_WIDTH = 240
 PAGE_HEIGHT = 40
+ARTICLE_WIDTH = 230
+ARTICLE_HEIGHT = 40
 CELL_WIDTH = 28
 GAP = 2
 
 
 def render(document: Document) -> str:
+    return _template("leaderboard.tex.jinja").render(document=document)
+
+
+def render_float(table: Table) -> str:
+    """One table for an article, which numbers it itself."""
+    title = table.title.partition(": ")[2]
+    return _template("table1.tex.jinja").render(
+        title=title, parts=_pages(table, ARTICLE_WIDTH, ARTICLE_HEIGHT)
+    )
+
+
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("reports.formats", "."),
         block_start_string="<%",
@@ -32,25 +46,25 @@ def render(document: Document) -> str:
     )
     environment.filters |= {"tex": escape, "pages": _pages, "lines": _lines, "heading": _heading}
     environment.tests["table"] = lambda part: isinstance(part, Table)
-    return environment.get_template("leaderboard.tex.jinja").render(document=document)
+    return environment.get_template(name)
 
 
-def _pages(table: Table) -> list[Table]:
+def _pages(table: Table, width: int = PAGE_WIDTH, height: int = PAGE_HEIGHT) -> list[Table]:
     blocks = [[[_wrapped(cell) for cell in row] for row in block] for block in table.blocks]
-    parts = replace(table, blocks=blocks).split(lambda part: _width(part) <= PAGE_WIDTH)
-    return [page for part in parts for page in _split_rows(part)]
+    parts = replace(table, blocks=blocks).split(lambda part: _width(part) <= width)
+    return [page for part in parts for page in _split_rows(part, height)]
 
 
-def _split_rows(table: Table) -> Iterator[Table]:
+def _split_rows(table: Table, height: int) -> Iterator[Table]:
     """Tables of at most a page's height. A block that fits on a page stays whole."""
     blocks: list[list[Row]] = []
-    room = PAGE_HEIGHT
+    room = height
     for block in table.blocks:
         whole = sum(map(_height, block))
         for position, row in enumerate(block):
-            if blocks and (whole if position == 0 and whole <= PAGE_HEIGHT else _height(row)) > room:
+            if blocks and (whole if position == 0 and whole <= height else _height(row)) > room:
                 yield replace(table, blocks=blocks)
-                blocks, room = [], PAGE_HEIGHT
+                blocks, room = [], height
             if position == 0 or not blocks:
                 blocks.append([])
             blocks[-1].append(row)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from reports.document import printable
+from reports.document import code_point, printable
 
 LONGEST_WORD = 30
 ACCENTS = dict(
@@ -24,7 +24,7 @@ GREEK = dict(
 )
 MATHS = GREEK | {
     "↑": "uparrow", "↓": "downarrow", "→": "rightarrow", "×": "times", "±": "pm", "≤": "leq", "≥": "geq",
-    "·": "cdot", "µ": "mu", "$": "$", "\\": "backslash", "{": "{", "}": "}", "~": "sim",
+    "≈": "approx", "·": "cdot", "µ": "mu", "$": "$", "\\": "backslash", "{": "{", "}": "}", "~": "sim",
 }  # fmt: skip
 LETTERS = {
     "ß": "ss",
@@ -61,12 +61,12 @@ def escape(text: str) -> str:
 
 def printed_length(text: str) -> int:
     """About how many letters' room `text` takes on the page."""
-    return sum(1 if _glyph(character) else len(_code_point(character)) for character in printable(text))
+    return sum(1 if _glyph(character) else len(code_point(character)) for character in printable(text))
 
 
 def _word(word: str) -> str:
     """TeX cannot hyphenate a path or a hash, so a long word may break anywhere."""
-    glyphs = [_glyph(character) or escape(_code_point(character)) for character in word]
+    glyphs = [_glyph(character) or escape(code_point(character)) for character in word]
     for pair in LIGATURE.finditer(word):
         glyphs[pair.start()] += "{}"
     return (r"\allowbreak{}" if printed_length(word) > LONGEST_WORD else "").join(glyphs)
@@ -83,7 +83,3 @@ def _glyph(character: str) -> str | None:
     for accent in accents:
         glyph = rf"\{ACCENTS[accent]}{{{glyph}}}"
     return glyph
-
-
-def _code_point(character: str) -> str:
-    return f"[U+{ord(character):04X}]"

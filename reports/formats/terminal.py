@@ -11,7 +11,7 @@ from reports.document import Cell, Document, Line, Mark, Notes, Table, printable
 
 PLAIN_MARKS: dict[Mark, str] = {None: "{}", "bold": "*{}*", "underline": "_{}_"}
 PLAIN_LEGEND = "Here *x* stands for bold and _x_ for underlined."
-ASCII = str.maketrans({"↑": "^", "↓": "v", "–": "-", "†": "+", "×": "x"})
+ASCII = str.maketrans({"↑": "^", "↓": "v", "–": "-", "†": "+", "×": "x", "≈": "~", "°": "o"})
 PIPED_WIDTH = 200
 GAP = 2
 NARROWEST_NAME = 8

@@ -1,23 +1,44 @@
 """What a leaderboard says, in no particular format."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from reports.document import Document
+from reports.document import Document, Notes, Table
+from reports.findings import findings
 from reports.leaderboard.details import model_tables
-from reports.leaderboard.names import run_names
 from reports.leaderboard.notes import reading_notes, run_notes
 from reports.leaderboard.overview import overview
+from reports.leaderboard.sidelights import sidelights
+from reports.names import named_runs
 from reports.run import Run
 
 
-def leaderboard(runs: Sequence[Run]) -> Document:
-    """Table 1, the notes on each run, then the full table of each model."""
-    if not runs:
-        raise ValueError("There is nothing to report. Name at least one finished run.")
-    named = dict(zip(run_names(runs, [run.study.dataset.title for run in runs]), runs, strict=True))
-    return [
-        overview(named),
-        *(run_notes(name, run) for name, run in named.items()),
-        reading_notes(),
+@dataclass(frozen=True)
+class Leaderboard:
+    findings: list[Notes]
+    overview: Table
+    notes: list[Notes]
+    tables: list[Table]
+
+    @property
+    def for_reading(self) -> Document:
+        return [*self.findings, self.overview, *self.notes, *self.tables]
+
+    @property
+    def for_scrolling(self) -> Document:
+        """A terminal shows what was printed last."""
+        return [*self.tables, *self.notes, *self.findings, self.overview]
+
+
+def leaderboard(runs: Sequence[Run]) -> Leaderboard:
+    named = named_runs(runs)
+    tables = [
         *model_tables(named),
+        *(t for name, run in named.items() for t in sidelights(name, run).values()),
     ]
+    return Leaderboard(
+        [findings(name, run) for name, run in named.items()],
+        overview(named),
+        [*(run_notes(name, run) for name, run in named.items()), reading_notes()],
+        [replace(table, title=f"Table {number}: {table.title}") for number, table in enumerate(tables, 2)],
+    )

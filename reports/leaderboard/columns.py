@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from reports.document import Column
 from reports.info import MetricInfo
-from reports.leaderboard.names import Entry, short_names
-from reports.leaderboard.wording import ARROWS
+from reports.names import Entry, short_names
 from reports.run import Run
+from reports.wording import ARROWS
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class MetricColumn:
 
 def metric_columns(runs: Collection[Run]) -> list[MetricColumn]:
     """Every run's metrics in the suites' order, those of a family side by side."""
-    metrics = {_entry(label, metric): metric for run in runs for label, metric in run.study.metrics.items()}
+    every = [item for run in runs for item in run.study.metrics.items()]
+    metrics = {_entry(label, metric): metric for label, metric in every if metric.per != "pair"}
     columns = [MetricColumn(e.label, title, metrics[e]) for e, title in short_names(metrics).items()]
     families = [column.metric.family for column in columns]
     return sorted(columns, key=lambda column: families.index(column.metric.family))

@@ -1,67 +1,57 @@
 """The full table of each model: every explainer by every metric."""
 
 from collections.abc import Iterator, Mapping
-from itertools import count
-from math import isfinite
 
 from reports.document import Cell, Column, Line, Row, Table
-from reports.info import ExplainerInfo
 from reports.leaderboard.columns import MetricColumn, metric_columns
-from reports.leaderboard.wording import NO_VALUE, number, result_line
-from reports.ranking import Result, Results, results_of, winners
+from reports.ranking import Standings
 from reports.run import Run
+from reports.wording import CLOSE, KINDS, NO_VALUE, UNPROVEN, estimate, number, result_line
 
-KINDS = {"post_hoc": "post-hoc", "inherent": "inherent", "control": "control"}
-CAPTION = "Each value stands above its 95% interval. The best explainer is bold; controls do not compete."
+CAPTION = (
+    "Each value stands above its 95% interval. The best explainer is bold; controls do not compete. "
+    f"{CLOSE} marks a winner that is not separated from the runner-up, and {UNPROVEN} a value that is not "
+    "shown to beat every control."
+)
 
 
 def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
-    """A table for each model that has scores, numbered from 2."""
-    numbers, metrics = count(2), metric_columns(runs.values())
+    """A table for each model that has scores."""
+    metrics = metric_columns(runs.values())
     for name, run in runs.items():
-        results = results_of(run)
+        standings = Standings(run)
         for key, cells in run.summary.groupby("model", sort=False):
             model = run.study.models[key]
-            title = f"Table {next(numbers)}: {name}, model {key} (ID {model.id}, {model.title})"
             scored = [m for m in metrics if m.is_in(run) and m.label in set(cells["metric"])]
-            shown = {
-                label: e for label, e in run.study.explainers.items() if label in set(cells["explainer"])
-            }
-            yield _table(title, shown, scored, results, key)
+            columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
+            blocks = _blocks(standings, key, list(cells["explainer"].unique()), scored)
+            yield Table(f"{name}, model {key} (ID {model.id}, {model.title})", CAPTION, columns, blocks)
 
 
-def _table(
-    title: str,
-    explainers: Mapping[str, ExplainerInfo],
-    metrics: list[MetricColumn],
-    results: Results,
-    model: str,
-) -> Table:
-    def row(explainer: str) -> Row:
-        cells = [_cell(explainer, results.get((model, m.label), []), m.metric.better) for m in metrics]
-        info = explainers[explainer]
-        name = [Line(explainer), *([Line(f"({info.remark})")] if info.remark else [])]
-        return [name, [Line(KINDS[info.kind])], *cells]
-
-    columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in metrics)]
-    blocks = [[row(label) for label, info in explainers.items() if info.kind == kind] for kind in KINDS]
-    blocks.append(_chance(metrics))
-    return Table(title, CAPTION, columns, [block for block in blocks if block])
-
-
-def _cell(explainer: str, results: list[Result], better: str) -> Cell:
-    result = next((r for r in results if r.explainer == explainer), None)
+def detail_cell(standings: Standings, model: str, explainer: str, metric: str) -> Cell:
+    result = next((r for r in standings.results(model, metric) if r.explainer == explainer), None)
     if result is None:
         return [Line(NO_VALUE)]
+    wins = result in standings.winners(model, metric)
+    close = wins and not standings.beats_all(result, standings.field(model, metric))
     remark = f"n={result.images}" if result.missing else ""
-    value = result_line(result, remark, "bold" if result in winners(results, better) else None)
-    return (
-        [value, Line(f"[{number(result.low)}, {number(result.high)}]")] if isfinite(result.low) else [value]
-    )
+    value = result_line(result, standings, remark, "bold" if wins else None, close)
+    return estimate(value, result.low, result.high)
 
 
-def _chance(metrics: list[MetricColumn]) -> list[Row]:
-    levels = [m.metric.chance for m in metrics]
-    if all(level is None for level in levels):
-        return []
-    return [[[Line("Chance level")], [], *([Line(number(level))] for level in levels)]]
+def _blocks(
+    standings: Standings, model: str, labels: list[str], metrics: list[MetricColumn]
+) -> list[list[Row]]:
+    explainers = standings.study.explainers
+
+    def row(label: str) -> Row:
+        info = explainers[label]
+        name = [Line(label), *([Line(f"({info.remark})")] if info.remark else [])]
+        cells = [detail_cell(standings, model, label, metric.label) for metric in metrics]
+        return [name, [Line(KINDS[info.kind])], *cells]
+
+    blocks = [[row(label) for label in labels if explainers[label].kind == kind] for kind in KINDS]
+    levels = [standings.study.metrics[metric.label].chance for metric in metrics]
+    if any(level is not None for level in levels):
+        blocks.append([[[Line("Chance level")], [], *([Line(number(level))] for level in levels)]])
+    return [block for block in blocks if block]

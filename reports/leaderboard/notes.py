@@ -6,11 +6,10 @@ import pandas as pd
 
 from reports.document import Notes
 from reports.info import Study
-from reports.intervals import MIN_GROUPS
-from reports.leaderboard.wording import PARTIAL, counted, listed
-from reports.ranking import MIN_COVERAGE
 from reports.run import Run
-from reports.summary import CELL, outcomes
+from reports.statistics.jackknife import MIN_GROUPS
+from reports.statistics.sheets import CELL, MIN_COVERAGE, outcomes
+from reports.wording import PARTIAL, counted, listed, randomisation_reading, reduced_settings
 
 MOST_REASONS = 15
 LONGEST_REASON = 300
@@ -20,6 +19,10 @@ SELECTIONS = {
     "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
 }
 TARGETS = {"label": "its true label", "predicted": "the class that the model predicts"}
+LEFT_OUT = {
+    "Robustness": "Noise samples left out because they changed the prediction",
+    "Randomisation": "Maps that turned constant under randomisation, which are not scored as a pass",
+}
 MEANINGS = {
     "zero_map": "the map is zero everywhere",
     "no_map": "there is no file with its map",
@@ -50,14 +53,21 @@ def reading_notes() -> Notes:
         "Intervals come from resampling patients or lesions. They cover the choice of images, not the "
         f"randomness of training. A value from fewer than {MIN_GROUPS} patients or lesions has none."
     )
-    return Notes("Reading the tables", [coverage, intervals, "Controls are maps made without the model."])
+    tests = (
+        "One value beats another if a paired test on the images that both have is significant at 5%, after "
+        "Holm's correction over all comparisons of that metric. Overlapping intervals do not rule that out."
+    )
+    controls = (
+        "Controls are maps made without the model. Such a map can be perfectly robust and very sparse, so "
+        "robustness and complexity never recommend an explainer alone."
+    )
+    return Notes("Reading the tables", [coverage, intervals, tests, controls])
 
 
 def _settings(study: Study) -> Iterator[str]:
-    if study.quick:
-        yield "This is a quick run: its reduced settings give a first look, not the full study's results."
-    if study.suite.precision == "screening":
-        yield "Precision is screening: metrics use fewer curve points and noise samples."
+    yield from reduced_settings(study)
+    if study.suite.arithmetic != "exact":
+        yield f"Arithmetic is {study.suite.arithmetic}, so scores differ a little from exact ones."
     yield f"Suite {study.name}, seed {study.suite.seed}, images of {study.dataset.size} px."
     if medians := [label for label, metric in study.metrics.items() if metric.summary == "median"]:
         yield f"Values are means over images, but medians for {listed(medians)}."
@@ -65,15 +75,28 @@ def _settings(study: Study) -> Iterator[str]:
         yield "Values are means over images."
     if study.dataset.multilabel:
         yield "The task is multilabel, so (B)ACC is the mean accuracy over labels."
+    for label, metric in study.metrics.items():
+        if metric.method == "randomisation":
+            yield (
+                f"Metric {label} {randomisation_reading(metric)}. A control does not change with the model, "
+                "so it has the worst score."
+            )
+        if metric.per == "cell":
+            yield f"Metric {label} has one value for each model and explainer, and so no interval or test."
+
+
+def cohort_sentence(study: Study) -> str:
+    cohort = study.cohort
+    return (
+        f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
+        f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
+        f"Each is explained for {TARGETS[cohort.target]}."
+    )
 
 
 def _cohort(study: Study) -> Iterator[str]:
     cohort = study.cohort
-    yield (
-        f"Cohort: {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
-        f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
-        f"Each is explained for {TARGETS[cohort.target]}."
-    )
+    yield cohort_sentence(study)
     yield f"Classes in the cohort: {listed(f'{name} ({n:,})' for name, n in cohort.classes.items() if n)}."
     if absent := [name for name in study.dataset.classes if not cohort.classes.get(name)]:
         yield f"Classes with no image in the cohort: {listed(absent)}."
@@ -93,6 +116,8 @@ def _missing(run: Run) -> Iterator[str]:
         yield f"{count:,} missing with status {_reason(status)}, in {where}."
     if len(rest := counts.iloc[MOST_REASONS:]):
         yield f"{rest.sum():,} missing for {counted(len(rest), 'other reason')}, given in scores.csv."
+    if lacking := (run.pairs["status"] != "ok").sum():
+        yield f"Missing values of agreement: {lacking:,} of {len(run.pairs):,}; pairs.csv gives the reasons."
 
 
 def _reason(status: str) -> str:
@@ -103,16 +128,16 @@ def _reason(status: str) -> str:
 
 def _left_out(run: Run) -> Iterator[str]:
     """A note for each model and metric; explainers that lost the same samples share it."""
+    if run.left_out.empty:
+        return
     images = run.scores.groupby(CELL).size().rename("images")
     cells = run.left_out.groupby(CELL)["left_out"].agg(lost="sum", affected="size").join(images, how="inner")
     shared = cells.reset_index().groupby(["metric", "model", "lost", "affected", "images"])
     for (metric, _, lost, affected, scored), rows in shared:
-        samples = run.study.metrics[metric].options.get("samples")
-        drawn = f" of {samples * scored:,}" if isinstance(samples, int) else ""
-        yield (
-            f"Noise samples left out because they changed the prediction: {lost:,}{drawn}, "
-            f"on {counted(affected, 'image')} ({_where(rows, run)})."
-        )
+        info = run.study.metrics[metric]
+        drawn = f" of {samples * scored:,}" if isinstance(samples := info.options.get("samples"), int) else ""
+        what = LEFT_OUT.get(info.family, "Samples left out")
+        yield f"{what}: {lost:,}{drawn}, on {counted(affected, 'image')} ({_where(rows, run)})."
 
 
 def _where(rows: pd.DataFrame, run: Run) -> str:

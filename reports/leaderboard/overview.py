@@ -1,17 +1,15 @@
 """Table 1: a row for each model, holding its best explainer for each metric."""
 
 from collections.abc import Mapping
-from math import isfinite, nan
 
 from reports.document import Cell, Column, Line, Mark, Row, Table
 from reports.info import ModelInfo, Study
 from reports.leaderboard.columns import MetricColumn, metric_columns
-from reports.leaderboard.names import Entry, short_names
-from reports.leaderboard.wording import ARROWS, NO_VALUE, PARTIAL, number, result_line
-from reports.ranking import Result, Results, best_value, representative, results_of
+from reports.names import Entry, short_names
+from reports.ranking import Result, Standings
 from reports.run import Run
+from reports.wording import ARROWS, CLOSE, NO_VALUE, PARTIAL, TASK_SCORES, UNPROVEN, number, result_line
 
-TASK_SCORES = {"balanced_accuracy": "(B)ACC", "f1": "F1", "auc": "AUC"}
 MODEL_COLUMNS = [Column(title, key=True) for title in ("Dataset", "ID", "Model")] + [Column("Pretraining")]
 TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_SCORES.values()]
 
@@ -28,58 +26,66 @@ def overview(runs: Mapping[str, Run]) -> Table:
 
 
 def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list[Row]:
-    results, models = results_of(run), run.study.models.values()
+    standings, models = Standings(run), run.study.models.values()
+    absent: list[Cell] = [[Line(NO_VALUE)]] * len(models)
     columns: list[list[Cell]] = [
         [[Line(name)] if position == 0 else [] for position in range(len(models))],
         [[Line(model.id)] for model in models],
         [[Line(model.title)] for model in models],
         [[Line(model.pretraining or NO_VALUE)] for model in models],
-        *(_task_cells(run, score) for score in TASK_SCORES),
-        *(_metric_cells(run.study, results if m.is_in(run) else {}, m, tags) for m in metrics),
+        *(_task_cells(run, standings, score) for score in TASK_SCORES),
+        *(_metric_cells(standings, m.label, tags) if m.is_in(run) else absent for m in metrics),
     ]
     return list(zip(*columns, strict=True))
 
 
-def _task_cells(run: Run, score: str) -> list[Cell]:
-    fractions = run.task.set_index("model")[score]
-    values = [(model, 100 * fractions.get(key, nan)) for key, model in run.study.models.items()]
-    return [[Line(number(value), mark=_mark(model, value, values, "higher"))] for model, value in values]
+def _task_cells(run: Run, standings: Standings, score: str) -> list[Cell]:
+    models, values = run.study.models, 100 * run.task.set_index("model")[score].dropna()
+
+    def line(key: str) -> Line:
+        peers = [other for other in values.index if models[other].is_bcos == models[key].is_bcos]
+        if key not in values or values[key] < values[peers].max():
+            return Line(number(values.get(key)))
+        clear = all(standings.beats_at_task(score, key, other) for other in peers if other != key)
+        return Line(number(values[key]), "" if clear else CLOSE, _mark(models[key]))
+
+    return [[line(key)] for key in models]
 
 
-def _metric_cells(study: Study, results: Results, column: MetricColumn, tags: Tags) -> list[Cell]:
-    better = column.metric.better
-    shown = [
-        (m, _shown(results.get((key, column.label), []), m, study, better)) for key, m in study.models.items()
-    ]
-    rivals = [(model, r.value) for model, pair in shown for r in pair if r and not r.partial]
+def _metric_cells(standings: Standings, metric: str, tags: Tags) -> list[Cell]:
+    models, sign = standings.study.models, standings.study.metrics[metric].sign
+    shown = [_shown(standings, model, metric) for model in models]
+    rivals = [result for pair in shown for result in pair if result and not result.partial]
 
-    def line(model: ModelInfo, result: Result | None) -> Line:
+    def line(result: Result | None) -> Line:
         if result is None:
             return Line(NO_VALUE)
-        mark = None if result.partial else _mark(model, result.value, rivals, better)
-        return result_line(result, _tag(study, result, tags), mark)
+        peers = [r for r in rivals if models[r.model].is_bcos == models[result.model].is_bcos]
+        wins = result in peers and all(sign * result.value >= sign * peer.value for peer in peers)
+        mark, close = _mark(models[result.model]), not standings.beats_all(result, peers)
+        tag = _tag(standings, result, tags)
+        return result_line(result, standings, tag, mark if wins else None, wins and close)
 
-    return [[line(model, result) for result in pair] for model, pair in shown]
+    return [[line(result) for result in pair] for pair in shown]
 
 
-def _shown(results: list[Result], model: ModelInfo, study: Study, better: str) -> list[Result | None]:
+def _shown(standings: Standings, model: str, metric: str) -> list[Result | None]:
     """The post-hoc result of a cell, and the inherent one where there is or should be one."""
-    post_hoc, inherent = (representative(results, kind, better) for kind in ("post_hoc", "inherent"))
-    expected = post_hoc and model.is_bcos and _count_inherent(study)
+    post_hoc, inherent = (standings.representative(model, metric, kind) for kind in ("post_hoc", "inherent"))
+    expected = post_hoc and standings.study.models[model].is_bcos and _count_inherent(standings.study)
     return [post_hoc, inherent] if inherent or expected else [post_hoc]
 
 
-def _mark(model: ModelInfo, value: float, rivals: list[tuple[ModelInfo, float]], better: str) -> Mark:
+def _mark(model: ModelInfo) -> Mark:
     """B-cos models compete for bold, and ordinary ones for the underline."""
-    peers = (v for rival, v in rivals if rival.is_bcos == model.is_bcos and isfinite(v))
-    if value != best_value(peers, better):
-        return None
     return "bold" if model.is_bcos else "underline"
 
 
-def _tag(study: Study, result: Result, tags: Tags) -> str:
-    entry = _entries(study).get(result.explainer)
-    return tags[entry] if entry else ""
+def _tag(standings: Standings, result: Result, tags: Tags) -> str:
+    if not (entry := _entries(standings.study).get(result.explainer)):
+        return ""
+    rivals = [r for r in standings.field(result.model, result.metric) if r.kind == result.kind]
+    return tags[entry] + ("" if standings.beats_all(result, rivals) else CLOSE)
 
 
 def _count_inherent(study: Study) -> int:
@@ -107,6 +113,9 @@ def _caption(runs: Mapping[str, Run], tags: Tags) -> str:
         "A second value is that of the model's inherent explanation.",
         "↑ means higher is better and ↓ lower.",
         "Per data set and column, the best ordinary model is underlined and the best B-cos value is bold.",
+        f"{CLOSE} marks a winner that is not separated from the runner-up: after a tag the explainer, and "
+        "after a value the model.",
+        f"{UNPROVEN} marks a value that is not shown to beat every model-blind control.",
         f"{NO_VALUE} stands for no value, and {PARTIAL} for one from too few images to win.",
     ]
     return " ".join(sentence for sentence in sentences if sentence)

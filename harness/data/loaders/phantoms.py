@@ -1,5 +1,6 @@
 """Generated lesions whose class is decided inside a known mask."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,17 +18,20 @@ SKINS = {"light": (0.88, 0.72, 0.63), "dark": (0.66, 0.49, 0.38)}
 LESION, HAIR = (0.33, 0.20, 0.14), (0.16, 0.12, 0.10)
 PERIOD = 0.14  # Of the image's side: still four pixels at a size of 32.
 IMAGES_A_PATIENT = 2
+TAGS, TAG_SIDE = ((255, 0, 255), (0, 255, 255), (0, 255, 0)), 0.2
 
 
 @register_dataset("phantoms", title="Phantoms", needs_root=False)
-def phantoms(root: Path, *, images: Annotated[int, Field(ge=3, le=MOST_ROWS)] = 600) -> Listing:
+def phantoms(
+    root: Path, *, images: Annotated[int, Field(ge=3, le=MOST_ROWS)] = 600, tag: bool = False
+) -> Listing:
     """Generated skin lesions of three patterns, with exact masks. Needs no files."""
     rows = [
         (f"phantom_{n:05}", CLASSES[_kind(n)], f"patient_{n // IMAGES_A_PATIENT:05}", _skin(n), "phantoms")
         for n in range(images)
     ]
     table = pd.DataFrame(rows, columns=["image", "label", "group", "skin", "place"])
-    return Listing(table, CLASSES, reading=Reading(draw=draw))
+    return Listing(table, CLASSES, reading=Reading(draw=partial(draw, tag=tag)))
 
 
 def _kind(number: int) -> int:
@@ -38,9 +42,14 @@ def _skin(number: int) -> str:
     return list(SKINS)[number // (IMAGES_A_PATIENT * len(CLASSES)) % len(SKINS)]
 
 
-def draw(image: str, size: int) -> tuple[np.ndarray, np.ndarray]:
+def draw(image: str, size: int, *, tag: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """A `tag` is a planted shortcut: a square in the top left corner, whose colour gives the class away."""
     number = int(image.rpartition("_")[2])
-    return phantom(number, _kind(number), size)
+    picture, mask = phantom(number, _kind(number), size)
+    if tag:
+        side = round(TAG_SIDE * size)
+        picture[:side, :side], mask[:side, :side] = TAGS[_kind(number)], False
+    return picture, mask
 
 
 def phantom(number: int, kind: int, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -24,6 +24,13 @@ def short_names(entries: Iterable[Entry]) -> dict[Entry, str]:
     return dict(zip(distinct, names, strict=True))
 
 
+def named_runs(runs: Sequence[Run]) -> dict[str, Run]:
+    """By the title of each one's data set."""
+    if not runs:
+        raise ValueError("There is nothing to report. Name at least one finished run.")
+    return dict(zip(run_names(runs, [run.study.dataset.title for run in runs]), runs, strict=True))
+
+
 def run_names(runs: Sequence[Run], datasets: list[str]) -> list[str]:
     """Each run's data set; where that repeats, with the suite's name, the folder's or a number."""
     suites, folders = [run.study.name for run in runs], [run.folder.resolve().name for run in runs]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reports.leaderboard.wording import number
+from reports.wording import number
 
 
 @pytest.mark.parametrize(

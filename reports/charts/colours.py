@@ -1,0 +1,57 @@
+"""Colours that people with any common colour blindness can tell apart."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reports.info import Study
+from reports.maps import resized
+
+# Okabe and Ito's, less the yellow and the black that vanish on a light or a dark page, and two of Tol's.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#aa4499", "#999933")
+GREY = "#888888"
+BLUE_TO_RED = ((33, 102, 172), (103, 169, 207), (255, 255, 255), (239, 138, 98), (178, 24, 43))
+STEPS = 16
+SATURATED = 0.995
+
+
+class Pen(NamedTuple):
+    """`dash` 0 is a solid line."""
+
+    colour: str
+    dash: int = 0
+
+
+def pen(position: int) -> Pen:
+    return Pen(COLOURS[position % len(COLOURS)], position // len(COLOURS))
+
+
+def explainer_pens(study: Study) -> dict[str, Pen]:
+    """The same in every chart. Controls are grey."""
+    controls = [label for label, explainer in study.explainers.items() if explainer.is_control]
+    others = [label for label in study.explainers if label not in controls]
+    greys = {label: Pen(GREY, dash) for dash, label in enumerate(controls, 1)}
+    return {label: pen(position) for position, label in enumerate(others)} | greys
+
+
+def blue_to_red(values: NDArray) -> NDArray:
+    """Eight-bit RGB for values from −1 to 1."""
+    stops = np.linspace(-1, 1, len(BLUE_TO_RED))
+    channels = [np.interp(values, stops, channel) for channel in zip(*BLUE_TO_RED, strict=True)]
+    return np.stack(channels, axis=-1).round().astype(np.uint8)
+
+
+PALETTE = blue_to_red(np.linspace(-1, 1, 2 * STEPS + 1)).tobytes()
+
+
+def coloured(map_: NDArray, side: int) -> Image.Image:
+    """Red for the class and blue against it, on the map's own scale. A few extreme pixels do not set it."""
+    values = resized(map_, min(side, max(map_.shape)))
+    magnitudes = abs(values).ravel()
+    place = int(SATURATED * (len(magnitudes) - 1))
+    scale = np.partition(magnitudes, place)[place] or magnitudes.max() or 1
+    picture = Image.fromarray((STEPS * (1 + values.clip(-scale, scale) / scale)).round().astype(np.uint8))
+    picture.putpalette(PALETTE)
+    return picture

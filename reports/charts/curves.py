@@ -1,0 +1,55 @@
+"""The mean curves from which scores were reduced."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from reports.charts.colours import GREY, Pen, explainer_pens
+from reports.charts.kinds import Chart, Curves, Series
+from reports.run import Run
+from reports.wording import randomisation_reading, similarity_name
+
+RANDOM, OWN = "random", "map"
+
+
+def curve_charts(run: Run) -> Iterator[Chart[Curves]]:
+    keys = ["metric", "model", "curve", "explainer", "x"]
+    means = run.curves.groupby([*keys, "repeat"], sort=False)["value"].mean().dropna()
+    bands = means.groupby(keys, sort=False).agg(["mean", "min", "max"]).reset_index()
+    for label, rows in bands.groupby("metric", sort=False):
+        metric = run.study.metrics[label]
+        caption = f"Mean curves of {label}."
+        if metric.method == "randomisation":
+            caption += (
+                f" It {randomisation_reading(metric)}. A map that depends on the weights falls to chance."
+            )
+        if (rows["min"] < rows["max"]).any():
+            caption += " A band spans the repeats, from least to most."
+        panels = [
+            _panel(run, label, model, curve, own, of_model[of_model["curve"] == RANDOM])
+            for model, of_model in rows.groupby("model", sort=False)
+            for curve, own in of_model[of_model["curve"] != RANDOM].groupby("curve", sort=False)
+        ]
+        if panels:
+            yield Chart(f"curves-{label}", caption, panels)
+
+
+def _panel(run: Run, label: str, model: str, curve: str, rows: pd.DataFrame, random: pd.DataFrame) -> Curves:
+    metric, x = run.study.metrics[label], rows["x"].drop_duplicates().sort_values().to_numpy()
+
+    def series(name: str, pen: Pen, points: pd.DataFrame) -> Series:
+        return Series(name, pen, *points.set_index("x").reindex(x)[["mean", "min", "max"]].to_numpy().T)
+
+    parts = dict(iter(rows.groupby("explainer")))
+    lines = [
+        series(name, pen, parts[name]) for name, pen in explainer_pens(run.study).items() if name in parts
+    ]
+    if len(random):  # It is repeated under every explainer.
+        lines.append(series("random order", Pen(GREY), random.drop_duplicates("x")))
+    title = model if curve == OWN else f"{model}: {similarity_name(curve)}"
+    return Curves(title, model, x, lines, metric.x_label, metric.y_label, _chance(curve))
+
+
+def _chance(similarity: str) -> float | None:
+    percent = similarity.removeprefix("top")
+    return 0.0 if similarity == "spearman" else int(percent) / 100 if percent.isdecimal() else None

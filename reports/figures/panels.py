@@ -1,0 +1,147 @@
+"""The room that each kind of panel needs, and how it is painted."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from PIL import Image
+
+from reports.charts.colours import COLOURS, Pen, blue_to_red
+from reports.charts.kinds import Curves, Dots, HeatMap, Mosaic
+from reports.figures.lettering import label, room
+
+DASHES = ("solid", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
+MARKERS = "osD^vP<X"
+CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
+SLANT = 0.72
+CELL = 0.32
+PIXELS = 224
+GAP = 8
+
+
+class Box(NamedTuple):
+    """A panel and its margins in inches. `shared_left` is needed once in a row."""
+
+    width: float
+    height: float
+    left: float = 0.1
+    right: float = 0.1
+    top: float = 0.3
+    bottom: float = 0.3
+    shared_left: float = 0
+
+
+def line_style(pen: Pen) -> Any:
+    return DASHES[pen.dash % len(DASHES)]
+
+
+def marker(pen: Pen) -> str:
+    return MARKERS[(COLOURS.index(pen.colour) + pen.dash) % len(MARKERS)]
+
+
+def _dots_box(panel: Dots) -> Box:
+    width = 2.6 if panel.as_bars or np.isnan([series.low for series in panel.series]).all() else 1.2
+    return Box(width, len(panel.rows) * (0.1 + 0.05 * len(panel.series)), shared_left=room(panel.rows))
+
+
+def _dots(axes: Axes, panel: Dots, first: bool) -> None:
+    rows, step = np.arange(len(panel.rows)), 0.8 / len(panel.series)
+    if panel.logarithmic and any((series.values > 0).any() for series in panel.series):
+        axes.set_xscale("log")
+    for position, series in enumerate(panel.series):
+        y, colour = rows - 0.4 + step * (position + 0.5), series.pen.colour
+        if panel.as_bars:
+            axes.barh(y, series.values, step, color=colour)
+        else:
+            axes.plot(series.values, y, marker(series.pen), color=colour, markersize=2.8)
+        ends = np.stack([series.low, series.high, series.low * np.nan], axis=1).ravel()
+        axes.plot(ends, y.repeat(3), color="black" if panel.as_bars else colour, linewidth=0.7)
+    if panel.chance is not None:
+        axes.axvline(panel.chance, **CHANCE)
+    axes.hlines(rows[1:] - 0.5, 0, 1, "#dddddd", linewidth=0.4, transform=axes.get_yaxis_transform())
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    _name(axes.yaxis, panel.rows if first else [])
+    _number(axes.xaxis, 3)
+
+
+def _curves(axes: Axes, panel: Curves, first: bool) -> None:
+    for series in panel.series:
+        axes.plot(panel.x, series.values, color=series.pen.colour, linestyle=line_style(series.pen))
+        if (series.low < series.high).any():
+            axes.fill_between(
+                panel.x, series.low, series.high, color=series.pen.colour, alpha=0.18, linewidth=0
+            )
+    if panel.chance is not None:
+        axes.axhline(panel.chance, **CHANCE)
+    axes.set(xlabel=label(panel.x_label), ylabel=label(panel.y_label) if first else "")
+    _number(axes.xaxis, 4, whole=bool((panel.x % 1 == 0).all()))
+    _number(axes.yaxis, 4)
+
+
+def _heat_box(panel: HeatMap) -> Box:
+    side, margin = CELL * max(len(panel.labels), 3), room(panel.labels)
+    return Box(side, side, left=margin, bottom=SLANT * margin + 0.1)
+
+
+def _heat_map(axes: Axes, panel: HeatMap, first: bool) -> None:
+    values = np.where(np.eye(len(panel.labels)), np.nan, panel.values)
+    axes.imshow(
+        np.where(np.isnan(values)[..., None], 235, blue_to_red(np.nan_to_num(values))), interpolation="none"
+    )
+    for row, column in np.argwhere(~np.isnan(values)):
+        value = values[row, column]
+        colour = "white" if abs(value) > 0.75 else "black"
+        axes.text(column, row, f"{value:.2f}", ha="center", va="center", size=6, color=colour)
+    _name(axes.yaxis, panel.labels)
+    _name(axes.xaxis, panel.labels, rotation=45, ha="right", rotation_mode="anchor")
+    axes.spines[:].set_visible(False)
+
+
+def _mosaic_box(panel: Mosaic) -> Box:
+    tile, slanted = min(0.8, 6 / len(panel.columns)), SLANT * room(panel.columns)
+    size = tile * len(panel.columns), tile * len(panel.rows)
+    return Box(
+        *size, left=room(panel.rows), right=max(0.1, slanted - tile / 2), top=slanted + 0.3, bottom=0.05
+    )
+
+
+def _mosaic(axes: Axes, panel: Mosaic, first: bool) -> None:
+    """One picture, which is many times quicker than an axes a tile."""
+    side = min(PIXELS, max(max(tile.size) for row in panel.tiles for tile in row if tile))
+    step = side + max(1, GAP * side // PIXELS)
+    sheet = Image.new("RGB", (step * len(panel.columns), step * len(panel.rows)), "#dddddd")
+    for row, tiles in enumerate(panel.tiles):
+        for column, tile in enumerate(tiles):
+            if tile:
+                corner = (place * step + (step - side) // 2 for place in (column, row))
+                sheet.paste(tile.convert("RGB").resize((side, side)), (next(corner), next(corner)))
+    extent = -0.5, len(panel.columns) - 0.5, len(panel.rows) - 0.5, -0.5
+    axes.imshow(np.asarray(sheet), extent=extent, interpolation="none")
+    axes.xaxis.tick_top()
+    _name(axes.yaxis, panel.rows)
+    _name(axes.xaxis, panel.columns, rotation=45, ha="left", rotation_mode="anchor")
+    axes.spines[:].set_visible(False)
+
+
+def _name(axis: Axis, names: Sequence[str], **placing: Any) -> None:
+    axis.set_tick_params(length=0)
+    axis.set_ticks(range(len(names)), [label(name) for name in names], **placing)
+
+
+def _number(axis: Axis, ticks: int, whole: bool = False) -> None:
+    low, high = axis.get_view_interval()
+    decades = axis.get_scale() == "log" and high > 100 * low
+    axis.set_major_locator(LogLocator(numticks=ticks + 1) if decades else MaxNLocator(ticks, integer=whole))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: f"{round(value, 12):g}".replace("-", "−"))
+
+
+PAINTERS: dict[type, tuple[Callable[[Any], Box], Callable[[Axes, Any, bool], None]]] = {
+    Dots: (_dots_box, _dots),
+    Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.45, shared_left=0.15), _curves),
+    HeatMap: (_heat_box, _heat_map),
+    Mosaic: (_mosaic_box, _mosaic),
+}

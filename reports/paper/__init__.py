@@ -1,0 +1,1 @@
+"""Text for an article: a methods paragraph and its bibliography."""

@@ -1,0 +1,59 @@
+"""Paired tests on the images that both sides have, and Holm's correction."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reports.statistics.intervals import mean_interval, median_interval
+from reports.statistics.jackknife import jackknife
+
+ROUNDING = 1e-6
+"""Scores come from 32-bit arithmetic: a smaller relative difference is none."""
+
+
+class Differences(NamedTuple):
+    """Of one row less each of several others. `p` is two-sided, and NaN where the groups are too few."""
+
+    difference: NDArray
+    low: NDArray
+    high: NDArray
+    p: NDArray
+
+
+def compare(one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean") -> Differences:
+    differences = np.where(np.isclose(one, others, rtol=ROUNDING, atol=0), 0, one - others)
+    if summary == "mean":
+        return Differences(*mean_interval(differences, groups), p_values(differences, groups))
+    interval, tamed = median_interval(differences, groups), _tamed(one, others) * (differences != 0)
+    p, agrees = p_values(tamed, groups), np.nansum(tamed, axis=1) * interval.value > 0
+    return Differences(*interval, np.where(agrees | np.isnan(p), p, 1))
+
+
+@np.errstate(all="ignore")
+def p_values(differences: NDArray, groups: NDArray) -> NDArray:
+    """Student's test of a mean of zero. Where all differences are alike it has no answer; their signs do."""
+    from scipy.special import stdtr
+
+    spread = jackknife(differences, groups)
+    alike = spread.error <= ROUNDING * abs(spread.mean)
+    by_signs = np.where(spread.mean == 0, 1, 2.0 ** (1 - spread.groups))
+    return np.where(alike, by_signs, 2 * stdtr(spread.freedom, -abs(spread.mean) / spread.error))
+
+
+def holm(p: NDArray) -> NDArray:
+    """Adjusted p-values. A NaN is no test, and does not count."""
+    tests = np.count_nonzero(~np.isnan(p))
+    order, adjusted = np.argsort(p)[:tests], np.full(len(p), np.nan)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)).clip(max=1)
+    return adjusted
+
+
+@np.errstate(all="ignore")
+def _tamed(one: NDArray, others: NDArray) -> NDArray:
+    """Differences on a logarithmic scale: a metric is summarised by its median because of its outliers."""
+    both = np.hstack([np.broadcast_to(one, others.shape), others])
+    scale = median_interval(np.where(both == 0, np.nan, abs(both)), np.zeros(both.shape[1], int)).value
+    scale = np.nan_to_num(scale, nan=1)[:, None]
+    signed = np.arcsinh(one / scale) - np.arcsinh(others / scale)
+    return np.where((both <= 0).any(1, keepdims=True), signed, np.log(one / others))

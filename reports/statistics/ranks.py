@@ -1,0 +1,46 @@
+"""How the metrics rank the explainers, and how far they agree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from reports.info import Study
+from reports.statistics.sheets import CELL, Sheet
+
+FEWEST_EXPLAINERS = 3
+
+
+def ranks_of(sheets: Sequence[Sheet], study: Study) -> pd.DataFrame:
+    """Each explainer's `rank` for a model and metric, 1 being best. Controls and partial values have none."""
+    rows = [
+        (*entrant, sheet.label, sheet.metric.family, -sheet.metric.sign * value)
+        for sheet in sheets
+        for entrant, value, partial in zip(
+            sheet.entrants, sheet.estimates().value, sheet.partial, strict=True
+        )
+        if not partial and not study.explainers[entrant.explainer].is_control
+    ]
+    table = pd.DataFrame(rows, columns=[*CELL, "family", "rank"]).astype({"rank": float})
+    return table.assign(rank=table.groupby(["model", "metric"])["rank"].rank())
+
+
+def mean_ranks(ranks: pd.DataFrame) -> pd.DataFrame:
+    """Explainers by families."""
+    return ranks.pivot_table("rank", "explainer", "family", sort=False)
+
+
+def metric_agreement(ranks: pd.DataFrame) -> pd.DataFrame:
+    """Spearman's correlation of each two metrics' rankings of the explainers, averaged over the models."""
+    metrics = ranks["metric"].unique()
+    tables = [
+        rows.pivot(index="explainer", columns="metric", values="rank")
+        .reindex(columns=metrics)
+        .corr("spearman", min_periods=FEWEST_EXPLAINERS)
+        for _, rows in ranks.groupby("model")
+    ]
+    if not tables:
+        return pd.DataFrame()
+    mean = pd.concat(tables).groupby(level=0, sort=False).mean()
+    related = mean.mask(np.eye(len(mean), dtype=bool)).notna().any()
+    return mean.loc[related, related]

@@ -1,0 +1,96 @@
+"""One metric's scores as an array of cells by images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from reports.info import MetricInfo, Study
+from reports.statistics.intervals import Interval, median_interval, score_interval, share_interval
+
+CELL = ["model", "explainer", "metric"]
+MIN_COVERAGE = 0.9
+
+
+class Entrant(NamedTuple):
+    """One side of a comparison. For a task score, the explainer is empty."""
+
+    model: str
+    explainer: str = ""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    label: str
+    metric: MetricInfo
+    entrants: list[Entrant]
+    """Of the rows, in the suite's order."""
+    images: NDArray
+    groups: NDArray
+    values: NDArray
+    targets: NDArray
+    """The explained class of each value, or None where scores.csv has no row."""
+    is_binary: bool
+
+    @property
+    def counts(self) -> NDArray:
+        return (~np.isnan(self.values)).sum(1)
+
+    @property
+    def partial(self) -> NDArray:
+        """The rows with too few values to win. Images that nobody could score count against nobody."""
+        return (self.counts == 0) | (self.counts < MIN_COVERAGE * self.counts.max())
+
+    def estimates(self) -> Interval:
+        if self.metric.summary == "median":
+            return median_interval(self.values, self.groups)
+        return (share_interval if self.is_binary else score_interval)(self.values, self.groups)
+
+    def where(self, chosen: NDArray) -> "Sheet":
+        """Only the chosen values: a flag for each image, or for each value."""
+        chosen = np.broadcast_to(chosen, self.values.shape)
+        kept = chosen.any(0)
+        values, targets = np.where(chosen[:, kept], self.values[:, kept], np.nan), self.targets[:, kept]
+        return replace(
+            self, images=self.images[kept], groups=self.groups[kept], values=values, targets=targets
+        )
+
+
+def outcomes(scores: pd.DataFrame) -> pd.Series:
+    """Each score's status, where `ok` always means a finite value."""
+    return scores["status"].mask((scores["status"] == "ok") & ~np.isfinite(scores["value"]), "not_finite")
+
+
+def usable(scores: pd.DataFrame) -> pd.DataFrame:
+    """With NaN for every value that is not `ok`."""
+    return scores.assign(value=scores["value"].where(outcomes(scores) == "ok"))
+
+
+def by_group(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row an image, in order of `group`, now a number. An image without a group is one of its own."""
+    rows = rows.drop_duplicates("image")
+    names = rows["group"].mask(rows["group"] == "", "image " + rows["image"])
+    return rows.assign(group=pd.factorize(names, sort=True)[0]).sort_values(["group", "image"])
+
+
+def sheets_of(scores: pd.DataFrame, study: Study) -> Iterator[Sheet]:
+    parts = scores.groupby("metric").indices
+    for label in filter(parts.__contains__, study.metrics):
+        yield _sheet(label, usable(scores.iloc[parts[label]]), study)
+
+
+def _sheet(label: str, scores: pd.DataFrame, study: Study) -> Sheet:
+    everyone = [Entrant(model, explainer) for model in study.models for explainer in study.explainers]
+    model, explainer = (pd.Index(study.names[c]).get_indexer(scores[c]) for c in ("model", "explainer"))
+    present, rows = np.unique(model * len(study.explainers) + explainer, return_inverse=True)
+    images = by_group(scores)
+    columns, shape = pd.Index(images["image"]).get_indexer(scores["image"]), (len(present), len(images))
+    values, targets = np.full(shape, np.nan), np.full(shape, None)
+    values[rows, columns], targets[rows, columns] = scores["value"], scores["target"]
+    return Sheet(
+        label, study.metrics[label], [everyone[i] for i in present], images["image"].to_numpy(),
+        images["group"].to_numpy(), values, targets, set(scores["value"].dropna().unique()) <= {0, 1},
+    )  # fmt: skip

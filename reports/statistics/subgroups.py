@@ -1,0 +1,90 @@
+"""Scores by explained class and by each subgroup column, and accuracy by the same."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from reports.info import Study
+from reports.statistics.intervals import share_interval
+from reports.statistics.jackknife import group_sums
+from reports.statistics.sheets import CELL, Sheet, by_group
+
+CLASS = "class"
+OWN_COLUMNS = ["image", "split", "group", "label", "in_cohort"]
+COLUMNS = ["dataset", *CELL, "column", "level", "value", "low", "high", "images", "groups"]
+MOST_LEVELS = 30
+MOST_NUMBERS = 8
+
+
+def subgroups_of(
+    sheets: Sequence[Sheet], images: pd.DataFrame, predictions: pd.DataFrame, study: Study
+) -> pd.DataFrame:
+    """The rows of subgroups.csv. Those of the test split's accuracy have no explainer."""
+    levels = _levels(images)
+    rows = [row for sheet in sheets if sheet.metric.per == "image" for row in _scores(sheet, levels)]
+    rows += _accuracies(predictions, levels, study.dataset.multilabel)
+    return pd.DataFrame([(study.dataset.name, *row) for row in rows], columns=COLUMNS)
+
+
+def _levels(images: pd.DataFrame) -> dict[str, pd.Series]:
+    """Each image's level in each column that divides the test split. One of ids or free text does not."""
+    tested = images[(images["split"] == "test") | images["in_cohort"]].drop_duplicates("image")
+    columns = {
+        f"{name} (column)" if name == CLASS else name: _binned(tested.set_index("image")[name])
+        for name in tested.columns.drop(OWN_COLUMNS)
+    }
+    return {
+        name: levels
+        for name, levels in columns.items()
+        if 1 < len(levels.cat.categories) <= min(MOST_LEVELS, levels.count() / 2)
+    }
+
+
+def _binned(texts: pd.Series) -> pd.Series:
+    """As categories. Numbers, such as ages, go into thirds if there are many."""
+    texts = texts.mask(texts == "")
+    numbers = pd.to_numeric(texts, errors="coerce")
+    numbers = numbers.where(np.isfinite(numbers))
+    if numbers.nunique() <= MOST_NUMBERS or numbers.count() < 0.8 * texts.count():
+        return texts.astype("category")
+    low, high = numbers.quantile([1 / 3, 2 / 3], interpolation="lower")
+    names = [f"up to {low:g}", f"over {low:g}, up to {high:g}", f"over {high:g}"]
+    codes = (1 * (numbers > low) + (numbers > high)).mask(numbers.isna(), -1)
+    return pd.Series(pd.Categorical.from_codes(codes, names), texts.index).cat.remove_unused_categories()
+
+
+def _choices(classes: NDArray, images: NDArray, levels: dict[str, pd.Series]) -> Iterator[tuple]:
+    """Each column and level, with a flag for each of its images."""
+    codes, names = pd.factorize(classes.ravel(), sort=True)
+    for code, name in enumerate(names):
+        yield CLASS, name, codes.reshape(classes.shape) == code
+    for column, series in levels.items():
+        codes = series.reindex(images).cat.codes.to_numpy()
+        for code in np.unique(codes[codes >= 0]):
+            yield column, series.cat.categories[code], codes == code
+
+
+def _scores(sheet: Sheet, levels: dict[str, pd.Series]) -> Iterator[tuple]:
+    for column, level, chosen in _choices(sheet.targets, sheet.images, levels):
+        part = sheet.where(chosen)
+        groups = np.count_nonzero(group_sums(part.values, part.groups)[1], axis=1)
+        for entrant, *numbers in zip(part.entrants, *part.estimates(), part.counts, groups, strict=True):
+            if numbers[-1]:
+                yield *entrant, sheet.label, column, level, *numbers
+
+
+def _accuracies(predictions: pd.DataFrame, levels: dict[str, pd.Series], multilabel: bool) -> Iterator[tuple]:
+    images = by_group(predictions)
+    hits = predictions.drop_duplicates(["model", "image"]).pivot(
+        index="model", columns="image", values="correct"
+    )
+    values, groups = hits.reindex(columns=images["image"]).to_numpy(float), images["group"].to_numpy()
+    classes = np.full(len(images), None) if multilabel else images["label"].to_numpy()
+    for column, level, chosen in _choices(classes, images["image"].to_numpy(), levels):
+        counts = chosen.sum(), len(np.unique(groups[chosen]))
+        for model, *numbers in zip(
+            hits.index, *share_interval(values[:, chosen], groups[chosen]), strict=True
+        ):
+            yield model, "", "accuracy", column, level, *numbers, *counts
