@@ -40,7 +40,6 @@ def read_table(path: Path, is_number: Callable[[str], bool] = lambda name: False
         dtype={name: float if is_number(name) else str for name in names},
         keep_default_na=False,
         na_values={name: ["", "nan", "NaN"] for name in filter(is_number, names)},
-        float_precision="round_trip",
     )
     return _map_text(rows, _unguard)
 

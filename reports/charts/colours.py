@@ -46,12 +46,16 @@ def blue_to_red(values: NDArray) -> NDArray:
 PALETTE = blue_to_red(np.linspace(-1, 1, 2 * STEPS + 1)).tobytes()
 
 
-def coloured(map_: NDArray, side: int) -> Image.Image:
-    """Red for the class and blue against it, on the map's own scale. A few extreme pixels do not set it."""
+def coloured(map_: NDArray, side: int, scale: float | None = None) -> Image.Image:
+    """Red for the class and blue against it, in full at `scale` or else at the map's own."""
     values = resized(map_, min(side, max(map_.shape)))
-    magnitudes = abs(values).ravel()
-    place = int(SATURATED * (len(magnitudes) - 1))
-    scale = np.partition(magnitudes, place)[place] or magnitudes.max() or 1
+    scale = scale or _own_scale(abs(values).ravel())
     picture = Image.fromarray((STEPS * (1 + values.clip(-scale, scale) / scale)).round().astype(np.uint8))
     picture.putpalette(PALETTE)
     return picture
+
+
+def _own_scale(magnitudes: NDArray) -> float:
+    """A few extreme pixels do not set it."""
+    place = int(SATURATED * (len(magnitudes) - 1))
+    return np.partition(magnitudes, place)[place] or magnitudes.max() or 1

@@ -25,8 +25,10 @@ def score_charts(run: Run) -> Iterator[Chart[Dots]]:
         if len(rows := summary[summary["model"].isin(models) & summary["metric"].isin(labels)])
     ]
     caption = "Scores with their 95% intervals. A dotted line is the chance level."
+    zeros = " A logarithmic axis leaves out zeros."
     for number, panels in enumerate(parts, 1):
-        yield Chart("scores" if len(parts) == 1 else f"scores-{number}", caption, panels)
+        name = "scores" if len(parts) == 1 else f"scores-{number}"
+        yield Chart(name, caption + zeros * any(p.logarithmic for p in panels), panels)
     for label in (label for label in metrics if run.study.metrics[label].method == "road"):
         rows = summary[summary["metric"] == label]
         panel = _dots(run, rows, label, list(rows["model"].unique()), as_bars=True)

@@ -16,6 +16,7 @@ SIDE = 224
 SMALL_SIDE = 112
 GALLERY_ROWS = 6
 MOST_STAGES = 12
+FULL_RED = 4
 KEY = "Red speaks for the class and blue against it; each map has its own scale."
 
 
@@ -37,10 +38,10 @@ def mean_maps(run: Run) -> Iterator[Chart[Mosaic]]:
     if maps := run.shortcuts.mean_maps:
         models = list(dict.fromkeys(model for model, _ in maps))
         classes = [EVERY_CLASS, *sorted({name for _, name in maps} - {EVERY_CLASS})[:MOST_CLASSES]]
-        tiles = [[_tile(maps.get((model, name)), SMALL_SIDE) for name in classes] for model in models]
+        tiles = [[_tile(maps.get((model, name)), SIDE, FULL_RED) for name in classes] for model in models]
         caption = (
             "Positive attribution, averaged over a class's images and the explainers. "
-            "A hot corner or edge suggests a shortcut."
+            f"Full red is {FULL_RED} times an even share. A hot corner or edge suggests a shortcut."
         )
         yield Chart(
             "mean-maps", caption, [Mosaic("Mean maps", None, models, [*map(class_name, classes)], tiles)]
@@ -52,8 +53,8 @@ def cascades(run: Run) -> Iterator[Chart[Mosaic]]:
     for label, model in product(metrics, run.study.models):
         panels = [_cascade(run, model, label, image) for image in run.maps.cascade_images(model, label)[:1]]
         caption = (
-            "The maps of one image as the blocks are randomised, from the head down. A map that stays the same "
-            f"does not explain the model. {label} {randomisation_reading(run.study.metrics[label])}."
+            "The maps of one image as the blocks are randomised, from the head down. A map that stays the "
+            f"same does not explain the model. The test {randomisation_reading(run.study.metrics[label])}."
         )
         if any(panel.rows for panel in panels):
             yield Chart(f"cascade-{label}-{model}", caption, panels)
@@ -74,5 +75,5 @@ def _cascade(run: Run, model: str, metric: str, image: str) -> Mosaic:
     return Mosaic(model, model, list(stacks), ["image", *columns], tiles)
 
 
-def _tile(map_: NDArray | None, side: int) -> Image | None:
-    return None if map_ is None else coloured(map_, side)
+def _tile(map_: NDArray | None, side: int, scale: float | None = None) -> Image | None:
+    return None if map_ is None else coloured(map_, side, scale)

@@ -18,8 +18,7 @@ MARKERS = "osD^vP<X"
 CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
 SLANT = 0.72
 CELL = 0.32
-PIXELS = 224
-GAP = 8
+PIXELS = 64, 224
 
 
 class Box(NamedTuple):
@@ -110,8 +109,8 @@ def _mosaic_box(panel: Mosaic) -> Box:
 
 def _mosaic(axes: Axes, panel: Mosaic, first: bool) -> None:
     """One picture, which is many times quicker than an axes a tile."""
-    side = min(PIXELS, max(max(tile.size) for row in panel.tiles for tile in row if tile))
-    step = side + max(1, GAP * side // PIXELS)
+    side = int(np.clip(max(max(t.size) for row in panel.tiles for t in row if t), *PIXELS))
+    step = side + side // 32
     sheet = Image.new("RGB", (step * len(panel.columns), step * len(panel.rows)), "#dddddd")
     for row, tiles in enumerate(panel.tiles):
         for column, tile in enumerate(tiles):
@@ -136,7 +135,7 @@ def _number(axis: Axis, ticks: int, whole: bool = False) -> None:
     decades = axis.get_scale() == "log" and high > 100 * low
     axis.set_major_locator(LogLocator(numticks=ticks + 1) if decades else MaxNLocator(ticks, integer=whole))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(lambda value, _: f"{round(value, 12):g}".replace("-", "−"))
+    axis.set_major_formatter(lambda value, _: f"{round(float(value), 12) + 0:g}".replace("-", "−"))
 
 
 PAINTERS: dict[type, tuple[Callable[[Any], Box], Callable[[Axes, Any, bool], None]]] = {

@@ -2,26 +2,35 @@
 
 from collections.abc import Iterator
 
-from reports.document import Notes
-from reports.findings.advice import advice
+from reports.findings.advice import advice, without_advice
 from reports.findings.inherent import accuracy_cost, inherent_against_post_hoc
 from reports.findings.limits import limits, metric_harmony, undecided
 from reports.findings.models import across_models
-from reports.findings.shortcuts import shortcuts
+from reports.findings.shortcuts import all_clear, warnings
 from reports.ranking import Standings
 from reports.run import Run
+from reports.wording import models_named
+
+WARNING = "Possible shortcut"
+
+Findings = dict[str, list[str]]
+"""Sentences by topic."""
 
 
-def findings(name: str, run: Run) -> Notes:
-    return Notes(f"Findings on {name}", list(_sentences(run, Standings(run))))
-
-
-def _sentences(run: Run, standings: Standings) -> Iterator[str]:
-    yield from limits(run)
-    yield from shortcuts(run)
-    yield from advice(run, standings)
-    yield from inherent_against_post_hoc(standings)
-    yield from accuracy_cost(run)
-    yield from across_models(standings)
-    yield from undecided(standings)
-    yield from metric_harmony(run)
+def findings(run: Run) -> Findings:
+    standings = Standings(run)
+    topics: dict[str, Iterator[str]] = {
+        "This run": limits(run),
+        WARNING: warnings(run),
+        **{
+            f"Model {models_named([key], run.study)}": advice(run, standings, key) for key in run.study.models
+        },
+        "Not shown": without_advice(run, standings),
+        "Inherent or post-hoc": inherent_against_post_hoc(standings),
+        "Cost in accuracy": accuracy_cost(run),
+        "Across models": across_models(standings),
+        "Too close to call": undecided(standings),
+        "Where the evidence lies": all_clear(run),
+        "Agreement of the metrics": metric_harmony(run),
+    }
+    return {topic: said for topic, sentences in topics.items() if (said := list(sentences))}

@@ -11,20 +11,19 @@ from reports.wording import joined, models_named
 PROPERTIES = {"Randomisation": "dependence on the model's weights", "Complexity": "a concise map"}
 
 
-def advice(run: Run, standings: Standings) -> Iterator[str]:
+def advice(run: Run, standings: Standings, model: str) -> Iterator[str]:
+    order = _order(run, model)
+    yield from filter(
+        None, (_advice(standings, model, f, order[f]) for f in order if f not in BLIND_FAMILIES)
+    )
+    yield from _among_the_faithful(standings, model, order)
+
+
+def without_advice(run: Run, standings: Standings) -> Iterator[str]:
     idle: dict[str, list[str]] = {}
-    for model, ranks in run.ranks.groupby("model", sort=False):
-        order = {
-            family: list(r.dropna().sort_values(kind="stable").index)
-            for family, r in mean_ranks(ranks).items()
-        }
-        advised = {f: _advice(standings, model, f, order[f]) for f in order if f not in BLIND_FAMILIES}
-        sentences = [sentence for sentence in advised.values() if sentence]
-        sentences += _among_the_faithful(standings, model, order)
-        if sentences:
-            yield f"Model {models_named([model], run.study)}. {' '.join(sentences)}"
-        for family in advised:
-            if not advised[family] and _has_controls(standings, model, family):
+    for model in run.study.models:
+        for family, order in _order(run, model).items():
+            if _has_controls(standings, model, family) and not _advice(standings, model, family, order):
                 idle.setdefault(family, []).append(model)
     for family, models in idle.items():
         yield (
@@ -33,21 +32,30 @@ def advice(run: Run, standings: Standings) -> Iterator[str]:
         )
 
 
+def _order(run: Run, model: str) -> dict[str, list[str]]:
+    """Each family's explainers, by mean rank."""
+    ranks = mean_ranks(run.ranks[run.ranks["model"] == model])
+    return {family: list(ranks[family].dropna().sort_values(kind="stable").index) for family in ranks}
+
+
 def _advice(standings: Standings, model: str, family: str, order: list[str]) -> str:
     results = _results(standings, model, family)
+    unbeaten = _unbeaten(standings, results, order)
     if not _has_controls(standings, model, family):
-        best = _unbeaten(standings, results, order)
-        lead = f"On {_property(family)}, {_lead(best)}, but there is no control to check it against."
-        return lead if len(best) < len(order) else ""
+        lead = f"For {_property(family)}, {_lead(unbeaten)}, but there is no control to check against."
+        return lead if len(unbeaten) < len(order) else ""
     if not (best := _unbeaten(standings, results, _trusted(standings, results, order))):
         return ""
-    passed = [r.metric for r in results if r.explainer in best and standings.beats_controls(r)]
-    where = joined(dict.fromkeys(passed), "and" if len(best) == 1 else "or")
+    if family == "Randomisation":  # A control does not change at all, so beating it is no recommendation.
+        behind = joined(label for label in order if label not in unbeaten)
+        rest = f"; those of {behind} change less than another's" if behind else ""
+        return f"When the weights are randomised, the maps of {joined(best)} are shown to change{rest}."
+    passed = dict.fromkeys(r.metric for r in results if r.explainer in best and standings.beats_controls(r))
     if len(best) == 1:
-        return f"For {_property(family)}, use {best[0]}: it beats every control on {where}."
+        return f"For {_property(family)}, use {best[0]}: it beats every control on {joined(passed)}."
     return (
-        f"For {_property(family)}, use {joined(best, 'or')}: each beats every control on {where}, "
-        "and none is clearly the best."
+        f"For {_property(family)}, use {joined(best, 'or')}: each beats every control on "
+        f"{joined(passed, 'or')}, and none is clearly the best."
     )
 
 

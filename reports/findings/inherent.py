@@ -26,7 +26,7 @@ def inherent_against_post_hoc(standings: Standings) -> Iterator[str]:
             if ties
             else "",
         ]
-        yield " ".join(filter(None, parts))
+        yield from filter(None, parts)
 
 
 def accuracy_cost(run: Run) -> Iterator[str]:

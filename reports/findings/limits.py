@@ -21,7 +21,7 @@ def limits(run: Run) -> Iterator[str]:
         size = f"With fewer than {MIN_GROUPS} patients or lesions nothing is tested. Raise cohort.limit."
     elif groups < FEW_GROUPS:
         size += " So few can show only large differences."
-    yield " ".join([*reduced_settings(run.study), size])
+    yield from (*reduced_settings(run.study), size)
     if failures := len(run.failures):
         yield f"{counted(failures, 'score')} failed; the notes say where."
     if not any(explainer.is_control for explainer in run.study.explainers.values()):

@@ -21,13 +21,13 @@ def across_models(standings: Standings) -> Iterator[str]:
     if (won := sum(map(len, leads.values()))) < len(compared):
         clauses.append(f"no model is clearly ahead on any {'other ' if won else ''}metric")
     sentences = [
-        clauses and f"Across models, each with its best explainer: {'; '.join(clauses)}.",
+        clauses and f"With each model's best explainer, {'; '.join(clauses)}.",
         gains and f"For {joined(gains)}, what is compared is the gain over each model's random control.",
         (rest := [m for m in fields if m not in compared])
         and f"Not comparable across models: {joined(rest)}.",
         "Every claim about models rests on one training run of each.",
     ]
-    yield " ".join(sentence for sentence in sentences if sentence)
+    yield from (sentence for sentence in sentences if sentence)
 
 
 def _bests(standings: Standings, metric: str) -> list[Result]:

@@ -23,8 +23,6 @@ def show(document: Document) -> None:
     if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = PIPED_WIDTH
     screen = Screen(console)
-    if not screen.styled:
-        screen.console.print(screen.text(PLAIN_LEGEND))
     for part in document:
         screen.console.print()
         screen.console.print(screen.text(part.title, "bold"))
@@ -32,6 +30,8 @@ def show(document: Document) -> None:
             screen.show_table(part)
         else:
             screen.show_notes(part)
+    if not screen.styled:
+        screen.console.print(screen.text(PLAIN_LEGEND))
 
 
 class Screen:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reports.document import Document, Notes, Table
-from reports.findings import findings
+from reports.findings import Findings, findings
 from reports.leaderboard.details import model_tables
 from reports.leaderboard.notes import reading_notes, run_notes
 from reports.leaderboard.overview import overview
@@ -15,19 +15,26 @@ from reports.run import Run
 
 @dataclass(frozen=True)
 class Leaderboard:
-    findings: list[Notes]
+    findings: dict[str, Findings]
     overview: Table
     notes: list[Notes]
     tables: list[Table]
 
     @property
     def for_reading(self) -> Document:
-        return [*self.findings, self.overview, *self.notes, *self.tables]
+        return [*self._listed, self.overview, *self.notes, *self.tables]
 
     @property
     def for_scrolling(self) -> Document:
         """A terminal shows what was printed last."""
-        return [*self.tables, *self.notes, *self.findings, self.overview]
+        return [*self.tables, *self.notes, *self._listed, self.overview]
+
+    @property
+    def _listed(self) -> list[Notes]:
+        return [
+            Notes(f"Findings on {name}", [f"{topic}. {' '.join(said)}" for topic, said in topics.items()])
+            for name, topics in self.findings.items()
+        ]
 
 
 def leaderboard(runs: Sequence[Run]) -> Leaderboard:
@@ -37,7 +44,7 @@ def leaderboard(runs: Sequence[Run]) -> Leaderboard:
         *(t for name, run in named.items() for t in sidelights(name, run).values()),
     ]
     return Leaderboard(
-        [findings(name, run) for name, run in named.items()],
+        {name: findings(run) for name, run in named.items()},
         overview(named),
         [*(run_notes(name, run) for name, run in named.items()), reading_notes()],
         [replace(table, title=f"Table {number}: {table.title}") for number, table in enumerate(tables, 2)],

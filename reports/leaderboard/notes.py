@@ -135,7 +135,8 @@ def _left_out(run: Run) -> Iterator[str]:
     shared = cells.reset_index().groupby(["metric", "model", "lost", "affected", "images"])
     for (metric, _, lost, affected, scored), rows in shared:
         info = run.study.metrics[metric]
-        drawn = f" of {samples * scored:,}" if isinstance(samples := info.options.get("samples"), int) else ""
+        samples = info.options.get("samples") if info.family == "Robustness" else None
+        drawn = f" of {samples * scored:,}" if isinstance(samples, int) else ""
         what = LEFT_OUT.get(info.family, "Samples left out")
         yield f"{what}: {lost:,}{drawn}, on {counted(affected, 'image')} ({_where(rows, run)})."
 

@@ -66,7 +66,7 @@ def _shortcuts(name: str, run: Run) -> Table:
         "A share in bold, marked !, is significantly and substantially above the region's share of the area."
     )
     columns = [MODEL, Column("Class", key=True), Column("Images", "")]
-    columns += [Column(REGIONS[region], "Evidence") for region in regions]
+    columns += [Column(region.replace("_", " "), "Evidence") for region in regions]
     return Table(f"{name}, where the evidence lies", caption, columns, blocks)
 
 

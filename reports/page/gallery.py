@@ -44,7 +44,7 @@ def gallery(run: Run, room: int) -> dict[str, Any] | None:
 
 
 def _telling(run: Run, sheets: list[Sheet], model: str) -> Iterator[str]:
-    """Each metric's best and worst image, by the explainers' mean rank of it; then the next best and worst."""
+    """Each metric's best and worst image, by its mean rank over the explainers; then the next ones."""
     orders = []
     for sheet in sheets:
         rows = [e.model == model and not run.study.explainers[e.explainer].is_control for e in sheet.entrants]

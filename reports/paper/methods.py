@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reports.formats import latex_text
-from reports.info import ExplainerInfo, MetricInfo, Study
+from reports.info import ExplainerInfo, MetricInfo, ModelInfo, Study
 from reports.leaderboard.notes import cohort_sentence
 from reports.paper.bibliography import Work, model_works, works
 from reports.run import Run
@@ -16,10 +16,10 @@ Part = str | list[Work]
 
 STATISTICS = (
     "Intervals are at 95% and treat the patient or lesion as the unit of sampling: means by the "
-    "leave-one-out jackknife with Student's quantile and a correction for skew, medians by Woodruff's method, "
-    "and shares and task scores by Wilson's. They cover the choice of images, not the randomness of training. "
-    "Explainers and models were compared by paired two-sided tests on the images that both had, with Holm's "
-    "correction within each metric"
+    "leave-one-out jackknife with Student's quantile and a correction for skew, medians by Woodruff's "
+    "method, and shares and task scores by Wilson's. They cover the choice of images, not the randomness of "
+    "training. Explainers and models were compared by paired two-sided t tests on the images that both had, "
+    "with Holm's correction within each metric"
 )
 
 
@@ -32,7 +32,7 @@ class Paragraph:
         return [work for part in self.parts if not isinstance(part, str) for work in part]
 
     def as_text(self) -> str:
-        return self._set(str, lambda cited: f" ({'; '.join(work.short for work in cited)})")
+        return self._set(str, lambda cited: f" ({'; '.join(dict.fromkeys(w.short for w in cited))})")
 
     def as_latex(self) -> str:
         def escape(text: str) -> str:
@@ -58,22 +58,25 @@ def _data(study: Study) -> Iterator[Part]:
 
 
 def _models(study: Study) -> Iterator[Part]:
-    """Models that were trained alike share a clause."""
-    yield from _series(
-        "The models were ", ([f"{key}, a {m.title}", model_works(m)] for key, m in study.models.items())
-    )
+    """A work is cited for the first model that uses it, and models trained alike share a sentence."""
+    entries: list[list[Part]] = []
+    cited: set[Work] = set()
     recipes: dict[str, list[str]] = {}
     for key, model in study.models.items():
-        start = f" from {model.pretraining}" if model.pretraining.startswith("ImageNet") else ""
-        start = start or (f" from the weights {model.pretraining}" if model.pretraining else " from scratch")
-        recipe = {name: value for name, value in (model.training or {}).items() if value}
-        recipes.setdefault(f"trained ({_options(recipe)})" if recipe else "used as given", []).append(
-            key + start * bool(recipe)
-        )
-    yield "".join(
-        f"{joined(keys)} {'was' if len(keys) == 1 else 'were'} {how}. " for how, keys in recipes.items()
-    )
+        new = [work for work in model_works(model) if work not in cited]
+        cited.update(new)
+        entries.append([f"{key}, a {model.title} {_origin(model, study)}", new])
+        if model.training:
+            recipes.setdefault(_options({k: v for k, v in model.training.items() if v}), []).append(key)
+    yield from _series("The models were ", entries)
+    yield "".join(f"Training of {joined(keys)} used {recipe}. " for recipe, keys in recipes.items())
     yield f"{cohort_sentence(study)} "
+
+
+def _origin(model: ModelInfo, study: Study) -> str:
+    parents = {other.id: key for key, other in study.models.items()}
+    start = parents.get(model.pretraining, model.pretraining)
+    return f"trained from {start or 'scratch'}" if model.training else "used as given"
 
 
 def _explainers(study: Study) -> Iterator[Part]:

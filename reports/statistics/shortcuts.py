@@ -15,14 +15,19 @@ from reports.statistics.jackknife import LEVEL
 from reports.statistics.paired import holm, p_values
 from reports.statistics.sheets import by_group
 
-REGIONS = {"corners": "in the corners", "border": "on the border", "outside_mask": "outside the mask"}
+CORNERS = ("top_left", "top_right", "bottom_left", "bottom_right")
+REGIONS = {corner: f"in the {corner.replace('_', ' ')} corner" for corner in CORNERS} | {
+    "corners": "in the corners",
+    "border": "on the border",
+    "outside_mask": "outside the mask",
+}
 COLUMNS = ["dataset", "model", "class", "region", "share", "low", "high", "area", "images", "p_adjusted"]
 EVERY_CLASS = ""
 CORNER, BORDER = 1 / 5, 1 / 8
 DENSER = 1.5
 MOST_IMAGES = 200
 MOST_CLASSES = 12
-SIDE = 64
+SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Shortcuts:
     table: pd.DataFrame
     """The rows of shortcuts.csv."""
     mean_maps: dict[tuple[str, str], NDArray]
-    """By model and class."""
+    """By model and class, in multiples of an even share."""
 
 
 def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: Study) -> Shortcuts:
@@ -65,7 +70,7 @@ def _measure(images: pd.Series, model: str, maps: Maps, study: Study) -> Iterato
                 regions.append(np.asarray(mask.resize(evidence.shape[::-1], 0)) == 0)
             absent = [np.nan] * (len(REGIONS) - len(regions))
             shares, areas = [evidence[r].sum() for r in regions], [r.mean() for r in regions]
-            yield image, (shares + absent, areas + absent, resized(evidence, SIDE))
+            yield image, (shares + absent, areas + absent, resized(evidence * evidence.size, SIDE))
 
 
 def _evidence(maps: list[NDArray | None]) -> NDArray | None:
@@ -76,10 +81,12 @@ def _evidence(maps: list[NDArray | None]) -> NDArray | None:
 
 
 @cache
-def _frames(shape: tuple[int, int]) -> tuple[NDArray, NDArray]:
-    """The corners and the border."""
-    down, across = (0.5 - abs((np.arange(side) + 0.5) / side - 0.5) for side in shape)
-    return np.maximum.outer(down, across) < CORNER, np.minimum.outer(down, across) < BORDER
+def _frames(shape: tuple[int, int]) -> tuple[NDArray, ...]:
+    """Each corner, all four, and the border."""
+    down, across = ((np.arange(side) + 0.5) / side for side in shape)
+    corner, edge = np.maximum.outer(down, across) < CORNER, np.minimum.outer(down, across) < BORDER
+    corners = corner, corner[:, ::-1], corner[::-1], corner[::-1, ::-1]
+    return *corners, np.any(corners, axis=0), edge | edge[::-1, ::-1]
 
 
 def _test(shares: NDArray, areas: NDArray, groups: NDArray) -> Iterator[tuple]:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+from PIL import Image
 
-from reports import Run, write_reports, write_table
+from reports import Run, file_name, write_reports, write_table
 
 EXPLAINERS = {
     "gradient": ("G", "post_hoc"),
@@ -31,6 +32,13 @@ METRICS = {
     "focus": ("Focus", "Localisation", "higher"),
     "attribution_localisation": ("Att. Loc.", "Localisation", "higher"),
 }
+THESIS = {
+    "road": {"title": "ROAD", "family": "Faithfulness", "x_label": "Share hidden", "y_label": "Change"},
+    "randomisation": {
+        **{"family": "Randomisation", "better": "lower"},
+        "options": {"similarity": "top25", "maps": "signed"},
+    },
+}
 
 
 def model_info(key, position):
@@ -46,8 +54,9 @@ def explainer_info(label):
 
 def metric_info(label):
     title, family, better = METRICS.get(label, (label, "Own", "higher"))
+    method = "relative_representation_stability" if label == "rrs" else label
     return {
-        **{"method": label, "title": title, "family": family, "better": better, "options": {"samples": 200}},
+        **{"method": method, "title": title, "family": family, "better": better, "options": {"samples": 200}},
         **{"chance": 0.5 if label == "focus" else None, "summary": "median" if label == "rrs" else "mean"},
     }
 
@@ -154,15 +163,34 @@ def paper_runs(make_study):
 @pytest.fixture
 def markdown(tmp_path):
     """The text of the runs' leaderboard.md."""
-    return lambda *runs: write_reports(runs, tmp_path / "out", ["md"])[1].read_text(encoding="utf-8")
+
+    def text(*runs):
+        write_reports(runs, tmp_path / "out", ["md"])
+        return (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8")
+
+    return text
+
+
+@pytest.fixture
+def clustered():
+    """Draws rows of scores centred on zero, with one to four similar images a patient, and their groups."""
+
+    def draw(generator, patients, rows=1, most=4):
+        groups = np.repeat(np.arange(patients), generator.integers(1, most + 1, patients))
+        own = generator.normal(size=(rows, patients))[:, groups]
+        return own + 0.3 * generator.normal(size=own.shape), groups
+
+    return draw
 
 
 @pytest.fixture
 def tables(markdown):
-    """The tables of leaderboard.md as a Markdown parser finds them: rows of {column title: HTML}."""
+    """The tables of leaderboard.md as a Markdown parser finds them: rows of {column title: HTML}.
+    The marks of the statistical tests are dropped unless asked for."""
 
-    def parse(*runs):
-        html = MarkdownIt().enable("table").render(markdown(*runs))
+    def parse(*runs, tested=False):
+        text = markdown(*runs) if tested else re.sub("[≈°]", "", markdown(*runs))
+        html = MarkdownIt().enable("table").render(text)
         return [parse_table(table) for table in re.findall(r"<table>.*?</table>", html, re.S)]
 
     return parse
@@ -197,5 +225,88 @@ def make_named(make_run):
         return make_run(
             cells, title=name, metrics={name: {"family": name}}, cohort={"classes": {name: 1}}, **info
         )
+
+    return make
+
+
+@pytest.fixture
+def amend():
+    """Replaces tables of a run, each given as rows of dicts, and opens it again."""
+
+    def write(run, **tables):
+        for name, rows in tables.items():
+            write_table(pd.DataFrame(rows).assign(dataset="isic"), run.folder / f"{name}.csv")
+        return Run(run.folder)
+
+    return write
+
+
+@pytest.fixture
+def add_maps():
+    """Gives a run thumbnails, masks of the middle, and the map `draw(explainer, number of the image)`."""
+
+    def add(run, draw, masks=True):
+        def path(*names):
+            file = run.folder.joinpath("maps", *map(file_name, names))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            return file
+
+        numbers = {image: number for number, image in enumerate(run.scores["image"].unique())}
+        for model, explainer, image in run.scores[["model", "explainer", "image"]].drop_duplicates().values:
+            np.save(path(model, explainer, f"{image}.npy"), draw(explainer, numbers[image]))
+        for image in filter(None, numbers):
+            Image.new("RGB", (40, 40), "tan").save(path("thumbnails", f"{image}.png"))
+            if masks:
+                Image.fromarray(np.pad(np.ones((20, 20), bool), 10)).save(path("masks", f"{image}.png"))
+        return Run(run.folder)
+
+    return add
+
+
+@pytest.fixture
+def make_thesis(make_run, amend, add_maps):
+    """A run with every file. Image i scores i + 1 on ROAD with `gradient`, and twice that with `name`."""
+
+    def make(name="gradcam", model="plain"):
+        factors, images = {"gradient": 1, name: 2, "random": 0.5}, [f"scan_{i}" for i in range(8)]
+        cells = {(model, e, m): [f * (i + 1) for i in range(8)] for e, f in factors.items() for m in THESIS}
+        cells["other", "gradient", "road"] = [0.25] * 8
+        metrics = THESIS | {"alike": metric_info("alike") | {"per": "pair", "family": "Agreement"}}
+        run = make_run(
+            cells, name, images=images, metrics=metrics, models={model: {"blocks": [name, "stem"]}}
+        )
+        run = add_maps(run, lambda _, number: np.random.default_rng(number).normal(size=(40, 40)))
+        cascade = run.folder.joinpath("maps", "cascades", file_name(model), "randomisation", file_name(name))
+        cascade.mkdir(parents=True)
+        np.save(cascade / "scan_0.npy", np.ones((3, 40, 40), np.float16))
+        shapes = [("road", "map", 0), ("road", "random", 0), *(("randomisation", "top25", r) for r in (0, 1))]
+        curves = [
+            {"model": model, "explainer": explainer, "metric": metric, "image": image, "curve": curve}
+            | {"repeat": repeat, "x": x, "value": x * (1 if curve == "random" else factor) + repeat + 2 * i}
+            for explainer, factor in factors.items()
+            for metric, curve, repeat in shapes
+            for i, image in enumerate(images[:2])
+            for x in range(3)
+        ]
+        pair = {
+            "model": model,
+            "metric": "alike",
+            "explainer_a": name,
+            "explainer_b": "gradient",
+            "group": "",
+        }
+        pairs = [
+            pair | {"image": image, "similarity": "top10", "value": value, "status": status}
+            for image, value, status in zip(
+                images, (0.25, 0.75, None), ("ok", "ok", "zero_map"), strict=False
+            )
+        ]
+        costs = [{"model": model, "explainer": e, "seconds": f / 8, "images": 3} for e, f in factors.items()]
+        people = [
+            {"image": image, "split": "test", "group": "", "label": "NV", "in_cohort": True}
+            | {"site": ("Graz", name)[i % 2]}
+            for i, image in enumerate(images)
+        ]
+        return amend(run, curves=curves, pairs=pairs, costs=costs, images=people)
 
     return make

@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -9,11 +11,35 @@ from reports import Run, print_leaderboard, write_reports
 CELL = ("plain", "gradient", "focus")
 
 
-def test_reports_are_written_where_asked_and_repeat_exactly(make_study, tmp_path):
-    run = make_study(["bcos"], ["gradient", "bcos"])
+def test_reports_are_written_where_asked_and_repeat_exactly(make_run, tmp_path):
+    run = make_run({CELL: [0.1, 0.2, 0.4, 0.3, 0.9]})
     first, second = write_reports([run], tmp_path / "a"), write_reports([Run(run.folder)], tmp_path / "b")
-    assert [path.name for path in first] == ["summary.csv", "leaderboard.md", "leaderboard.tex"]
+    assert " ".join(path.relative_to(tmp_path / "a").as_posix() for path in first) == (
+        "summary.csv comparisons.csv task_summary.csv subgroups.csv shortcuts.csv leaderboard.md methods.md "
+        "leaderboard.tex table1.tex methods.tex references.bib report.html "
+        "figures/scores.pdf figures/scores.png"
+    )
     assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
+
+
+@pytest.mark.parametrize(
+    ("cells", "changes"),
+    [
+        ({CELL: [0.5]}, {"dataset": {"multilabel": True}}),
+        ({CELL: "no_mask", ("bcos", "bcos", "rrs"): "error: x"}, {}),
+        ({("bcos", "random", "rrs"): 0.0, ("plain", "random", "selectivity"): 1e300}, {}),
+        (
+            {CELL: [0.5], ("plain", "gradcam", "focus"): [1]},
+            {"images": [""], "metrics": {"focus": {"per": "cell"}}},
+        ),
+    ],
+    ids=["one image", "no value", "only controls", "a value a cell"],
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_degenerate_run_gets_every_report_and_no_advice(make_run, add_maps, tmp_path, cells, changes):
+    run = add_maps(make_run(cells, **changes), lambda *_: np.zeros((40, 40)), masks=False)
+    assert all(path.stat().st_size for path in write_reports([run], tmp_path / "out"))
+    assert not re.search(r"\bnan\b|, use ", (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8"))
 
 
 def test_two_runs_of_one_data_set_stay_apart_in_the_summary(make_run, tmp_path):
@@ -40,9 +66,17 @@ def test_a_run_without_scores_still_reports_its_task(make_run, tmp_path, capsys)
     runs = [Run(scores.parent)]
     print_leaderboard(runs)
     assert "76.7" in capsys.readouterr().out
-    assert all("76.7" in path.read_text(encoding="utf-8") for path in write_reports(runs, tmp_path)[1:])
+    write_reports(runs, tmp_path)
+    for file in ("leaderboard.md", "leaderboard.tex", "table1.tex", "report.html"):
+        assert "76.7" in (tmp_path / file).read_text(encoding="utf-8")
 
 
-def test_importing_reports_loads_neither_torch_nor_scipy():
-    code = "import reports, sys; print(sorted({'torch', 'scipy'} & set(sys.modules)))"
+def test_importing_reports_loads_no_heavy_library():
+    code = "import reports, sys; print(sorted({'torch', 'scipy', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_writing_every_report_loads_no_torch(make_run, tmp_path):
+    code = "import sys, reports as r; r.write_reports([r.Run(o := sys.argv[1])], o); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, make_run({CELL: 0.5}).folder], text=True)
+    assert {"torch", "matplotlib"} & set(modules.split()) == {"matplotlib"}

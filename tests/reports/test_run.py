@@ -61,3 +61,17 @@ def test_a_damaged_file_is_refused_with_its_name_the_cause_and_the_way_out(make_
         path.unlink()
     with pytest.raises(ValueError, match=f"{re.escape(str(path))}: .*{cause}.*Run the suite again"):
         Run(path.parent)
+
+
+def test_curves_pairs_and_costs_are_empty_where_a_run_has_none(make_run, make_thesis):
+    bare, full = make_run({CELL: 0.5}), make_thesis()
+    for name in ("curves", "pairs", "costs"):
+        assert getattr(bare, name).empty
+        assert dict(getattr(bare, name).dtypes) == dict(getattr(full, name).dtypes)
+
+
+def test_an_error_in_a_pair_is_a_failure(make_thesis, amend):
+    run = make_thesis()
+    assert amend(run, pairs=run.pairs.replace("zero_map", "error: x")).failures["metric"].tolist() == [
+        "alike"
+    ]

@@ -10,6 +10,8 @@ from reports import write_reports
 from reports.formats.latex_text import escape
 
 NUMBER = re.compile(r"\d+\.\d+(?:e-?\d+)?")
+ARTICLE = r"""\documentclass[twocolumn]{article}\usepackage{booktabs, graphicx}\raggedright
+\begin{document}\input{methods}\input{table1}\end{document}"""
 
 
 @pytest.fixture
@@ -18,13 +20,14 @@ def compiled(tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")
 
-    def compile_(*runs):
-        source = write_reports(runs, tmp_path, ["tex"])[1]
+    def compile_(*runs, file="leaderboard.tex"):
+        write_reports(runs, tmp_path, ["tex"])
+        source = tmp_path / file
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", source.name]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
         assert result.returncode == 0, result.stdout[-2000:]
         log = source.with_suffix(".log").read_text(errors="replace")
-        assert not re.findall(r"Overfull.*|Missing character.*", log)
+        assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
         return pages(source.with_suffix(".pdf"))
 
     return compile_
@@ -37,10 +40,17 @@ def pages(pdf):
 
 
 def test_the_papers_twenty_rows_are_one_table_on_one_page(paper_runs, compiled):
-    first, *rest = compiled(*paper_runs)
+    [first] = (page for page in compiled(*paper_runs) if "Table 1:" in page)
     assert all(name in first for name in ("ImageNet", "VinDr-CXR", "Localisation"))
     assert first.count("DN121") == 20
-    assert "Table 1:" not in "".join(rest)
+
+
+def test_the_table_and_the_methods_drop_into_a_two_column_article(paper_runs, make_named, compiled, tmp_path):
+    (tmp_path / "article.tex").write_text(ARTICLE)
+    text = "".join(compiled(*paper_runs, file="article.tex"))
+    assert text.count("DN121") == 2 * 20, "each model stands once in the table and once in the methods"
+    text = "".join(compiled(make_named("a_b & 50% <b>|=1+1"), file="article.tex"))
+    assert "b&50%<b>|=1+1" in text.replace(" ", "")
 
 
 def test_a_wide_and_long_study_is_split_and_loses_no_number(make_study, compiled, markdown):
@@ -67,7 +77,8 @@ def test_any_names_and_long_errors_compile_and_fit(make_named, make_run, compile
 
 def test_marks_are_set_as_underline_and_bold(make_run, tmp_path):
     run = make_run({("plain", "gradient", "focus"): -0.25, ("bcos", "gradient", "focus"): 0.75})
-    source = write_reports([run], tmp_path, ["tex"])[1].read_text()
+    write_reports([run], tmp_path, ["tex"])
+    source = (tmp_path / "leaderboard.tex").read_text()
     assert r"\underline{$-$0.250} (G)" in source
     assert r"\textbf{\boldmath 0.750} (G)" in source
 

@@ -10,7 +10,7 @@ PARSER = MarkdownIt().enable(["table", "strikethrough"])
 
 
 def test_names_stay_text_in_the_tables(make_named, odd_name, tables):
-    overview, details = tables(make_named(odd_name))
+    overview, details, *_ = tables(make_named(odd_name))
     cells = [overview[0][title] for title in ("Dataset", "ID", "Model", "Pretraining")] + [
         details[0]["Explainer"]
     ]

@@ -47,6 +47,12 @@ def test_winners_are_styled_on_a_terminal_and_spelt_out_in_a_pipe(make_run, prin
     assert "\x1b" not in piped
 
 
+def test_the_findings_and_table_1_are_what_stays_on_the_screen(make_study, printed):
+    titles = re.findall(r"^(Table \d+|Notes|Findings)", printed(make_study(), columns=200), re.M)
+    assert titles[0] == "Table 2"
+    assert titles[-2:] == ["Findings", "Table 1"]
+
+
 def test_names_stay_text(make_named, odd_name, printed):
     text = printed(make_named(odd_name), columns=250)
     assert f"Notes on {odd_name}" in text

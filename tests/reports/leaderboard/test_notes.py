@@ -46,3 +46,21 @@ def test_left_out_noise_samples_are_counted_once_for_explainers_that_share_them(
     text = markdown(make_run({("plain", e, "rrs"): 0.5 for e in explainers}, left_out=left_out))
     assert text.count("Noise samples") == 1
     assert "42 of 2,000, on 2 images (model plain; every explainer; metric rrs)" in text
+
+
+def test_the_notes_say_how_randomisation_is_scored_and_count_its_constant_maps(make_thesis, amend, markdown):
+    lost = {
+        "model": "plain",
+        "explainer": "gradcam",
+        "metric": "randomisation",
+        "image": "scan_0",
+        "left_out": 3,
+    }
+    text = markdown(amend(make_thesis(), left_out=[lost]))
+    assert "compares signed maps, and its score is that of the top25 curve" in text
+    assert "turned constant under randomisation, which are not scored as a pass: 3, on 1 image" in text
+
+
+def test_inexact_arithmetic_is_stated(make_run, markdown):
+    assert "Arithmetic is tf32" in markdown(make_run({CELL: 0.5}, suite={"arithmetic": "tf32"}))
+    assert "Arithmetic" not in markdown(make_run({CELL: 0.5}))

@@ -114,3 +114,36 @@ def test_random_scores_give_each_model_its_largest_post_hoc_mean(make_run, table
         assert f"{row.max():.3f}" in cell
         assert cell.endswith(["(G)", "(GC)", "(IG)"][row.argmax()])
         assert ("<ins>" in cell) == (row.max() == means.max())
+
+
+NOISE = np.random.default_rng(0).normal(0, 0.01, (4, 12))
+
+
+@pytest.mark.parametrize(
+    ("rival", "control", "cell"),
+    [(0.5, 0.5, " (G)"), (0.8, 0.5, " (G≈)"), (0.5, 0.8, "° (G)"), (0.5, 0.9, "° (G)")],
+)
+def test_a_winner_is_marked_unless_it_beats_the_runner_up_and_every_control(
+    make_run, tables, rival, control, cell
+):
+    levels = {"gradient": 0.802, "gradcam": rival, "random": 0.1, "edges": control}
+    values = {
+        e: list(level + noise - noise.mean()) for (e, level), noise in zip(levels.items(), NOISE, strict=True)
+    }
+    run = make_run({("plain", e, metric): v for e, v in values.items() for metric in ("focus", "sparseness")})
+    [row] = tables(run, tested=True)[0]
+    assert row["Focus ↑"] == f"<ins>0.802</ins>{cell}"
+    assert "°" not in row["Sparse. ↑"]
+
+
+@pytest.mark.parametrize(("other", "mark"), [(0.5, ""), (0.799, "≈")])
+def test_the_best_model_is_marked_unless_it_is_separated_from_the_next(make_run, tables, other, mark):
+    first, second = NOISE[:2] - NOISE[:2].mean(1, keepdims=True)
+    run = make_run(
+        focus({("plain", "gradient"): list(0.8 + first), ("next", "gradient"): list(other + second)})
+    )
+    assert column(tables(run, tested=True)[0], "Focus ↑")[0] == f"<ins>0.800</ins>{mark} (G)"
+
+
+def test_agreement_has_no_column(make_thesis, tables):
+    assert list(tables(make_thesis())[0][0])[7:] == ["ROAD ↑", "randomisation ↓"]

@@ -1,45 +1,70 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import stats
 
-from reports.intervals import _weighted_medians, interval
-
-
-def clustered(generator, patients):
-    """Scores centred on zero, with one to four similar images a patient."""
-    groups = np.repeat(np.arange(patients), generator.integers(1, 5, patients))
-    return generator.normal(size=patients)[groups] + 0.3 * generator.normal(size=len(groups)), groups
+from reports.statistics.intervals import mean_interval, median_interval, score_interval, share_interval
+from reports.statistics.jackknife import jackknife
 
 
-@pytest.mark.parametrize(("summary", "patients"), [("mean", 10), ("mean", 40), ("median", 16)])
-def test_intervals_cover_the_truth_about_95_times_in_100(summary, patients):
-    generator = np.random.default_rng(0)
-    intervals = [interval(*clustered(generator, patients), summary, seed=0) for _ in range(1000)]
-    assert 0.93 <= np.mean([low <= 0 <= high for low, high in intervals]) <= 0.97
+@pytest.fixture
+def coverage(clustered):
+    """Over 200 layouts of patients, with 50 draws of scores for each."""
+
+    def measure(interval, patients, most, change=lambda values: values, truth=0):
+        generator = np.random.default_rng(0)
+        draws = (clustered(generator, patients, 50, most) for _ in range(200))
+        found = [interval(change(values), groups) for values, groups in draws]
+        return np.mean([(low <= truth) & (truth <= high) for _, low, high in found])
+
+    return measure
 
 
-@pytest.mark.parametrize("images", [200, 3000])
-def test_a_mean_of_many_independent_images_has_the_textbook_interval(images):
-    values = np.random.default_rng(1).normal(5, 2, images)
-    low, high = interval(values, np.arange(images), "mean", seed=0)
-    assert high - low == approx(2 * 1.96 * values.std() / np.sqrt(images), rel=0.1)
-    assert (high + low) / 2 == approx(values.mean(), abs=0.03)
+@pytest.mark.parametrize("interval", [score_interval, median_interval])
+@pytest.mark.parametrize("patients", [6, 8, 10, 14, 40])
+@pytest.mark.parametrize("most", [1, 4])
+def test_intervals_cover_the_truth_93_to_97_times_in_100(coverage, interval, patients, most):
+    assert 0.93 <= coverage(interval, patients, most) <= 0.97
 
 
-@pytest.mark.parametrize("summary", ["mean", "median"])
-def test_copies_of_a_patients_images_add_no_certainty(summary):
+@pytest.mark.parametrize(("patients", "least"), [(6, 0.89), (14, 0.91), (40, 0.93)])
+def test_the_mean_of_skewed_scores_is_covered_nearly_as_often(coverage, patients, least):
+    truth = np.exp(0.7**2 * 1.09 / 2)
+    assert least <= coverage(score_interval, patients, 4, lambda values: np.exp(0.7 * values), truth) <= 0.97
+
+
+@pytest.mark.parametrize("patients", [14, 40])
+def test_a_share_of_hits_is_covered(coverage, patients):
+    truth = stats.norm.cdf(0.8 / np.sqrt(1.09))
+    assert 0.93 <= coverage(share_interval, patients, 4, lambda values: 1.0 * (values < 0.8), truth) <= 0.99
+
+
+def test_symmetric_independent_scores_have_students_interval():
+    values = np.array([1.0, 2, 4, 6, 8, 9])
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert np.ravel(mean_interval(values[None], np.arange(6))) == approx([5, *expected])
+
+
+def test_the_error_is_that_of_leaving_each_patient_out(clustered):
+    [values], groups = clustered(np.random.default_rng(1), 9)
+    means = np.array([values[groups != patient].mean() for patient in range(9)])
+    assert jackknife(values[None], groups).error == approx(np.sqrt(8 * np.mean((means - values.mean()) ** 2)))
+
+
+def test_copies_of_a_patients_images_add_no_certainty(clustered):
     values, groups = clustered(np.random.default_rng(2), 20)
-    copied = interval(np.tile(values, 30), np.tile(groups, 30), summary, seed=0)
-    assert copied == approx(interval(values, groups, summary, seed=0))
+    copied = values.repeat(30, axis=1), groups.repeat(30)
+    assert np.ravel(mean_interval(*copied)) == approx(np.ravel(mean_interval(values, groups)))
+    assert np.ravel(median_interval(*copied)) == approx(np.ravel(median_interval(values, groups)), abs=0.15)
 
 
-def test_an_interval_needs_five_groups_however_many_images():
-    values = np.arange(100.0)
-    assert np.isnan(interval(values, np.arange(100) % 4, "mean", seed=0)).all()
-    assert np.isfinite(interval(values, np.arange(100) % 5, "mean", seed=0)).all()
+@pytest.mark.parametrize("interval", [mean_interval, median_interval, share_interval])
+def test_an_interval_needs_five_groups_with_a_value_however_many_images(interval):
+    values = np.tile(np.arange(100.0) % 2, (2, 1))
+    values[0, :20] = np.nan
+    assert np.isnan(interval(values, np.arange(100) // 20).low).tolist() == [True, False]
 
 
-def test_a_weighted_median_is_the_median_of_the_repeated_values():
-    generator = np.random.default_rng(3)
-    values, weights = np.sort(generator.normal(size=12)), generator.integers(0, 4, (200, 12))
-    assert _weighted_medians(values, weights) == approx([np.median(np.repeat(values, w)) for w in weights])
+def test_the_interval_of_a_share_stays_between_0_and_1():
+    _, low, high = score_interval(np.array([[0.01, 0.02, 0.5, 0.98, 0.99]]), np.arange(5))
+    assert (low, high) == (0, 1)

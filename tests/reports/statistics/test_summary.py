@@ -26,13 +26,12 @@ def test_a_cell_depends_on_neither_other_cells_nor_the_order_of_rows(make_run):
     alone = make_run({CELL: VALUES}, images=images).summary
     others = {("other", "edges", "rrs"): [0.5] * 14, CELL: VALUES[::-1]}
     crowded = make_run(others, images=[*images[::-1], "a", "i1b"]).summary
-    assert crowded.iloc[1].tolist() == alone.iloc[0].tolist()
+    assert crowded.iloc[1].tolist() == approx(alone.iloc[0].tolist())
 
 
-def test_the_suites_seed_decides_the_resampling(make_run):
-    first, second = (make_run({CELL: VALUES}, suite={"seed": seed}).summary["low"][0] for seed in (0, -1))
-    assert first != second
-    assert first == approx(second, abs=0.05)
+def test_hits_and_misses_get_an_interval_even_when_all_are_hits(make_run):
+    row = make_run({CELL: 1.0}).summary.iloc[0]
+    assert (row["low"], row["high"]) == approx((10 / (10 + 2.262**2), 1), abs=1e-3)
 
 
 def test_intervals_count_patients_and_an_image_without_one_stands_alone(make_run):

@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import stats
+from sklearn import metrics
+
+from reports.statistics.task import SCORES, summarise_task, task_sheets
+
+CLASSES = np.array(["a", "b", "c"])
+
+
+def predict(generator, patients, skill=1.5):
+    """Two similar images a patient, of uneven classes."""
+    labels = generator.choice(3, patients, p=[0.5, 0.3, 0.2]).repeat(2)
+    noise = generator.normal(size=(patients, 3)).repeat(2, axis=0) + 0.3 * generator.normal(
+        size=(len(labels), 3)
+    )
+    return labels, (skill * np.eye(3)[labels] + noise).round(1)
+
+
+def oracle(labels, outputs):
+    said = outputs.argmax(1)
+    return [
+        metrics.accuracy_score(labels, said),
+        metrics.balanced_accuracy_score(labels, said),
+        metrics.f1_score(labels, said, average="macro"),
+        np.mean([stats.mannwhitneyu(*(outputs[(labels == c) == side, c] for side in (1, 0))).statistic
+                 / (labels == c).sum() / (labels != c).sum() for c in range(3)]),
+    ]  # fmt: skip
+
+
+def frames(labels, outputs, model="plain"):
+    names = {"model": model, "image": np.arange(len(labels)), "group": np.arange(len(labels)) // 2}
+    predictions = pd.DataFrame(names | {"label": CLASSES[labels], "predicted": CLASSES[outputs.argmax(1)]})
+    predictions = predictions.astype(str).join(pd.DataFrame(outputs, columns=[f"p_{c}" for c in CLASSES]))
+    task = pd.DataFrame([oracle(labels, outputs)], columns=SCORES).assign(dataset="d", model=model, images=1)
+    return predictions.assign(correct=labels == outputs.argmax(1)), task
+
+
+@pytest.fixture
+def run(make_run):
+    cells = {(model, "gradient", "focus"): 0.5 for model in ("plain", "bcos")}
+    return make_run(cells, dataset={"classes": list(CLASSES)})
+
+
+def test_task_intervals_cover_the_truth(run):
+    generator, covered = np.random.default_rng(0), []
+    truth = oracle(*predict(generator, 100_000))
+    for _ in range(300):
+        predictions, task = frames(*predict(generator, 60))
+        found = summarise_task(list(task_sheets(predictions, task, run.study)), task)
+        covered.append((found["low"] <= truth) & (truth <= found["high"]))
+    assert np.mean(covered, axis=0) == approx(0.95, abs=0.035)
+    assert 0.93 <= np.mean(covered) <= 0.97
+
+
+def test_multilabel_scores_are_those_of_scikit_learn(run):
+    generator = np.random.default_rng(1)
+    labels = generator.random((80, 3)) < 0.4
+    outputs = labels + generator.normal(0, 0.5, labels.shape)
+    predictions = frames(np.arange(80) % 3, outputs)[0].assign(
+        label=["|".join(CLASSES[row]) for row in labels],
+        predicted=["|".join(CLASSES[row > 0.5]) for row in outputs],
+    )
+    said = outputs > 0.5
+    scores = metrics.accuracy_score(labels, said), (labels == said).mean()
+    scores += metrics.f1_score(labels, said, average="macro"), metrics.roc_auc_score(labels, outputs)
+    task = pd.DataFrame([scores], columns=SCORES).assign(model="plain")
+    study = run.study.model_copy(
+        update={"dataset": run.study.dataset.model_copy(update={"multilabel": True})}
+    )
+    assert [sheet.values.mean() for sheet in task_sheets(predictions, task, study)] == approx(scores)
+
+
+def test_a_score_that_the_predictions_do_not_give_has_no_interval(run, amend):
+    predictions, task = frames(*predict(np.random.default_rng(2), 30))
+    summary = amend(run, predictions=predictions, task=task.assign(f1=0.1)).task_summary
+    assert summary["low"].isna().tolist() == [False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("skill", "verdict"), [(0.2, "Here B-cos costs"), (1.49, "cannot tell the two apart")]
+)
+def test_the_findings_say_what_accuracy_bcos_costs(run, amend, markdown, skill, verdict):
+    skills = {"plain": 1.5, "bcos": skill}
+    parts = [frames(*predict(np.random.default_rng(3), 100, s), model) for model, s in skills.items()]
+    predictions, task = map(pd.concat, zip(*parts, strict=True))
+    assert verdict in markdown(amend(run, predictions=predictions, task=task))

@@ -1,0 +1,36 @@
+import shutil
+import subprocess
+
+import pytest
+
+from reports import write_reports
+
+CELL = ("plain", "gradient", "focus")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_every_figure_of_the_thesis_is_drawn_and_names_stay_text(make_thesis, tmp_path):
+    name = r"_a $\x$ & 50% <b>|=1+1 皮"
+    figures = [path for path in write_reports([make_thesis(name)], tmp_path) if path.parent.name == "figures"]
+    kinds = "curves-road bars-road curves-randomisation cascade-randomisation-plain agreement-alike seconds"
+    expected = [*kinds.split(), "scores", "mean-maps", "gallery-plain", "gallery-other"]
+    assert {path.name for path in figures} == {
+        stem + suffix for stem in expected for suffix in (".pdf", ".png")
+    }
+    if not shutil.which("pdftotext"):
+        pytest.skip("they are drawn, but pdftotext is not installed to read them")
+    text = subprocess.check_output(["pdftotext", tmp_path / "figures/curves-road.pdf", "-"], encoding="utf-8")
+    assert text.count(name.replace("皮", "[U+76AE]")) == 2, "in the legend and the caption"
+
+
+def test_only_what_changed_is_drawn_again_and_only_our_own_files_are_removed(make_run, tmp_path):
+    figure, users = tmp_path / "figures/scores.png", tmp_path / "figures/mine.png"
+    write_reports([make_run({CELL: 0.5})], tmp_path)
+    figure.write_text("kept")
+    users.write_text("mine")
+    write_reports([make_run({CELL: 0.5})], tmp_path)
+    assert figure.read_text() == "kept"
+    write_reports([make_run({CELL: 0.6})], tmp_path)
+    assert figure.read_bytes().startswith(b"\x89PNG")
+    write_reports([make_run({CELL: "no_mask"})], tmp_path)
+    assert list(figure.parent.glob("[!.]*")) == [users]
