@@ -1,6 +1,7 @@
 """The probe: one classifier, one batch of images and their targets."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import json
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -22,6 +23,8 @@ from model_zoo.traits import described, lacking
 T = TypeVar("T")
 BACKGROUND = ":background"
 """Stands among explainers' names for the use of background images."""
+FROM_FILE = ":file "
+"""Likewise, before the name and options of an explainer that reads files."""
 
 
 @dataclass
@@ -165,9 +168,30 @@ class Probe:
 
     def with_model(self, model: Classifier) -> "Probe":
         """A probe of another classifier on the same images."""
-        probe = Probe(model, self._images, self._targets, seeds=self.seeds, batch_size=self.batch_size)
-        probe._family, probe._origins = self._family, self._origins
+        return Probe.joined([self], model)
+
+    @staticmethod
+    def joined(probes: Sequence["Probe"], model: Classifier) -> "Probe":
+        """A probe of another classifier on all these probes' images."""
+        images, targets, origins = (
+            torch.cat([getattr(probe, part) for probe in probes])
+            for part in ("_images", "_targets", "_origins")
+        )
+        seeds = [seed for probe in probes for seed in probe.seeds]
+        probe = Probe(model, images, targets, seeds=seeds, batch_size=probes[0].batch_size)
+        probe._family, probe._origins = probes[0]._family, origins
         return probe
+
+    def each(self, compute: Callable[["Probe"], Iterable[T]]) -> list[T | Exception]:
+        """A result for each image. What fails costs only the images on which it does."""
+        try:
+            return list(compute(self))
+        except torch.OutOfMemoryError:
+            raise
+        except (Exception, SystemExit) as error:
+            if len(self) == 1:
+                return [error if isinstance(error, Exception) else RuntimeError("it called sys.exit")]
+        return [result for index in range(len(self)) for result in self.single(index).each(compute)]
 
     def single(self, index: int) -> "Probe":
         one = slice(index, index + 1)
@@ -196,7 +220,10 @@ class Probe:
         return self._family.ledger.once(self._done, key, compute)
 
     def _explained(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
-        self._family.ledger.account.sources.add(explainer.name)
+        sources = self._family.ledger.account.sources
+        sources.add(explainer.name)
+        if explainer.from_file:
+            sources.add(FROM_FILE + json.dumps([explainer.name, options], default=str))
         return self._compute(explainer, options)
 
     def _compute(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
@@ -220,7 +247,8 @@ class Probe:
             with preserved(self.model):
                 yield
         finally:
-            self._done = shared
+            self._done.clear()
+            self._done.update(shared)
 
     @cached_property
     def _encoded(self) -> Tensor:

@@ -64,6 +64,9 @@ class Registry(Generic[E]):
         _ = entry.version  # Read the source now: the file may be edited while this code runs.
         self._entries[entry.name] = entry
 
+    def loaded(self) -> list[E]:
+        return list(self._entries.values())
+
     def names(self) -> list[str]:
         return list(
             dict.fromkeys([*self._entries, *(point.name for point in entry_points(group=self.group))])

@@ -65,6 +65,7 @@ def _cost(metric: Metric) -> str:
         "passes": work.forward_each,
         "shared": work.forward_once,
         "map" + "s" * (work.maps > 1): work.maps,
+        "map" + "s" * (work.maps_a_block > 1) + " a block": work.maps_a_block,
     }
     return " + ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "none"
 

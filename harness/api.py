@@ -18,6 +18,8 @@ class Options(TypedDict, total=False):
     set: Settings
     device: str | None
     batch_size: int | None
+    workers: int | None
+    scheduler: str | None
 
 
 def run(suite: Source, **options: Unpack[Options]) -> Run:

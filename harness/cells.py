@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from adapters import EXPLAINERS, Explainer, guided
@@ -23,7 +25,7 @@ class ChosenExplainer:
     models: Collection[str]
     own_tag: str | None = None
 
-    @property
+    @cached_property
     def key(self) -> str:
         return digest(self.entry.name, self.options)
 
@@ -64,16 +66,21 @@ class ChosenMetric:
     explainers: tuple[ChosenExplainer, ...]
     """With the options that they have for this metric."""
     through_quantus: bool
+    full_options: dict[str, Any]
+    """Before screening caps them."""
 
-    @property
+    @cached_property
     def key(self) -> str:
         return digest(self.entry.name, self.entry.version, self.options, self.through_quantus)
 
+    @cached_property
+    def samples_key(self) -> str:
+        """The same in a screening run and the full one."""
+        return digest("samples", self.entry.name, self.entry.version, self.full_options)
+
     @property
-    def uses(self) -> set[str]:
-        return set(self.entry.uses) | (
-            {"background"} if "sampled" in str(self.options.get("baseline")) else set()
-        )
+    def is_screened(self) -> bool:
+        return self.options != self.full_options
 
     @property
     def scorer(self) -> Scorer:
@@ -87,6 +94,12 @@ class ChosenMetric:
 class Cell(NamedTuple):
     explainer: ChosenExplainer
     metric: ChosenMetric
+    other: ChosenExplainer | None = None
+    """The second explainer, for a metric of pairs."""
+
+    @property
+    def explainers(self) -> list[ChosenExplainer]:
+        return [self.explainer, self.other] if self.other else [self.explainer]
 
 
 @dataclass(frozen=True)
@@ -110,14 +123,31 @@ class Grid:
         return [explainer for explainer in self.explainers if explainer.applies_to(model, traits)]
 
     def cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
+        """Those that have a value for each image."""
+        return (cell for cell in self._cells(model, traits) if cell.metric.entry.per != "cell")
+
+    def whole_cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
+        """Those that have one value."""
+        return (cell for cell in self._cells(model, traits) if cell.metric.entry.per == "cell")
+
+    def _cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
         for metric in self.metrics:
-            if model in metric.models:
-                yield from (Cell(e, metric) for e in metric.explainers if e.applies_to(model, traits))
+            explainers = [
+                e for e in metric.explainers if model in metric.models and e.applies_to(model, traits)
+            ]
+            if metric.entry.per == "pair":
+                yield from (Cell(first, metric, second) for first, second in combinations(explainers, 2))
+            else:
+                yield from (Cell(explainer, metric) for explainer in explainers)
 
     def all_variants(self) -> list[ChosenExplainer]:
         """The explainers, also as any metric's `explainer_options` change them."""
         variants = (*self.explainers, *(e for metric in self.metrics for e in metric.explainers))
         return list({(variant.label, variant.key): variant for variant in variants}.values())
+
+
+def control(name: str) -> ChosenExplainer:
+    return ChosenExplainer(name, EXPLAINERS[name], {}, ())
 
 
 def _choose_explainer(label: str, spec: ExplainerSpec, suite: Suite, place: str) -> ChosenExplainer:
@@ -157,7 +187,7 @@ def _choose_metric(
     ):
         with refusing(f"{place}.{key}"):
             require_among(known, *getattr(spec, key) or ())
-    chosen, explains_again = [], entry.work and entry.work(options, suite.dataset.size).maps
+    chosen, explains_again = [], entry.work and entry.work(options, suite.dataset.size).maps_with(1)
     for name, explainer in explainers.items():
         # A map from a file cannot be made again for a changed image.
         if (spec.explainers is None or name in spec.explainers) and not (
@@ -166,7 +196,18 @@ def _choose_metric(
             with refusing(f"{place}.explainer_options.{name}"):
                 given = explainer.options | _with_guide(spec.explainer_options.get(name, {}), suite)
                 chosen.append(replace(explainer, options=explainer.entry.resolve(given)))
-    models = suite.models if spec.models is None else spec.models
-    return ChosenMetric(
-        label, entry, options, models, tuple(chosen), spec.engine == "quantus" and bool(entry.quantus)
-    )
+    with refusing(place):
+        models = _models_for(entry, spec, suite)
+    through_quantus = spec.engine == "quantus" and bool(entry.quantus)
+    caps = entry.screening if suite.precision == "screening" else {}
+    screened = options | {name: min(options[name] or most, most) for name, most in caps.items()}
+    return ChosenMetric(label, entry, screened, models, tuple(chosen), through_quantus, options)
+
+
+def _models_for(entry: Metric, spec: MetricSpec, suite: Suite) -> Collection[str]:
+    named = spec.models or tuple(suite.models)
+    if entry.per != "cell":
+        return named
+    if not (trained := [name for name in named if suite.models[name].init]):
+        raise ValueError(f"{entry.name} retrains a model, and none of these trains. Give one an `init`.")
+    return trained

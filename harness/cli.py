@@ -37,6 +37,10 @@ class StudyOptions:
     "cpu, cuda or cuda:N. Default: cuda where there is one."
     batch_size: int | None = None
     "Images a pass when explaining and scoring. Changes speed and memory only."
+    workers: int | None = None
+    "Work in this many processes on this machine; one a GPU where there are several."
+    scheduler: str | None = None
+    "The address of a Dask scheduler, whose workers then do the work."
 
 
 @app.command
@@ -54,7 +58,7 @@ def run(suite: str, /, *, options: StudyOptions | None = None) -> int:
     keep_freed_memory()
     finished = api.run(suite, **vars(options or StudyOptions()))
     print_leaderboard([finished])
-    print(f"The run is in {finished.folder}: leaderboard.md, leaderboard.tex, scores.csv.", file=sys.stderr)
+    print(f"The run is in {finished.folder}: open report.html.", file=sys.stderr)
     if failures := len(finished.failures):
         print(f"{failures} scores failed; the `status` column of scores.csv says why.", file=sys.stderr)
     return FAILED if failures else 0
@@ -73,7 +77,12 @@ def plan(suite: str, /, *, options: StudyOptions | None = None) -> None:
 
 
 @app.command
-def report(*runs: Path, format: Literal["md", "tex"] | None = None, out: Path | None = None) -> None:
+def report(
+    *runs: Path,
+    format: Literal["md", "tex", "html"] | None = None,
+    out: Path | None = None,
+    anonymous: bool = False,
+) -> None:
     """Write the reports again from stored results. Several runs make one table.
 
     Parameters
@@ -84,6 +93,8 @@ def report(*runs: Path, format: Literal["md", "tex"] | None = None, out: Path | 
         Write only this one.
     out
         Default: the run's own folder, or for several runs a folder `combined` beside the first.
+    anonymous
+        Leave out the patients' images and ids, for a report that may be shared.
     """
     from reports import Run, print_leaderboard, write_reports
 
@@ -92,7 +103,8 @@ def report(*runs: Path, format: Literal["md", "tex"] | None = None, out: Path | 
     try:
         opened = [Run(folder) for folder in runs]
         folder = out or (runs[0] if len(runs) == 1 else runs[0].resolve().parent / "combined")
-        written = write_reports(opened, folder, (format,) if format else ("md", "tex"))
+        formats = (format,) if format else ("md", "tex", "html")
+        written = write_reports(opened, folder, formats, anonymous=anonymous)
     except ValueError as error:
         raise Refusal(str(error)) from error
     except OSError as error:

@@ -27,6 +27,8 @@ class Cohort:
     """The class that each model explains."""
     eligible: int
     without_label: int
+    first: int
+    """The position of the image that was chosen first, and so stays under any limit."""
 
 
 def select_cohort(
@@ -45,12 +47,14 @@ def select_cohort(
     else:
         priority = np.array([derive_seed(seed, "cohort", image) for image in ids])
     classes = labels.argmax(1)
-    positions = _evenly(np.flatnonzero(eligible), classes, priority, spec.limit)
+    chosen = _evenly(np.flatnonzero(eligible), classes, priority, spec.limit)
+    positions = np.sort(chosen)
     targets = {
         name: classes[positions] if spec.target == "label" else _predicted(card, logits[positions])
         for name, (card, logits) in outputs.items()
     }
-    return Cohort(positions, classes[positions], targets, int(eligible.sum()), int((~labels.any(1)).sum()))
+    counts = int(eligible.sum()), int((~labels.any(1)).sum())
+    return Cohort(positions, classes[positions], targets, *counts, first=int(chosen[0]))
 
 
 def _evenly(
@@ -59,7 +63,7 @@ def _evenly(
     """Every class's first image, then every class's second, and so on: a larger limit only adds images."""
     table = pd.DataFrame({"class": classes[candidates], "priority": priority[candidates]}, index=candidates)
     table["round"] = table.groupby("class")["priority"].rank(method="first")
-    return np.sort(table.sort_values(["round", "priority"], kind="stable").index[:limit].to_numpy())
+    return table.sort_values(["round", "priority"], kind="stable").index[:limit].to_numpy()
 
 
 def _margins(card: Card, logits: Tensor, labels: NDArray[np.bool_]) -> NDArray[np.float64]:

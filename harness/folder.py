@@ -4,18 +4,11 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
 from harness.refusal import Refusal
 from reports import replacing
-
-
-def file_name(text: str) -> str:
-    """A user's name as one harmless part of a path, on any system."""
-    name = "".join(c if c.isalnum() or c in " -_.()+," else quote(c, safe="") for c in text)
-    return name.replace(".", "%2E") if not name.strip(".") else name
 
 
 def check_folder(folder: Path, study: str) -> None:

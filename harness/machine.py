@@ -12,27 +12,62 @@ import torch
 from adapters.passes import default_batch_size
 from harness.refusal import Refusal
 
+MOST_WORKERS = 256
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the command line says. Each worker chooses the rest for its own machine."""
+
+    device: str | None = None
+    batch_size: int | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+
 
 @dataclass(frozen=True)
 class Machine:
+    asked: Asked
     device: torch.device
     batch_size: int
     """Images a pass, when predicting, explaining and scoring."""
 
     @classmethod
-    def choose(cls, device: str | None, batch_size: int | None, size: int) -> "Machine":
-        if batch_size is not None and batch_size < 1:
-            raise Refusal(f"--batch-size {batch_size}: give 1 or more.")
-        chosen = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return cls(chosen, batch_size or default_batch_size(chosen, size))
+    def choose(cls, asked: Asked, size: int) -> "Machine":
+        if asked.batch_size is not None and asked.batch_size < 1:
+            raise Refusal(f"--batch-size {asked.batch_size}: give 1 or more.")
+        if asked.workers is not None and not 1 <= asked.workers <= MOST_WORKERS:
+            raise Refusal(f"--workers {asked.workers}: give 1 to {MOST_WORKERS}.")
+        if asked.workers and asked.scheduler:
+            raise Refusal(
+                "--workers starts workers here, and --scheduler uses a cluster's. Give one of them."
+            )
+        # A cluster's GPUs need not be on the machine that drives it.
+        device = _usable(
+            "cpu" if asked.scheduler else asked.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        )
+        return cls(asked, device, asked.batch_size or default_batch_size(device, size))
+
+    @property
+    def is_distributed(self) -> bool:
+        return bool(self.asked.scheduler) or (self.asked.workers or 1) > 1
+
+    def gpus_to_share(self) -> list[str]:
+        """Those that local workers take in turn, by the names that CUDA_VISIBLE_DEVICES knows."""
+        if self.device.type != "cuda" or ":" in (self.asked.device or ""):
+            return []
+        count = torch.cuda.device_count()
+        return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
 
     def describe(self) -> dict[str, Any]:
         is_gpu = self.device.type == "cuda"
+        device = torch.cuda.get_device_name(self.device) if is_gpu else "cpu"
         return {
-            "device": torch.cuda.get_device_name(self.device) if is_gpu else "cpu",
+            "device": "a Dask cluster" if self.asked.scheduler else device,
             "system": f"{platform.system()} {platform.machine()}",
             "cores": os.cpu_count(),
             "threads": torch.get_num_threads(),
+            "workers": self.asked.workers or 1,
             "batch_size": self.batch_size,
         }
 
@@ -49,20 +84,12 @@ def _usable(name: str) -> torch.device:
 
 
 @contextmanager
-def exact_arithmetic() -> Iterator[None]:
+def arithmetic(*, tf32: bool) -> Iterator[None]:
     """cuDNN's defaults, TF32 and kernels that sum in any order, would move scores and trained weights."""
     precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
     try:
-        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
+        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=tf32):
             yield
     finally:
         torch.set_float32_matmul_precision(precision)
-
-
-@contextmanager
-def refusing_when_full(remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise Refusal(f"The GPU ran out of memory. Lower {remedy}; what was finished is kept.") from error

@@ -1,6 +1,6 @@
 """The cohort's images, each with the seed, mask and mosaic that go with it."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,53 +31,57 @@ class Member:
     seed: int
     tiles: tuple[tuple[int, bool], ...] | None
     """Its mosaic, row by row: each tile's image, and whether that shows the target."""
+    is_pictured: bool
 
 
 class Members:
-    def __init__(self, study: Study, cohort: Cohort) -> None:
-        self.study, self.cohort = study, cohort
+    def __init__(self, study: Study) -> None:
+        self.study = study
         self._test = study.ordered("test")
         self._labels = study.dataset.labels(self._test)
         self._digests = np.array(study.images.digests(self._test))
 
-    def of(self, model: str) -> Iterator[Member]:
-        for position, target in zip(self.cohort.positions, self.cohort.targets[model].tolist(), strict=True):
-            row, pixels = int(self._test[position]), str(self._digests[position])
-            seed = derive_seed(self.study.suite.seed, pixels)
-            yield Member(
-                row,
-                self.study.dataset.table["image"][row],
-                target,
-                pixels,
-                seed,
-                self._tiles(position, target, seed),
-            )
+    def of(self, cohort: Cohort, model: str) -> list[Member]:
+        pairs = zip(cohort.positions, cohort.targets[model].tolist(), strict=True)
+        return [self._member(position, target, position == cohort.first) for position, target in pairs]
+
+    def _member(self, position: int, target: int, is_pictured: bool) -> Member:
+        row, pixels = int(self._test[position]), str(self._digests[position])
+        image, seed = self.study.dataset.table["image"][row], derive_seed(self.study.suite.seed, pixels)
+        return Member(
+            row, image, target, pixels, seed, self._tiles(position, target, seed), bool(is_pictured)
+        )
 
     def inputs(self, member: Member) -> dict[str, str]:
         """The hash of each thing beside the image that a metric may use."""
         mask, tiles = self.study.images.mask(member.row, member.target), member.tiles or ()
         return {
-            "background": self.background_digest,
             "mask": digest(None if mask is None else np.packbits(mask).tobytes().hex()),
             "mosaic": digest([(self.study.images.digests([row]), is_target) for row, is_target in tiles]),
+            "picture": str(member.is_pictured),
         }
 
-    def probe(self, classifier: Classifier, members: list[Member]) -> Probe:
+    def probe(self, classifier: Classifier, members: Sequence[Member], batch_size: int) -> Probe:
+        return self.probe_of(classifier, [m.row for m in members], [m.target for m in members], batch_size)
+
+    def probe_of(self, classifier: Classifier, rows: list[int], targets: list[int], batch_size: int) -> Probe:
+        study = self.study
         return Probe(
             classifier,
-            self.study.tensor([member.row for member in members]),
-            torch.tensor([member.target for member in members], device=classifier.device),
-            seeds=[member.seed for member in members],
-            ids=[member.image for member in members],
-            batch_size=self.study.machine.batch_size,
-            background=lambda count: self.study.tensor(self._background[:count]),
-            suite_seed=self.study.suite.seed,
+            study.tensor(rows),
+            torch.tensor(targets, device=classifier.device),
+            seeds=[derive_seed(study.suite.seed, pixels) for pixels in study.images.digests(rows)],
+            ids=study.dataset.table["image"].iloc[rows].tolist(),
+            batch_size=batch_size,
+            background=lambda count: study.tensor(self._background[:count]),
+            suite_seed=study.suite.seed,
         )
 
-    def subject(self, classifier: Classifier, member: Member) -> Subject:
+    def subject(self, classifier: Classifier, member: Member, batch_size: int) -> Subject:
         mask = self.study.images.mask(member.row, member.target)
         on_device = None if mask is None else torch.tensor(mask, device=classifier.device)
-        return Subject(self.probe(classifier, [member]), on_device, lambda: self._mosaic(member))
+        probe = self.probe(classifier, [member], batch_size)
+        return Subject(probe, on_device, lambda: self._mosaic(member), member.is_pictured)
 
     @cached_property
     def background_digest(self) -> str:

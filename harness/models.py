@@ -9,13 +9,15 @@ from adapters.passes import check_layer
 from harness.refusal import Refusal, refusing
 from harness.store import Store, digest, file_digest
 from harness.study import Study
-from model_zoo import Card, Classifier, Request, initial_classifier, recipes, stored_classifier
+from harness.work.blueprint import Blueprint
+from harness.work.training import Train
+from model_zoo import Card, Classifier, Request, recipes
 from model_zoo.architectures import source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
 from model_zoo.traits import TRAITS, described, lacking
 from model_zoo.weights import read_card
 
-FACTS_REVISION = 1
+FACTS_REVISION = 2
 """Raise it when the same request comes to give other facts."""
 PRETRAINING = {SCRATCH: "", IMAGENET: "ImageNet", IMAGENET_CONVERTED: "ImageNet (converted)"}
 
@@ -28,6 +30,7 @@ class Facts:
     title: str
     traits: list[str]
     card: Card
+    blocks: list[str]
 
 
 class Model:
@@ -64,19 +67,24 @@ class Model:
         settings = self.study.suite.training_of(self.name)
         return recipes.recipe_for(self.spec.arch, from_scratch=self.origin.source == SCRATCH, **settings)
 
-    def untrained(self) -> Classifier:
+    @property
+    def untrained(self) -> Blueprint:
         """The classifier as it is before any model of the study has trained."""
-        return self._build(self.parent.untrained() if self.parent else None)
-
-    def before_training(self) -> Classifier:
-        return self._build(self.parent.load() if self.parent else None).to(self.study.machine.device)
-
-    def load(self) -> Classifier:
-        """The finished classifier, on the device."""
-        classifier = (
-            stored_classifier(self.request, self.weights_file) if self.origin.trains else self.untrained()
+        return self._blueprint(
+            self.parent.untrained if self.parent else self.origin.source, self.origin.trains
         )
-        return classifier.to(self.study.machine.device)
+
+    @property
+    def finished(self) -> Blueprint:
+        return self._blueprint(self.file, False)
+
+    def training(self, key: str) -> Train:
+        """`key` names its checkpoint."""
+        start = self._blueprint(self.parent.finished if self.parent else self.origin.source, True)
+        return Train(start, self.recipe, self.study.folder.resolve() / "checkpoints" / f"{key}.unfinished")
+
+    def _blueprint(self, source: Blueprint | str | Path | None, to_train: bool) -> Blueprint:
+        return Blueprint(f"{self.study.place}: models.{self.name}", self.request, source, to_train)
 
     @cached_property
     def first_facts(self) -> Facts:
@@ -93,23 +101,30 @@ class Model:
     @cached_property
     def facts(self) -> Facts:
         return (
-            self._facts(self.load, file_digest(self.weights_file)) if self.origin.trains else self.first_facts
+            self._facts(self.finished.build, file_digest(self.weights_file))
+            if self.origin.trains
+            else self.first_facts
         )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that decides the finished classifier's outputs."""
+        return digest(self.facts.digest, self.study.suite.arithmetic)
 
     @cached_property
     def key(self) -> str:
         """Of the finished weights: their rows, recipe and parent."""
         if not self.origin.trains:
             return self.first_facts.digest
-        rows = [self.study.ordered(split) for split in ("train", "val")]
-        data = [
-            (self.study.images.digests(r), self.study.dataset.table["label"].iloc[r].tolist()) for r in rows
-        ]
+        data = [self.study.content(split) for split in ("train", "val")]
         # A fresh head's draws may differ between machines, so the start is named here, not hashed.
         start = self.parent.key if self.parent else self._source
         arch = self.first_facts.digest if source_file(self.spec.arch) else self.spec.arch
         card = self.first_facts.card.model_dump(exclude={"seen"})
-        return digest(arch, card, self.request.seed, start, data, asdict(self.recipe), recipes.REVISION)
+        settings = self.recipe.settings | self.study.suite.model_dump(
+            include={"arithmetic"}, exclude_defaults=True
+        )
+        return digest(arch, card, self.request.seed, start, data, settings, recipes.REVISION)
 
     @property
     def weights_file(self) -> Path:
@@ -129,16 +144,8 @@ class Model:
         except ValueError:
             return False
 
-    def _build(self, parent: Classifier | None) -> Classifier:
-        with refusing(f"{self.study.place}: models.{self.name}"):
-            if not self.origin.trains:
-                return stored_classifier(self.request, self.origin.source)
-            return initial_classifier(
-                self.request, parent.weights() if parent else self.origin.source or SCRATCH
-            )
-
     def _checked(self) -> Classifier:
-        classifier = self.untrained()
+        classifier = self.untrained.build()
         traits = self._traits(classifier)
         for label, layer in self._named_layers(traits):
             with refusing(f"{self.study.place}: explainers.{label}.layer, for models.{self.name}"):
@@ -171,7 +178,13 @@ class Model:
         if is_known and (stored := self.store.get(key)):
             return Facts(**stored | {"card": Card(**stored["card"])})
         classifier = build()
-        facts = Facts(classifier.digest(), classifier.title, self._traits(classifier), classifier.card)
+        facts = Facts(
+            classifier.digest(),
+            classifier.title,
+            self._traits(classifier),
+            classifier.card,
+            [*classifier.layers.blocks],
+        )
         self.store.put(key, vars(facts) | {"card": facts.card.model_dump()})
         return facts
 
@@ -188,7 +201,10 @@ def checked_models(study: Study, store: Store) -> dict[str, Model]:
 
 def _refuse_if_idle(study: Study, models: dict[str, Model]) -> None:
     cells = (
-        cell for name, model in models.items() for cell in study.grid.cells(name, model.first_facts.traits)
+        cell
+        for name, model in models.items()
+        for kind in (study.grid.cells, study.grid.whole_cells)
+        for cell in kind(name, model.first_facts.traits)
     )
     if all(cell.explainer.label not in study.suite.explainers for cell in cells):
         needs = "; ".join(f"{e.label} needs {described(e.needs)}" for e in study.grid.explainers if e.needs)

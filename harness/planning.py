@@ -9,12 +9,12 @@ from harness.folder import check_folder
 from harness.members import Members
 from harness.models import Model, checked_models
 from harness.predictions import logits_on_test, stored_logits
+from harness.retraining import Retraining
 from harness.runner import cohort_of
 from harness.scoring import Scoring
 from harness.store import open_store
 from harness.study import Study
 from harness.timing import Timer
-from harness.trainer import epochs_done
 from model_zoo.traits import described
 
 
@@ -60,13 +60,9 @@ def plan_study(study: Study) -> Plan:
         images, seconds = study.images.decoding_left()
         steps = [Step(f"Decode {images:,} images", seconds)] if images else []
         untested = {name: _untested(model) for name, model in models.items()}
-        members = None
-        if not any(untested.values()):
-            members = Members(
-                study, cohort_of(study, models, {n: logits_on_test(m) for n, m in models.items()})
-            )
+        scorings = {} if any(untested.values()) else _scorings(study, models)
         for name, model in models.items():
-            steps += _steps(model, untested[name], members)
+            steps += _steps(model, untested[name], scorings.get(name))
         return Plan(_heading(study), steps, list(_inapplicable(study, models)))
 
 
@@ -76,19 +72,43 @@ def _untested(model: Model) -> int:
     return sum(logits is None for logits in stored_logits(model).values())
 
 
-def _steps(model: Model, untested: int, members: Members | None) -> Iterator[Step]:
-    study, scoring = model.study, members and Scoring(model, members)
-    if scoring and not scoring.maps_left and not scoring.scores_left:
+def _scorings(study: Study, models: dict[str, Model]) -> dict[str, Scoring]:
+    cohort = cohort_of(study, models, {name: logits_on_test(model) for name, model in models.items()})
+    members = Members(study)
+    return {name: Scoring(model, members, members.of(cohort, name)) for name, model in models.items()}
+
+
+def _steps(model: Model, untested: int, scoring: Scoring | None) -> Iterator[Step]:
+    study, retraining = model.study, Retraining(model)
+    retrainings = [
+        (cell.explainer, left)
+        for cell in retraining.wanted().values()
+        if (left := len(retraining.left(cell, scoring.maps) if scoring else cell.metric.options["percents"]))
+    ]
+    is_scored = scoring and not scoring.maps_left and not scoring.scores_left
+    if is_scored and not retrainings:
         return
-    timer = Timer(model.load() if model.is_ready else model.untrained(), study.dataset.size, study.machine)
+    timer = Timer(
+        (model.finished if model.is_ready else model.untrained).build(), study.dataset.size, study.machine
+    )
     if not model.is_ready:
-        epochs = max(model.recipe.epochs - epochs_done(model), 1)
-        train, val = (len(study.dataset.rows(split)) for split in ("train", "val"))
-        seconds = epochs * (train * timer.training(model.recipe) + val * timer.forward)
-        yield Step(f"Train {model.name}: at most {epochs} epochs", seconds)
+        epochs = max(model.recipe.epochs - model.training(model.key).epochs_done, 1)
+        yield Step(f"Train {model.name}: at most {epochs} epochs", epochs * _epoch(model, timer))
     if untested:
         yield Step(f"Test {model.name}: {untested:,} images", untested * timer.forward)
-    yield _rest_of_scoring(scoring, timer) if scoring else _all_scoring(model, timer)
+    if not is_scored:
+        yield _rest_of_scoring(scoring, timer) if scoring else _all_scoring(model, timer)
+    if retrainings:
+        count = sum(left for _, left in retrainings)
+        maps = len(study.dataset.table) * sum(timer.maps([explainer]) for explainer, _ in retrainings)
+        yield Step(
+            f"Retrain {model.name}: {count} times", maps + count * model.recipe.epochs * _epoch(model, timer)
+        )
+
+
+def _epoch(model: Model, timer: Timer) -> float:
+    train, val = (len(model.study.dataset.rows(split)) for split in ("train", "val"))
+    return train * timer.training(model.recipe) + val * timer.forward
 
 
 def _all_scoring(model: Model, timer: Timer) -> Step:

@@ -1,6 +1,8 @@
 """A model's logits on the test split."""
 
 import math
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,10 +13,12 @@ from harness import progress
 from harness.models import Model
 from harness.refusal import Refusal
 from harness.store import digest
+from harness.work.bench import Pool
+from harness.work.predicting import Predict
 from model_zoo import Card
 from model_zoo.task_scores import task_scores
-from model_zoo.training import predict
 
+IMAGES_A_TASK = 2048
 ONE_SIDED_95 = 1.645
 
 
@@ -25,28 +29,37 @@ def stored_logits(model: Model) -> dict[str, bytes | None]:
 
 def _keys(model: Model) -> list[str]:
     images = model.study.images.digests(model.study.ordered("test"))
-    return [digest("logits", model.facts.digest, image) for image in images]
+    return [digest("logits", model.fingerprint, image) for image in images]
+
+
+def predict_on_test(models: Iterable[Model], pool: Pool) -> None:
+    """Store the logits that are missing."""
+    missing = {model: _missing(model) for model in models}
+
+    def keep(model: Model, result: tuple[str, bytes]) -> None:
+        model.store.put_bytes(*result)
+        bar.update()
+
+    with progress.bar("Testing", sum(map(len, missing.values())), "image") as bar:
+        pool.run(
+            (Predict(model.finished, dict(rows[start : start + IMAGES_A_TASK])), partial(keep, model))
+            for model, rows in missing.items()
+            for start in range(0, len(rows), IMAGES_A_TASK)
+        )
+
+
+def _missing(model: Model) -> list[tuple[str, int]]:
+    stored, rows = (
+        stored_logits(model),
+        dict(zip(_keys(model), model.study.ordered("test").tolist(), strict=True)),
+    )
+    return [(key, row) for key, row in rows.items() if stored[key] is None]
 
 
 def logits_on_test(model: Model) -> Tensor:
-    """In the order of `study.ordered("test")`."""
-    study, keys, stored = model.study, _keys(model), stored_logits(model)
-    missing = {key: row for key, row in zip(keys, study.ordered("test"), strict=True) if stored[key] is None}
-    if missing:
-        classifier, size = model.load(), study.machine.batch_size
-        new_keys, rows = list(missing), np.array(list(missing.values()))
-        with progress.bar(f"Testing {model.name}", len(rows), "image") as bar:
-            for start in range(0, len(rows), size):
-                logits = predict(classifier, study.examples(rows[start : start + size]), size)
-                if not logits.isfinite().all():
-                    raise Refusal(
-                        f"{study.place}: models.{model.name}: its logits are not finite. Check its weights."
-                    )
-                for key, values in zip(new_keys[start : start + size], logits.numpy(), strict=True):
-                    stored[key] = value = values.astype("<f4").tobytes()
-                    model.store.put_bytes(key, value)
-                bar.update(len(logits))
-    return torch.from_numpy(np.stack([np.frombuffer(stored[key] or b"", "<f4") for key in keys]))
+    """From the store, in the order of `study.ordered("test")`."""
+    stored = stored_logits(model)
+    return torch.from_numpy(np.stack([np.frombuffer(stored[key] or b"", "<f4") for key in _keys(model)]))
 
 
 def refuse_if_lucky(model: Model, logits: Tensor) -> None:

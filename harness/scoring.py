@@ -1,20 +1,22 @@
-"""Explain and score the cohort with one model, doing only what the store lacks."""
+"""One model's maps and scores of the cohort: what the store has, what is left, and keeping what comes."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import numpy as np
 
 from harness.cells import Cell, ChosenExplainer
-from harness.map_files import MapFiles
+from harness.map_files import MapFiles, save_array
 from harness.members import Member, Members
-from harness.metrics.case import Case, Subject
 from harness.metrics.score import Score
 from harness.models import Model
 from harness.store import digest
-from model_zoo import Classifier
+from harness.work.bench import Emit
+from harness.work.unit import Explained, Item, Scored, Unit
+
+UNITS_A_WORKER = 4
 
 
 class Result(NamedTuple):
@@ -24,16 +26,18 @@ class Result(NamedTuple):
 
 
 class Scoring:
-    def __init__(self, model: Model, members: Members) -> None:
+    def __init__(self, model: Model, members: Members, cohort: list[Member]) -> None:
         self.model, self.members, self.store = model, members, model.store
-        self.cohort, self.maps = list(members.of(model.name)), MapFiles(model, members)
+        self.cohort, self.maps = cohort, MapFiles(model, members)
         grid, traits = model.study.grid, model.facts.traits
         self.shown = grid.explainers_for(model.name, traits)
         self.cells = list(grid.cells(model.name, traits))
-        self._explainers = {e.key: e for e in (*self.shown, *(cell.explainer for cell in self.cells))}
-        self.files = {member: self._files(member) for member in self.cohort}
+        self._explainers = {e.key: e for e in (*self.shown, *(e for c in self.cells for e in c.explainers))}
+        self._inputs = {member: members.inputs(member) for member in cohort}
+        self._paths = {m: {k: self.maps.path(e, m) for k, e in self._explainers.items()} for m in cohort}
+        self.files = {m: {k: p for k, p in self._paths[m].items() if _is_whole(p)} for m in cohort}
         """Each image's stored maps, by their explainer's key."""
-        self.scores = {member: self._stored(member) for member in self.cohort}
+        self.scores = {member: dict(self._stored(member)) for member in cohort}
         """Each image's scores so far, by their cell's position."""
 
     @property
@@ -50,88 +54,69 @@ class Scoring:
     def scores_left(self) -> int:
         return sum(len(self.cells) - len(scores) for scores in self.scores.values())
 
-    def run(self, advance: Callable[[int], object]) -> None:
-        """`advance` is told of every map and score that is no longer left."""
-        size = self.model.study.machine.batch_size
-        for start in range(0, len(self.cohort), size):
-            batch = self.cohort[start : start + size]
-            advance(self._explain(batch))
-            for member in batch:
-                self._score(member, advance)
-        vars(self).pop("_classifier", None)
+    def units(self, workers: int, advance: Callable[[], object]) -> Iterator[tuple[Unit, Emit]]:
+        """What is left, in units small enough to keep several workers busy to the end."""
+        left = [member for member in self.cohort if self.explainers_left(member) or self.cells_left(member)]
+        model, size = self.model, self.model.study.machine.batch_size
+        if workers > 1:
+            size = min(size, max(1, len(left) * len(model.study.origins) // (UNITS_A_WORKER * workers)))
+        for start in range(0, len(left), size):
+            items = [self._item(member) for member in left[start : start + size]]
+            yield Unit(model.name, model.finished, model.facts.traits, items), partial(self._keep, advance)
 
     def results(self) -> Iterator[Result]:
         for position, cell in enumerate(self.cells):
             yield from (Result(member, cell, self.scores[member][position]) for member in self.cohort)
 
-    @cached_property
-    def _classifier(self) -> Classifier:
-        return self.model.load()
+    def picture(self, member: Member, cell: Cell) -> Path:
+        return self.store.file("pictures", self._key(member, cell, cell.metric.key), ".npy")
 
-    def _files(self, member: Member) -> dict[str, Path]:
-        return {key: file for key, e in self._explainers.items() if (file := self.maps.file(e, member))}
+    def _key(self, member: Member, cell: Cell, metric: str) -> str:
+        maps = [self._paths[member][explainer.key].stem for explainer in cell.explainers]
+        return digest(
+            "score", maps, metric, {use: self._inputs[member][use] for use in cell.metric.entry.uses}
+        )
 
-    def _keys(self, member: Member) -> dict[int, str]:
-        files, inputs = self.files[member], self.members.inputs(member)
-        return {
-            i: digest(
-                "score",
-                files[explainer.key].stem,
-                metric.key,
-                {use: inputs[use] for use in metric.uses},
-            )
-            for i, (explainer, metric) in enumerate(self.cells)
-            if explainer.key in files
-        }
+    def _current(self, member: Member, cell: Cell, metric: str) -> Any:
+        """What is stored, unless an explainer or image that the metric asked for has changed since."""
+        value, used = self.store.get(self._key(member, cell, metric)) or (None, {})
+        return value if used == self.maps.versions(used, member) else None
 
-    def _stored(self, member: Member) -> dict[int, Score]:
-        found = {i: stored for i, key in self._keys(member).items() if (stored := self.store.get(key))}
-        return {i: Score(*score) for i, (score, used) in found.items() if used == self.maps.versions(used)}
+    def _stored(self, member: Member) -> Iterator[tuple[int, Score]]:
+        for position, cell in enumerate(self.cells):
+            if record := self._current(member, cell, cell.metric.key):
+                yield position, Score.from_record(record)
 
-    def _explain(self, batch: list[Member]) -> int:
-        lacking = [member for member in batch if self.explainers_left(member)]
-        if not lacking:
-            return 0
-        shared, count = self.members.probe(self._classifier, lacking), 0
-        for key, explainer in self._explainers.items():
-            if members := [member for member in lacking if key not in self.files[member]]:
-                probe = shared if members == lacking else self.members.probe(self._classifier, members)
-                self.maps.compute(explainer, members, probe)
-                count += len(members)
-        self.files |= {member: self._files(member) for member in lacking}
-        return count
+    def _item(self, member: Member) -> Item:
+        left = self.cells_left(member)
+        cells = {i: self._current(member, cell, cell.metric.samples_key) or {} for i, cell in left.items()}
+        return Item(member, [e.key for e in self.explainers_left(member)], dict(self.files[member]), cells)
 
-    def _score(self, member: Member, advance: Callable[[int], object]) -> None:
-        if not (left := self.cells_left(member)):
+    def _keep(self, advance: Callable[[], object], result: Explained | Scored) -> None:
+        if isinstance(result, Scored):
+            self._keep_score(*result)
+        elif result.map is not None:
+            path = self.maps.keep(self._explainers[result.explainer], result)
+            self._paths[result.member][result.explainer] = self.files[result.member][result.explainer] = path
+        advance()
+
+    def _keep_score(self, member: Member, position: int, score: Score, samples: dict[str, Any]) -> None:
+        cell = self.cells[position]
+        self.scores[member][position] = Score.from_record(score.record)
+        # An error may be the machine's, and a missing map may turn up: the next run tries again.
+        if score.is_error or any(explainer.key not in self.files[member] for explainer in cell.explainers):
             return
-        files, keys, scores = self.files[member], self._keys(member), self.scores[member]
-        scores |= self._stored(member)
-        scores |= {i: self.maps.failure(cell.explainer, member) for i, cell in left.items() if i not in keys}
-        advance(len(left) - len(left := self.cells_left(member)))
-        maps = {key: self.maps.read(files[key]) for key in {cell.explainer.key for cell in left.values()}}
-        subject = self.members.subject(self._classifier, member)
-        with subject.probe.accounting() as account:
-            for i, score in score_cells(left, subject, lambda explainer: maps[explainer.key]):
-                scores[i] = score
-                # An error may be the machine's, such as a lack of memory: the next run tries again.
-                if not score.is_error:
-                    # A plug-in metric may have asked for any explainer's maps, or for the background.
-                    used = self.maps.versions(() if left[i].metric.entry.is_builtin else account.sources)
-                    self.store.put(keys[i], (score, used))
-                advance(1)
-        self.store.commit()
+        if score.picture is not None:
+            save_array(score.picture, self.picture(member, cell))
+        used = self.maps.versions(score.sources, member)
+        if samples and score.value is not None:
+            self.store.put(self._key(member, cell, cell.metric.samples_key), (samples, used))
+        self.store.put(self._key(member, cell, cell.metric.key), (score.record, used))
 
 
-def score_cells(
-    cells: dict[int, Cell], subject: Subject, map_of: Callable[[ChosenExplainer], Tensor]
-) -> Iterator[tuple[int, Score]]:
-    """Cells that have the same scorer go to it together, so that they can share passes."""
-    for scorer in dict.fromkeys(cell.metric.scorer for cell in cells.values()):
-        jobs = {
-            i: metric.job(
-                Case(subject, explainer.entry.name, explainer.options, map_of(explainer), metric.entry.uses)
-            )
-            for i, (explainer, metric) in cells.items()
-            if metric.scorer is scorer
-        }
-        yield from zip(jobs, scorer(list(jobs.values())), strict=True)
+def _is_whole(file: Path) -> bool:
+    try:
+        np.load(file, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return False
+    return True

@@ -60,7 +60,7 @@ class Store:
 @contextmanager
 def open_store(run: Path, *, keep: bool = True) -> Iterator[Store]:
     """Without `keep`, it works on a copy in memory and the run's folder stays as it is."""
-    folder = run / "store"
+    folder = run.resolve() / "store"
     file = folder / "results.sqlite"
     with closing(sqlite3.connect(file if keep else ":memory:")) as connection:
         try:

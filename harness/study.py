@@ -13,8 +13,7 @@ from torch import Tensor
 
 from harness.cells import Grid
 from harness.data import Dataset, Images
-from harness.folder import file_name
-from harness.machine import Machine, exact_arithmetic
+from harness.machine import Asked, Machine, arithmetic
 from harness.model_order import Origin, origins
 from harness.plugins import plugged_in
 from harness.reconciling import reconciled_dataset
@@ -22,6 +21,7 @@ from harness.refusal import Refusal
 from harness.suite.loading import Settings, Source, load_suite, place_of
 from harness.suite.schema import Suite
 from model_zoo.training import Examples
+from reports import file_name
 
 PathName = str | PathLike[str]
 
@@ -52,6 +52,11 @@ class Study:
         rows = self.dataset.rows(split)
         return rows[np.argsort(self.dataset.table["image"].to_numpy()[rows], kind="stable")]
 
+    def content(self, split: str) -> tuple[list[str], list[str]]:
+        """The hashes of a split's pixels, and its labels."""
+        rows = self.ordered(split)
+        return self.images.digests(rows), self.dataset.table["label"].iloc[rows].tolist()
+
     @property
     def trains(self) -> bool:
         return any(origin.trains for origin in self.origins.values())
@@ -67,16 +72,27 @@ def open_study(
     set: Settings = (),
     device: str | None = None,
     batch_size: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Iterator[Study]:
     """Writes nothing."""
     suite, place = load_suite(source, quick=quick, settings=set, data=data), place_of(source)
-    machine = Machine.choose(device, batch_size, suite.dataset.size)
+    machine = Machine.choose(Asked(device, batch_size, workers, scheduler), suite.dataset.size)
     folder = Path(out).expanduser() if out else Path("runs") / file_name(suite.name + "-quick" * quick)
-    with plugged_in(suite, place), exact_arithmetic():
+    with plugged_in(suite, place), study_of(suite, place, quick, folder, machine) as study:
+        _check_map_files(study.grid, study.dataset, place)
+        yield study
+
+
+@contextmanager
+def study_of(
+    suite: Suite, place: str, quick: bool, folder: Path, machine: Machine, dataset: Dataset | None = None
+) -> Iterator[Study]:
+    """Inside `plugged_in`. A worker gives the driver's data set."""
+    with arithmetic(tf32=suite.arithmetic == "tf32"):
         grid, ordered = Grid.of(suite, place), origins(suite, place)
         trains = any(origin.trains for origin in ordered.values())
-        dataset = reconciled_dataset(suite, place, ordered)
-        _check_map_files(grid, dataset, place)
+        dataset = dataset or reconciled_dataset(suite, place, ordered)
         images = Images(dataset, folder / "cache", splits=("train", "val", "test") if trains else ("test",))
         yield Study(suite, place, quick, folder, machine, grid, ordered, dataset, images)
 

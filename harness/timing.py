@@ -12,11 +12,11 @@ import torch
 
 from adapters import Probe
 from adapters.cost import FREE, Cost
-from adapters.passes import input_gradient
+from adapters.passes import finished_at, input_gradient
 from harness.cells import Cell, ChosenExplainer
 from harness.machine import Machine
 from harness.metrics.case import Case, Mosaic, Subject
-from harness.metrics.metric import one_by_one
+from harness.metrics.noise import over_noise, stream_of
 from model_zoo import Classifier
 from model_zoo.recipes import Recipe
 from model_zoo.training import Examples, Training
@@ -78,10 +78,10 @@ class Timer:
         seconds, shared = 0.0, defaultdict[object, float](float)
         for group in by_metric.values():
             metric = group[0].metric
-            if metric.scorer is one_by_one:
+            if metric.scorer is not over_noise:
                 seconds += self._metric(group)
             else:
-                together = metric.scorer, metric.options.get("noise")
+                together = stream_of(metric.options)[1]
                 shared[together] = max(shared[together], self._metric(group))
         return seconds + sum(shared.values())
 
@@ -100,7 +100,8 @@ class Timer:
             return len(cells) * self._once(metric.key, partial(self._score, cells[0]))
         work = metric.entry.work(metric.options, self.size)
         passes = Cost(forward=work.forward_once + work.forward_each * len(cells))
-        return self._passes(passes) + (work.maps and work.maps * self.maps(cell.explainer for cell in cells))
+        maps = work.maps_with(len(self.classifier.layers.blocks))
+        return self._passes(passes) + (maps and maps * self.maps(cell.explainer for cell in cells))
 
     def _passes(self, cost: Cost) -> float:
         gradients = cost.gradient + cost.shared
@@ -129,9 +130,7 @@ class Timer:
         for repeat in range(3):
             start = time.perf_counter()
             action()
-            if self.classifier.device.type == "cuda":
-                torch.cuda.synchronize(self.classifier.device)
-            best = min(best, time.perf_counter() - start)
+            best = min(best, finished_at(self.classifier.device) - start)
             if time.perf_counter() - began > (1 if repeat else 10):
                 break
         return best

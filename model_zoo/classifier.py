@@ -82,6 +82,9 @@ class Classifier(nn.Module):
             known[name] = state, make()
         return known[name][1]
 
+    def forget_derived(self) -> None:
+        _DERIVED.pop(self, None)
+
     def _tensors(self) -> Iterator[Tensor]:
         for module in self.modules():
             yield from (t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None)

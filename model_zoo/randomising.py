@@ -16,12 +16,13 @@ LEAST_SPREAD = 0.02
 CALIBRATION_IMAGES, CALIBRATION_SIZE = 4, 64
 
 
-def cascade(model: Classifier, seed: int) -> list[Classifier]:
+def cascade(model: Classifier, seed: int, repeat: int = 0) -> list[Classifier]:
     """Entry k has the first k + 1 blocks drawn anew. What belongs to no block goes with the last.
 
     The entries share their parameters with the model and each other, so all take the memory of one copy.
     """
-    return model.derived(f"cascade {seed}", lambda: list(_stages(model, seed)))
+    own = derive_seed(seed, "randomised weights", repeat)
+    return model.derived(f"cascade {own}", lambda: list(_stages(model, own)))
 
 
 def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:
@@ -47,7 +48,7 @@ def _unless_buffer(tensor: Tensor) -> Tensor:
 def _forgetful(model: Classifier, seed: int) -> Classifier:
     """torch's own layers start as they do when new; any other parameter is noise as large as it was."""
     donor = deepcopy(model).cpu()  # The same draws for every device.
-    with seeded_globally(derive_seed(seed, "randomised weights")):
+    with seeded_globally(seed):
         for module in donor.network.body.modules():
             for parameter in module.parameters(recurse=False):
                 spread = float(parameter.square().mean().sqrt()) or LEAST_SPREAD

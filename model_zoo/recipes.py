@@ -1,7 +1,7 @@
 """How each kind of network trains: optimiser, schedule and loss."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -32,6 +32,13 @@ class Recipe:
     """A warm-up and then a cosine, or a tenth of the rate every 20 epochs."""
     pairs: bool = False
     """CI-Net's way: random pairs, and AMSGrad."""
+    mixed_precision: bool = False
+    """Forward passes in bfloat16 where torch deems that safe."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides the weights."""
+        return {name: value for name, value in asdict(self).items() if name != "mixed_precision" or value}
 
     def optimiser(self, classifier: Classifier) -> torch.optim.Optimizer:
         return torch.optim.Adam(

@@ -1,7 +1,8 @@
 """The one training loop. It goes an epoch at a time, and can be stopped and resumed between any two."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -99,7 +100,12 @@ class Training:
         images = self.train.images(batch.numpy())
         images = random_affine(images) if self.recipe.augment else images
         self.optimiser.zero_grad()
-        loss = self.recipe.loss(self.classifier, images, self.labels[batch], self.weights)
+        with (
+            torch.autocast(images.device.type, torch.bfloat16)
+            if self.recipe.mixed_precision
+            else nullcontext()
+        ):
+            loss = self.recipe.loss(self.classifier, images, self.labels[batch], self.weights)
         loss.backward()
         if self.classifier.card.is_bcos:
             adaptive_clip_grad(self.classifier.parameters(), CLIP_FACTOR)
@@ -108,8 +114,8 @@ class Training:
         self.optimiser.step()
         return loss.detach()
 
-    def best_weights(self, seen: Iterable[str] = ()) -> Weights:
-        return Weights(self.best, self.classifier.card.model_copy(update={"seen": tuple(sorted(set(seen)))}))
+    def best_weights(self) -> Weights:
+        return Weights(self.best, self.classifier.card)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -2,8 +2,8 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from zipfile import is_zipfile
@@ -43,6 +43,10 @@ class Weights:
             cause = re.split(r"\.\s|\n", str(error).rpartition("error:")[2].strip())[0]
             raise ValueError(f"{path} cannot be read as weights ({cause}). {SAVE_ADVICE}") from error
         return cls(_state_in(content, path), card)
+
+    def trained_on(self, fingerprints: Iterable[str]) -> Self:
+        seen = tuple(sorted(set(fingerprints)))
+        return replace(self, card=self.card and self.card.model_copy(update={"seen": seen}))
 
     def write(self, path: Path) -> None:
         state = {

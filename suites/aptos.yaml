@@ -11,3 +11,4 @@ models:
   bcos_from_densenet: {id: 16}
   cinet: false
   bcos_cinet: false
+metrics: {road: false, randomisation: false}

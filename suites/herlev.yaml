@@ -12,5 +12,6 @@ models:
   bcos_from_densenet: false
   cinet: false
   bcos_cinet: false
+metrics: {road: false, randomisation: false}
 quick:
   training: {epochs: 20, batch_size: 16}

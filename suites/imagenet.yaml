@@ -11,6 +11,7 @@ models:
   bcos_from_densenet: false
   cinet: false
   bcos_cinet: false
+metrics: {road: false, randomisation: false}
 quick:
   # The ordinary network alone: a converted one would need training on ImageNet.
   dataset: {size: 224}

@@ -27,6 +27,8 @@ metrics:
   complexity: {}
   focus: {}
   attribution_localisation: {}
+  road: {}
+  randomisation: {}
 quick:
   dataset: {size: 64}
   cohort: {limit: 14}
@@ -42,3 +44,5 @@ quick:
     faithfulness_correlation: {runs: 30}
     max_sensitivity: {samples: 3}
     relative_representation_stability: {samples: 3}
+    road: {step: 10, until: 50}
+    randomisation: {repeats: 1, explainer_options: {integrated_gradients: {steps: 3}}}

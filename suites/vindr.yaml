@@ -11,6 +11,7 @@ models:
   bcos_from_densenet: false
   cinet: false
   bcos_cinet: false
+metrics: {road: false, randomisation: false}
 quick:
   # After so short a training, hardly any image with a finding has all its labels right in both models.
   cohort: {select: all}

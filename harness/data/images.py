@@ -68,6 +68,12 @@ class Images:
                 self.dataset.table, digests.reindex(self.dataset.table.index, fill_value="")
             )
 
+    def adopt(self) -> None:
+        """In place of `prepare`, where another process has done that. Only the cache is read."""
+        self._headers = {
+            row: header for row in self._needed if (header := self._cache.header(self._key(row)))
+        }
+
     def decoding_left(self) -> tuple[int, float]:
         """After `check`: how many images are not cached, and the seconds they will take, from a few."""
         rows = self._uncached()

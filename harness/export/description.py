@@ -36,6 +36,7 @@ def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> 
                 "tag": e.tag,
                 "remark": e.remark,
                 "kind": e.entry.kind,
+                "reference": e.entry.reference,
                 "options": e.options,
             }
             for e in study.grid.explainers
@@ -55,8 +56,7 @@ def _versions() -> dict[str, str]:
 
 def _dataset(study: Study) -> dict[str, Any]:
     dataset = study.dataset
-    used = [study.ordered(split) for split in (("train", "val", "test") if study.trains else ("test",))]
-    content = [(study.images.digests(rows), dataset.table["label"].iloc[rows].tolist()) for rows in used]
+    content = [study.content(split) for split in (("train", "val", "test") if study.trains else ("test",))]
     facts = {key: getattr(dataset, key) for key in ("name", "title", "classes", "multilabel", "size")}
     return facts | {"hash": digest(content)}
 
@@ -80,6 +80,7 @@ def _model(model: Model) -> dict[str, Any]:
         **model.facts.card.model_dump(include={"variant", "link", "mean", "std"}),
         "pretraining": model.pretraining,
         "training": asdict(model.recipe) if model.origin.trains else None,
+        "blocks": model.facts.blocks,
         "hash": model.facts.digest,
     }
 
@@ -93,6 +94,11 @@ def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> dict
         "better": entry.better,
         "chance": _mask_share(study, scorings) if entry.chance == "mask_share" else entry.chance,
         "summary": entry.summarised_by,
+        "per": entry.per,
+        "x_label": entry.x_label,
+        "y_label": entry.y_label(metric.options) if callable(entry.y_label) else entry.y_label,
+        "reference": entry.reference,
+        "quantus": entry.is_after_quantus,
         "options": metric.options,
     }
 

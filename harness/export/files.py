@@ -2,15 +2,16 @@
 
 import filecmp
 import shutil
+from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from PIL import Image
 
-from harness.folder import file_name
 from harness.models import Model
 from harness.scoring import Scoring
 from harness.study import Study
-from reports import replacing
+from reports import file_name, replacing
 
 THUMBNAIL = 256
 
@@ -30,6 +31,7 @@ def export_maps(study: Study, scorings: list[Scoring]) -> None:
         for explainer in s.shown
         if (file := files.get(explainer.key))
     }
+    maps |= {root / "cascades" / name: file for scoring in scorings for name, file in _cascades(scoring)}
     pictures = {}
     for member in scorings[0].cohort:
         name = f"{file_name(member.image)}.png"
@@ -52,6 +54,14 @@ def export_maps(study: Study, scorings: list[Scoring]) -> None:
         with replacing(path) as temporary:
             picture.save(temporary, "PNG", compress_level=1)
     store.put("exported maps", sorted(written))
+
+
+def _cascades(scoring: Scoring) -> Iterator[tuple[Path, Path]]:
+    for member in filter(attrgetter("is_pictured"), scoring.cohort):
+        for cell in scoring.cells:
+            if (file := scoring.picture(member, cell)).exists():
+                names = scoring.model.name, cell.metric.label, cell.explainer.label, f"{member.image}.npy"
+                yield Path(*map(file_name, names)), file
 
 
 def _copy(file: Path, path: Path) -> None:

@@ -1,25 +1,72 @@
 """A run's CSV files."""
 
+from collections.abc import Iterator, Mapping
 from itertools import compress
+from statistics import median
+from typing import Any, NamedTuple
 
 import pandas as pd
 from torch import Tensor
 
+from harness.cells import Cell
+from harness.metrics.score import Score
 from harness.models import Model
+from harness.retraining import Retraining
 from harness.scoring import Scoring
 from harness.study import Study
 from model_zoo.task_scores import task_scores
 from reports import write_table
 
-CELL = ["dataset", "model", "explainer", "metric", "image"]
-SCORE = [*CELL, "group", "target", "value", "status"]
+CELL = ["model", "explainer", "metric", "image"]
+COLUMNS = {
+    "scores": [*CELL, "group", "target", "value", "status"],
+    "left_out": [*CELL, "left_out"],
+    "curves": [*CELL, "curve", "repeat", "x", "value"],
+    "pairs": [
+        "model",
+        "metric",
+        "explainer_a",
+        "explainer_b",
+        "image",
+        "group",
+        "similarity",
+        "value",
+        "status",
+    ],
+    "costs": ["model", "explainer", "seconds", "images"],
+}
 
 
-def write_tables(study: Study, scorings: list[Scoring], logits: dict[str, Tensor]) -> None:
-    scores, models = _scores(study, scorings), [scoring.model for scoring in scorings]
+class Measured(NamedTuple):
+    model: str
+    cell: Cell
+    score: Score
+    image: str = ""
+    group: str = ""
+    target: str = ""
+
+    @property
+    def where(self) -> tuple[str, ...]:
+        return self.model, self.cell.explainer.label, self.cell.metric.label, self.image
+
+
+def write_tables(
+    study: Study, scorings: list[Scoring], retrained: Mapping[str, Retraining], logits: dict[str, Tensor]
+) -> None:
+    measured, models = list(_measured(study, scorings, retrained)), [scoring.model for scoring in scorings]
+    single = [m for m in measured if m.cell.other is None]
+    rows = {
+        "scores": ((*m.where, m.group, m.target, m.score.value, m.score.status) for m in single),
+        "left_out": ((*m.where, m.score.left_out) for m in single if m.score.left_out),
+        "curves": (row for m in single for row in _curves(m)),
+        "pairs": (row for m in measured for row in _pairs(m)),
+        "costs": (row for scoring in scorings for row in _costs(scoring)),
+    }
+    for name, columns in COLUMNS.items():
+        table = pd.DataFrame(rows[name], columns=columns).astype(dict.fromkeys({"value"} & {*columns}, float))
+        table.insert(0, "dataset", study.dataset.name)
+        write_table(table, study.folder / f"{name}.csv")
     tables = {
-        "scores": scores[SCORE],
-        "left_out": scores.loc[scores["left_out"] > 0, [*CELL, "left_out"]],
         "images": _images(study, [member.row for member in scorings[0].cohort]),
         "task": pd.DataFrame([_task(study, model, logits[model.name]) for model in models]),
         "predictions": pd.concat([_predictions(study, model, logits[model.name]) for model in models]),
@@ -28,16 +75,36 @@ def write_tables(study: Study, scorings: list[Scoring], logits: dict[str, Tensor
         write_table(table, study.folder / f"{name}.csv")
 
 
-def _scores(study: Study, scorings: list[Scoring]) -> pd.DataFrame:
-    dataset = study.dataset
-    groups = dataset.table["group"].tolist()
-    rows = [
-        (dataset.name, scoring.model.name, explainer.label, metric.label, member.image, groups[member.row],
-         dataset.classes[member.target], *score[:3])
-        for scoring in scorings
-        for member, (explainer, metric), score in scoring.results()
-    ]  # fmt: skip
-    return pd.DataFrame(rows, columns=[*SCORE, "left_out"]).astype({"value": float})
+def _measured(
+    study: Study, scorings: list[Scoring], retrained: Mapping[str, Retraining]
+) -> Iterator[Measured]:
+    groups, classes = study.dataset.table["group"].tolist(), study.dataset.classes
+    for scoring in scorings:
+        model = scoring.model.name
+        for member, cell, score in scoring.results():
+            yield Measured(model, cell, score, member.image, groups[member.row], classes[member.target])
+        yield from (Measured(model, *result) for result in retrained[model].results(scoring.maps))
+
+
+def _curves(measured: Measured) -> Iterator[tuple[Any, ...]]:
+    for name, xs, ys, repeat in measured.score.curves:
+        start = *measured.where, name, repeat
+        yield from ((*start, *point) for point in zip(xs, ys, strict=True))
+
+
+def _pairs(measured: Measured) -> Iterator[tuple[Any, ...]]:
+    model, (first, metric, second), score, image, group, _ = measured
+    if second is not None:
+        for name, value in (score.parts or {metric.entry.name: score.value}).items():
+            yield model, metric.label, first.label, second.label, image, group, name, value, score.status
+
+
+def _costs(scoring: Scoring) -> Iterator[tuple[Any, ...]]:
+    """The median, since the first batch also imports libraries and picks kernels."""
+    for explainer in scoring.shown:
+        members = [member for member, files in scoring.files.items() if explainer.key in files]
+        if seconds := [scoring.maps.seconds(explainer, member) for member in members]:
+            yield scoring.model.name, explainer.label, median(seconds), len(seconds)
 
 
 def _images(study: Study, cohort: list[int]) -> pd.DataFrame:

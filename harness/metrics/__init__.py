@@ -2,10 +2,14 @@
 
 from adapters import Undefined
 from harness.metrics import (  # noqa: F401  (they register themselves)
+    agreement,
     bridged,
     complexity,
     correlation,
     localisation,
+    randomisation,
+    road,
+    roar,
     robustness,
     selectivity,
 )

@@ -1,9 +1,10 @@
 """What a metric gets to see."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from adapters import Probe, Undefined
@@ -28,8 +29,6 @@ class Subject:
     mask: Tensor | None = None
     mosaic: Callable[[], Mosaic | None] = lambda: None
     is_pictured: bool = False
-    """Whether a figure shows this image."""
-    shared: dict[Hashable, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,12 @@ class Case:
     explainer: str
     options: dict[str, Any]
     _map: Tensor
-    uses: Collection[str] = ("mask", "mosaic")
+    uses: Collection[str] = ("mask", "mosaic", "picture")
     """What the stored score's key covers, and so all that the metric may read."""
+    other: "Case | None" = None
+    """The second explainer's case, for a metric of pairs."""
+    samples: dict[str, Any] | None = None
+    """Plain data that a screening run keeps, so that the full run need not compute it again."""
 
     @property
     def probe(self) -> Probe:
@@ -82,6 +85,12 @@ class Case:
             raise Undefined("no_mosaic")
         return mosaic
 
+    @property
+    def is_pictured(self) -> bool:
+        """Whether a figure shows this image."""
+        self._require("picture")
+        return self.subject.is_pictured
+
     def _require(self, use: str) -> None:
         if use not in self.uses:
             raise ValueError(f'register the metric with uses=["{use}"] to read it')
@@ -92,9 +101,18 @@ class Case:
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once for this image and model, however many explainers and metrics ask."""
-        if key not in self.subject.shared:
-            self.subject.shared[key] = compute()
-        return self.subject.shared[key]
+        return self.probe.remembered(key, compute)
+
+    def known(self, name: str, empty: T) -> T:
+        """The samples of this name, to read and to add to."""
+        return empty if self.samples is None else self.samples.setdefault(name, empty)
+
+    def sampled(self, places: list[int], compute: Callable[[list[int]], Tensor], name: str = "map") -> Tensor:
+        """A curve's values at these places. Only those that `samples` lacks are computed."""
+        known = self.known(name, dict[str, float]())
+        if missing := [place for place in places if str(place) not in known]:
+            known.update(zip(map(str, missing), compute(missing).tolist(), strict=True))
+        return torch.tensor([known[str(place)] for place in places], dtype=torch.float64)
 
     def beside(self, images: Tensor, seeds: list[int]) -> Probe:
         """A probe of other images, for this case's model and target."""

@@ -67,6 +67,8 @@ def _pixels_fit(options: dict[str, Any], size: int) -> None:
     "faithfulness_correlation", family="Faithfulness", better="higher", title="Correl.", chance=0.0,
     uses=(), quantus=_quantus_correlation, check=_pixels_fit,
     work=lambda options, _: Work(forward_once=options["runs"] * draws_of(options["baseline"])),
+    reference="Bhatt et al. 2020",
+    differs=["Whole pixels go. Quantus hides single colour values, so an exact map scores about 0.57."],
 )  # fmt: skip
 def faithfulness_correlation(
     case: Case,

@@ -15,7 +15,10 @@ from model_zoo.spelling import require_among
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
 Per = Literal["image", "pair", "cell"]
-Input = Literal["mask", "mosaic"]
+Input = Literal["mask", "mosaic", "picture"]
+Label = str | Callable[[dict[str, Any]], str]
+"""A text, or a function of the options that gives it."""
+OUR_OWN = ("agreement", "deletion", "insertion", "iou", "randomisation", "road", "roar")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -39,6 +42,11 @@ class Work(NamedTuple):
     """Passes for each explainer."""
     maps: int = 0
     """Further maps from each explainer."""
+    maps_a_block: int = 0
+    """The same, for each of the model's blocks."""
+
+    def maps_with(self, blocks: int) -> int:
+        return self.maps + self.maps_a_block * blocks
 
 
 def one_by_one(jobs: Sequence[Job]) -> Iterator[Score]:
@@ -46,9 +54,10 @@ def one_by_one(jobs: Sequence[Job]) -> Iterator[Score]:
         with (
             seeded_globally(case.seed(metric.name), case.model.device),
             nullcontext() if metric.is_builtin else case.probe.guarded(),
+            case.probe.accounting() as account,
         ):
             score = Score.of(partial(function, case, **options))
-        yield score
+        yield score._replace(sources=sorted(account.sources))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +84,14 @@ class Metric(Entry):
     """The most that `precision: screening` allows for these options."""
     x_label: str
     """Of its curves."""
-    y_label: str
+    y_label: Label
     reference: str
     differs: tuple[str, ...]
     """From bare Quantus, each with its reason, for the docs."""
+
+    @property
+    def is_after_quantus(self) -> bool:
+        return self.is_builtin and self.name not in OUR_OWN
 
 
 METRICS: Registry[Metric] = Registry("metric", "harness.metrics")
@@ -100,7 +113,7 @@ def register_metric(
     per: Per = "image",
     across_images: bool = False,
     screening: Mapping[str, int] = {},
-    axes: tuple[str, str] = ("", ""),
+    axes: tuple[str, Label] = ("", ""),
     reference: str = "",
     differs: Sequence[str] = (),
     revision: int = 1,

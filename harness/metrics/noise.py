@@ -1,9 +1,10 @@
 """One stream of noisy images, explained once, for every robustness metric and explainer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,39 +33,56 @@ def keeps_prediction(case: Case, noisy: Probe) -> Tensor:
     return (decisions(noisy.logits) == decisions(case.probe.logits)).all(1)
 
 
-def largest(values: Tensor, counts: Tensor) -> Score:
-    left_out = int((~counts).sum())
-    if left_out == len(counts):
-        return Score(None, "prediction_changed", left_out)
-    return Score(float(values[counts].max()), left_out=left_out)
+def stream_of(options: Mapping[str, Any]) -> tuple[int, float]:
+    """The number of copies and their noise, under our option names or Quantus's."""
+    noise = options.get("noise") or options.get("lower_bound") or options["perturb_std"]
+    return options.get("samples") or options["nr_samples"], noise
 
 
-def worst_under_noise(jobs: Sequence[Job]) -> Iterator[Score]:
+def by_mean(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a metric whose score is the mean over the copies."""
+    vars(function)["reduce"] = np.mean
+    return function
+
+
+def over_noise(jobs: Sequence[Job]) -> Iterator[Score]:
     """The scorer of metrics that take the largest of a value over noisy copies of the image.
 
     Such a metric's function gets the case with a probe of some copies. It returns each copy's value, and
     whether that copy counts. The maps of a batch are dropped before the next, so memory stays flat.
     """
-    parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in jobs]
-    failures: dict[int, Score] = {}
-    for noise in {job.options["noise"] for job in jobs}:
-        group = {i: job for i, job in enumerate(jobs) if job.options["noise"] == noise}
-        case = next(iter(group.values())).case
-        for batch in batches(
-            max(job.options["samples"] for job in group.values()), case.probe.batch_size, CPU
-        ):
-            samples = batch.tolist()
-            noisy = noisy_probe(case, samples, noise)
-            for i, job in group.items():
-                if i not in failures and samples[0] < job.options["samples"]:
-                    try:
-                        parts[i].append(job.function(Noisy(job.case, noisy), **job.options))
-                    except Exception as error:
-                        failures[i] = Score.failed(error)
+    streams: dict[tuple[float, int], list[int]] = {}
     for i, job in enumerate(jobs):
-        yield failures.get(i) or Score.of(partial(_of_first, parts[i], job.options["samples"]))
+        known = job.case.known("values", list[Any]())
+        streams.setdefault((stream_of(job.options)[1], len(known)), []).append(i)
+    scores: dict[int, Score] = {}
+    for (noise, first), positions in streams.items():
+        scores |= zip(positions, _along_stream([jobs[i] for i in positions], noise, first), strict=True)
+    return (scores[i] for i in range(len(jobs)))
 
 
-def _of_first(parts: list[tuple[Tensor, Tensor]], samples: int) -> Score:
-    values, counts = (torch.cat(column)[:samples] for column in zip(*parts, strict=True))
-    return largest(values, counts)
+def _along_stream(jobs: list[Job], noise: float, first: int) -> Iterator[Score]:
+    parts: list[list[Tensor]] = [[] for _ in jobs]
+    failures: dict[int, Score] = {}
+    case, count = jobs[0].case, max(stream_of(job.options)[0] for job in jobs) - first
+    for batch in batches(count, case.probe.batch_size, CPU) if count > 0 else ():
+        samples = (first + batch).tolist()
+        noisy = noisy_probe(case, samples, noise)
+        for i, job in enumerate(jobs):
+            if i not in failures and samples[0] < stream_of(job.options)[0]:
+                try:
+                    values, counts = job.function(Noisy(job.case, noisy), **job.options)
+                    parts[i].append(torch.stack([values, counts.to(values)], dim=1))
+                except (Exception, SystemExit) as error:
+                    failures[i] = Score.failed(error)
+    for i, job in enumerate(jobs):
+        yield failures.get(i) or Score.of(partial(_reduced, job, parts[i]))
+
+
+def _reduced(job: Job, parts: list[Tensor]) -> Score:
+    known, samples = job.case.known("values", list[Any]()), stream_of(job.options)[0]
+    known += torch.cat(parts).tolist() if parts else []
+    del known[samples:]
+    if not (counted := [value for value, counts in known if counts]):
+        return Score(None, "prediction_changed", samples)
+    return Score(float(getattr(job.function, "reduce", np.max)(counted)), left_out=samples - len(counted))

@@ -12,10 +12,12 @@ from adapters import Probe
 from harness.metrics.bridge import as_batch, through_quantus
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
-from harness.metrics.noise import Noisy, keeps_prediction, noisy_probe, worst_under_noise
+from harness.metrics.noise import Noisy, keeps_prediction, noisy_probe, over_noise
 from harness.metrics.score import Score
 
 Samples = Annotated[int, Field(ge=1, le=100_000)]
+SCREENED_SAMPLES = 10
+SCREENED = {"samples": SCREENED_SAMPLES}
 QUANTUS_EPSILON = 1e-6
 
 
@@ -70,12 +72,14 @@ def _quantus_sensitivity(case: Case, *, samples: int, noise: float) -> float:
 
 @register_metric(
     "max_sensitivity", family="Robustness", better="lower", title="Sens.", uses=(),
-    quantus=_quantus_sensitivity, scorer=worst_under_noise, work=_noisy_maps,
+    quantus=_quantus_sensitivity, scorer=over_noise, work=_noisy_maps, screening=SCREENED,
+    reference="Yeh et al. 2019",
+    differs=["The noise is in [0, 1] units, so that it is the same for every model."],
 )  # fmt: skip
 def max_sensitivity(
     noisy: Noisy, *, samples: Samples = 200, noise: PositiveFloat = 0.05
 ) -> tuple[Tensor, Tensor]:
-    """Largest relative change of the map under uniform noise."""
+    """Largest ‖e′−e‖/‖e‖ of the map e under uniform noise of ±`noise` on each colour value, not clipped."""
     case, copies = noisy
     map_ = case.map.double()
     changes = (case.explain(copies) - map_).flatten(1).norm(dim=1) / map_.norm()
@@ -101,12 +105,19 @@ def _quantus_stability(case: Case, *, samples: int, noise: float, floor: float) 
 
 @register_metric(
     "relative_representation_stability", family="Robustness", better="lower", title="RRS", summary="median",
-    uses=(), quantus=_quantus_stability, scorer=worst_under_noise, work=_noisy_maps,
+    uses=(), quantus=_quantus_stability, scorer=over_noise, work=_noisy_maps, screening=SCREENED,
+    reference="Agarwal et al. 2022",
+    differs=[
+        "The noise has both signs; Quantus only brightens.",
+        "A sample that changes the prediction is left out and counted, where Quantus gives NaN.",
+        "A divisor is at least `floor` times its tensor's root mean square, or rounding decides the value. "
+        "`floor: 0` is Quantus's formula.",
+    ],
 )  # fmt: skip
 def relative_representation_stability(
     noisy: Noisy, *, samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01
 ) -> tuple[Tensor, Tensor]:
-    """Largest ratio of the map's relative change to that of the pooled features, under uniform noise."""
+    """Largest ‖(e−e′)/e‖ / ‖(l−l′)/l‖ on the same noisy images, l being the pooled features."""
     case, copies = noisy
     values = stability(case.map, case.explain(copies), case.probe.pooled, copies.pooled, floor)
     return values, keeps_prediction(case, copies)

@@ -1,10 +1,11 @@
 """What a metric gives for one image."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from adapters import Undefined
@@ -43,6 +44,20 @@ class Score(NamedTuple):
     curves: Sequence[Curve] = ()
     picture: NDArray[np.float16] | None = None
     """Maps that show how the value came about, if the subject `is_pictured`."""
+    parts: Mapping[str, float | None] = {}
+    """Of a pair of explainers: each similarity by its name."""
+    sources: Collection[str] = ()
+    """The explainers that the metric asked for, and the background if it did."""
+
+    @property
+    def record(self) -> list[Any]:
+        """What the store keeps."""
+        return [self.value, self.status, self.left_out, self.curves, self.parts]
+
+    @classmethod
+    def from_record(cls, record: list[Any]) -> "Score":
+        value, status, left_out, curves, parts = record
+        return cls(value, status, left_out, [Curve(*curve) for curve in curves], parts=parts)
 
     @classmethod
     def of(cls, compute: Callable[[], Any]) -> "Score":
@@ -52,12 +67,15 @@ class Score(NamedTuple):
             score = outcome if isinstance(outcome, Score) else cls(float(outcome))
             if score.value is not None and not math.isfinite(score.value):
                 raise ValueError(f"the metric gave {score.value}")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return cls.failed(error)
         return score
 
     @classmethod
-    def failed(cls, error: Exception) -> "Score":
+    def failed(cls, error: BaseException) -> "Score":
+        """A lack of memory is raised again: the work is then done in smaller batches."""
+        if isinstance(error, torch.OutOfMemoryError):
+            raise error
         if isinstance(error, Undefined):
             return cls(None, str(error))
         return cls(None, f"error: {type(error).__name__}: {' '.join(str(error).split())[:300]}")

@@ -52,7 +52,22 @@ def load_suite(
         layer = merge(layer, block, revive=False)
     for override in overrides:
         layer = merge(layer, {key: value for key, value in override.items() if key != "quick"})
-    return validate({"name": "study"} | without_dropped(layer), place)
+    return validate({"name": "study"} | without_dropped(_without_absent(layer)), place)
+
+
+def _without_absent(layer: Layer) -> Layer:
+    """An `optional` model takes part once it is given weights to use or to start from."""
+
+    def is_absent(model: Any) -> bool:
+        return (
+            isinstance(model, Mapping)
+            and model.get("optional") is True
+            and not {"init", "weights"} & {*model}
+        )
+
+    if not isinstance(models := layer.get("models"), dict):
+        return layer
+    return layer | {"models": {name: model for name, model in models.items() if not is_absent(model)}}
 
 
 def _find(name: str, folder: Path, place: str) -> Path:

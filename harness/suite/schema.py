@@ -68,6 +68,7 @@ class TrainingSpec(Section):
     patience: PositiveInt | None = None
     augment: bool | None = None
     class_weights: bool | None = None
+    mixed_precision: bool | None = None
 
 
 class LayersSpec(Section):
@@ -91,6 +92,7 @@ class ModelSpec(TrainingSpec):
     link: Literal["softmax", "sigmoid"] | None = None
     layers: LayersSpec = LayersSpec()
     training: TrainingSpec = TrainingSpec()
+    optional: bool = False
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -116,7 +118,8 @@ class MetricSpec(WithOptions):
 class Suite(Section):
     name: Name
     seed: Seed = 0
-    precision: Literal["full"] = "full"
+    precision: Literal["full", "screening"] = "full"
+    arithmetic: Literal["exact", "tf32"] = "exact"
     plugins: tuple[Path, ...] = ()
     dataset: DatasetSpec
     cohort: CohortSpec = CohortSpec()

@@ -13,8 +13,8 @@ from pytest import approx
 from safetensors.torch import load_file
 
 import harness
-from harness import scoring
 from harness.members import Members, tiled
+from harness.scoring import Scoring
 from model_zoo.training import Training
 
 OCCLUSION = '''
@@ -34,13 +34,13 @@ CELL = ["model", "explainer", "metric", "image"]
 @pytest.fixture
 def computed(monkeypatch):
     """The explainer and metric of every score that is computed."""
-    cells, score_cells = [], scoring.score_cells
+    cells, keep = [], Scoring._keep_score
 
-    def recording(left, *rest):
-        cells.extend((explainer.label, metric.label) for explainer, metric in left.values())
-        return score_cells(left, *rest)
+    def recording(self, member, position, *rest):
+        cells.append((self.cells[position].explainer.label, self.cells[position].metric.label))
+        return keep(self, member, position, *rest)
 
-    monkeypatch.setattr(scoring, "score_cells", recording)
+    monkeypatch.setattr(Scoring, "_keep_score", recording)
     return cells
 
 
@@ -226,7 +226,7 @@ def test_a_mosaic_holds_the_image_one_of_its_class_and_two_others(finished, monk
     seen, subject = [], Members.subject
     monkeypatch.setattr(Members, "subject", lambda *arguments: seen.append(arguments) or subject(*arguments))
     finished.run({"seed": 5, "cohort.select": "all", "training.epochs": 1, "metrics": ["focus"]})
-    for members, _, member in seen:
+    for members, _, member, _ in seen:
         rows, flags = zip(*member.tiles, strict=True)
         assert members.study.dataset.labels(rows)[:, member.target].tolist() == list(flags)
         assert (member.row in rows, len(set(rows)), sum(flags)) == (True, 4, 2)

@@ -20,13 +20,12 @@ from harness.metrics.bridged.regions import (
     signed,
     step_count,
     steps_fit,
-    sums,
 )
 from harness.metrics.bridged.replay import hiding_regions
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
+from harness.metrics.removal import patch_numbers, sums
 from harness.metrics.score import Curve, Score
-from harness.metrics.selectivity import patch_numbers
 from harness.metrics.similarity import spearman
 
 Array = NDArray[np.float64]

@@ -10,9 +10,10 @@ from torch import Tensor
 from adapters import Undefined
 from adapters.options import OptionError
 from harness.metrics.bridge import as_batch, through_quantus
-from harness.metrics.bridged.regions import ranks, signed
+from harness.metrics.bridged.regions import signed
 from harness.metrics.case import Case
 from harness.metrics.metric import register_metric
+from harness.metrics.removal import ranks
 
 TOP_SHARE = 1000 / 224**2
 
@@ -21,7 +22,7 @@ localising: Callable[..., Any] = partial(register_metric, family="Localisation",
 
 def _by_rank(name: str, case: Case, abs: bool, **options: Any) -> float:
     """Quantus gets a map without ties: it would take them by position, or call any tied peak a hit."""
-    masks, untied = as_batch(case.mask[None]), -ranks(case, signed(case, abs))
+    masks, untied = as_batch(case.mask[None]), -ranks(signed(case, abs), case.probe.seeds[0])
     return float(through_quantus(name, case, map_=untied, options=options, s_batch=masks))
 
 
@@ -77,5 +78,5 @@ def iou(
     mask, map_ = case.mask.cpu(), signed(case, abs)
     if threshold and map_.max() <= 0:
         raise Undefined("no_positive_attribution")
-    marked = map_ >= threshold * map_.max() if threshold else ranks(case, map_) < mask.sum()
+    marked = map_ >= threshold * map_.max() if threshold else ranks(map_, case.probe.seeds[0]) < mask.sum()
     return (marked & mask).double().sum() / (marked | mask).sum()

@@ -23,7 +23,6 @@ from model_zoo import Classifier
 from model_zoo.randomising import cascade
 from model_zoo.seeding import CPU
 
-USUAL_BLOCKS = 8
 CASCADE = (
     "Block by block from the head, every parameter and running statistic: Quantus goes layer by layer and "
     "skips a ViT's class token and position embedding."
@@ -62,12 +61,19 @@ def _correlations(
     return Score(float(np.nanmean(values)), left_out=left_out, curves=curves)
 
 
-def _models(options: dict[str, Any]) -> int:
-    return 1 if options["skip_layers"] or options["return_last_correlation"] else USUAL_BLOCKS
+def _work(options: dict[str, Any], _size: int) -> Work:
+    return (
+        Work(maps=1) if options["skip_layers"] or options["return_last_correlation"] else Work(maps_a_block=1)
+    )
+
+
+def _smooth_work(options: dict[str, Any], size: int) -> Work:
+    plain, samples = _work(options, size), options["nr_samples"]
+    return Work(maps=samples * (1 + plain.maps), maps_a_block=samples * plain.maps_a_block)
 
 
 @cascading(
-    "mprt", title="MPRT", work=lambda options, _: Work(maps=_models(options)),
+    "mprt", title="MPRT", work=_work,
     reference="Adebayo et al. 2018", differs=[CASCADE, MEAN],
 )  # fmt: skip
 def mprt(
@@ -84,7 +90,7 @@ def mprt(
 
 @cascading(
     "smooth_mprt", title="sMPRT", screening={"nr_samples": 10}, reference="Hedström et al. 2023",
-    work=lambda options, _: Work(maps=options["nr_samples"] * (1 + _models(options))),
+    work=_smooth_work,
     differs=[
         "It smooths the explainer that was asked for, which Quantus ignores. All models get the same noise.",
         "Blocks and mean are as for `mprt`, so it starts at the head, not the stem.",

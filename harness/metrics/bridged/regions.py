@@ -12,7 +12,7 @@ from adapters.baselines import draws_of
 from adapters.options import OptionError
 from harness.metrics.case import Case
 from harness.metrics.metric import Work
-from model_zoo.seeding import generator_for
+from harness.metrics.removal import ranks, sums
 
 STEPS = 100
 Step = PositiveInt | None
@@ -27,17 +27,6 @@ def signed(case: Case, abs: bool) -> Tensor:
     return map_.abs() if abs else map_
 
 
-def ranks(case: Case, values: Tensor) -> Tensor:
-    """0 for the largest value. Ties go in seeded random order, which favours no part of the image."""
-    shuffled = torch.randperm(values.numel(), generator=generator_for(case.seed("ties")))
-    order = shuffled[values.flatten()[shuffled].argsort(descending=True, stable=True)]
-    return order.argsort().view_as(values)
-
-
-def sums(regions: Tensor, map_: Tensor) -> Tensor:
-    return torch.bincount(regions.flatten(), map_.flatten())
-
-
 def means(regions: Tensor, map_: Tensor) -> Tensor:
     return sums(regions, map_) / torch.bincount(regions.flatten())
 
@@ -48,7 +37,7 @@ def step_size(features_in_step: Step, pixels: int) -> int:
 
 def by_rank(case: Case, map_: Tensor, features_in_step: Step) -> Tensor:
     """Each pixel's step, the highest values first."""
-    return ranks(case, map_) // step_size(features_in_step, map_.numel())
+    return ranks(map_, case.probe.seeds[0]) // step_size(features_in_step, map_.numel())
 
 
 def step_count(options: dict[str, Any], size: int) -> int:

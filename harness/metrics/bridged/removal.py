@@ -16,17 +16,15 @@ from harness.metrics.bridged.regions import (
     by_rank,
     means,
     passes_each,
-    ranks,
     signed,
     step_count,
     steps_fit,
-    sums,
 )
 from harness.metrics.bridged.replay import hiding_regions
 from harness.metrics.case import Case
 from harness.metrics.metric import register_metric
+from harness.metrics.removal import mean_height, patch_numbers, ranks, sums
 from harness.metrics.score import Curve, Score
-from harness.metrics.selectivity import mean_height, patch_numbers
 
 ROUNDING = 1e-6
 HIDDEN = "Share of pixels hidden"
@@ -108,7 +106,7 @@ def region_perturbation(
     """Mean drop in the target's probability as the first patches are hidden, the most relevant first."""
     map_, sign = signed(case, abs), 1 if order == "morf" else -1
     patches = patch_numbers(len(map_), patch_size)
-    steps = ranks(case, sign * sums(patches, map_))[patches]
+    steps = ranks(sign * sums(patches, map_), case.probe.seeds[0])[patches]
     options = {"patch_size": 1, "regions_evaluation": regions_evaluation}
     drops = _removing("RegionPerturbation", case, steps, baseline, **options)
     return _score(sign * drops.mean(), steps, drops)
@@ -147,7 +145,7 @@ def irof(
     segments = case.shared(("segments", segmentation_method), lambda: _segments(case, segmentation_method))
     if not segments.any():
         raise Undefined("one_segment")
-    steps = ranks(case, means(segments, map_))[segments]
+    steps = ranks(means(segments, map_), case.probe.seeds[0])[segments]
     untouched = float(case.model.card.probabilities(case.probe.logits.double())[0, case.target])
     curve = _removing("PixelFlipping", case, steps, baseline) / untouched
     return _score(1 - mean_height(curve), steps, curve)

@@ -1,6 +1,6 @@
 """Robustness: does the map stay put when the image barely changes?"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
@@ -15,9 +15,9 @@ from adapters.options import OptionError
 from adapters.passes import batches
 from harness.metrics.bridge import as_batch, through_quantus
 from harness.metrics.case import Case
-from harness.metrics.metric import Job, Work, register_metric
-from harness.metrics.noise import Noisy, keeps_prediction, worst_under_noise
-from harness.metrics.robustness import QUANTUS_EPSILON, Samples, relative_change, stability
+from harness.metrics.metric import Work, register_metric
+from harness.metrics.noise import Noisy, by_mean, keeps_prediction, over_noise
+from harness.metrics.robustness import QUANTUS_EPSILON, SCREENED_SAMPLES, Samples, relative_change, stability
 from harness.metrics.score import Curve, Score
 from model_zoo.seeding import CPU, generator_for
 
@@ -27,28 +27,9 @@ RELATIVE = [
 ]
 
 
-def under_noise(jobs: Sequence[Job]) -> Iterator[Score]:
-    """`worst_under_noise` for metrics that have Quantus's option names, one of which takes the mean."""
-    seen: list[list[Tensor]] = [[] for _ in jobs]
-
-    def renamed(job: Job, values: list[Tensor]) -> Job:
-        def function(noisy: Noisy, **_: Any) -> tuple[Tensor, Tensor]:
-            values.append((result := job.function(noisy, **job.options))[0])
-            return result
-
-        noise = job.options.get("noise") or job.options.get("lower_bound") or job.options["perturb_std"]
-        return job._replace(function=function, options={"samples": job.options["nr_samples"], "noise": noise})
-
-    scores = worst_under_noise(list(map(renamed, jobs, seen)))
-    for job, values, score in zip(jobs, seen, scores, strict=True):
-        if job.function is avg_sensitivity and score.value is not None:
-            score = Score(float(torch.cat(values)[: job.options["nr_samples"]].mean()))
-        yield score
-
-
 noisily: Callable[..., Any] = partial(
-    register_metric, family="Robustness", better="lower", uses=(), scorer=under_noise,
-    work=lambda options, _: Work(maps=options["nr_samples"]), screening={"nr_samples": 20},
+    register_metric, family="Robustness", better="lower", uses=(), scorer=over_noise,
+    work=lambda options, _: Work(maps=options["nr_samples"]), screening={"nr_samples": SCREENED_SAMPLES},
 )  # fmt: skip
 
 
@@ -67,6 +48,7 @@ def _all_count(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @noisily("avg_sensitivity", title="Avg. Sens.", reference="Yeh et al. 2019", differs=[UNITS])
+@by_mean
 def avg_sensitivity(
     noisy: Noisy,
     *,

@@ -9,8 +9,8 @@ from pytest import approx
 from harness.metrics import METRICS
 from harness.metrics.case import Mosaic
 from harness.metrics.noise import noisy_probe
+from harness.metrics.removal import patch_numbers, removal_steps
 from harness.metrics.robustness import relative_change
-from harness.metrics.selectivity import patch_numbers, removal_steps
 from tests.networks import classifier_of, images, linear, small_cnn
 
 LEFT = (torch.arange(16) < 4).expand(16, 16)
@@ -69,7 +69,7 @@ def test_selectivity_reads_the_classifiers_own_link(make_case, score):
 
 
 def test_tied_patches_go_in_no_raster_order(make_case):
-    steps = removal_steps(make_case(map_=torch.ones(16, 16)), 1).float()
+    steps = removal_steps(torch.ones(16, 16), 1, seed=0).float()
     assert steps[:8].mean() == approx(steps[8:].mean(), rel=0.25)
 
 

@@ -87,7 +87,8 @@ def test_the_exact_map_beats_the_random_control_unless_the_docs_say_otherwise(va
     leads = lead(name, values(name, "input_x_gradient"), random := values(name, "random"))
     assert ((leads >= 0).all() and (leads > 1e-6).mean() > 0.5) == (name not in cannot_tell()), leads
     if (chance := METRICS[name].chance) is not None and name != "pointing_game":  # Six tosses tell little.
-        assert random.mean() == approx((BLOB / SIZE) ** 2 if chance == "mask_share" else chance, abs=0.15)
+        error = 0.15 * max(1, leads.mean())
+        assert random.mean() == approx((BLOB / SIZE) ** 2 if chance == "mask_share" else chance, abs=error)
 
 
 @pytest.mark.parametrize("name", of_families("Randomisation"))

@@ -1,0 +1,28 @@
+"""Do two explainers point at the same pixels?"""
+
+from torch import Tensor
+
+from adapters import Undefined
+from harness.metrics.case import Case
+from harness.metrics.metric import Work, register_metric
+from harness.metrics.score import Score
+from harness.metrics.similarity import Percent, Signs, chances, profile, similarities
+
+
+@register_metric(
+    "agreement", family="Agreement", better="higher", title="Agreement", chance=0.0, uses=(), per="pair",
+    work=lambda *_: Work(),
+)  # fmt: skip
+def agreement(case: Case, *, top: Percent = 25, maps: Signs = "signed") -> Score:
+    """Spearman's correlation of two explainers' maps, and the overlap of their top pixels."""
+
+    def of(side: Case) -> Tensor:
+        key = "profile", side.explainer, repr(side.options), top, maps
+        return case.shared(key, lambda: profile(side.map, [top], maps))
+
+    assert case.other is not None
+    try:
+        values = similarities(of(case), of(case.other), [top])
+    except Undefined as reason:
+        return Score.failed(reason)._replace(parts=dict.fromkeys(chances([top])))
+    return Score(values["spearman"], parts=values)

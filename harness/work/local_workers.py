@@ -1,0 +1,62 @@
+"""A Dask scheduler with worker processes on this machine, all on loopback."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
+
+import dask
+import torch
+from distributed import LocalCluster
+
+from harness.machine import Machine
+
+LOOPBACK = "127.0.0.1"
+QUIET = {"DASK_LOGGING__DISTRIBUTED": "critical", "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+STOP_SECONDS = 5
+
+
+@contextmanager
+def local_scheduler(machine: Machine) -> Iterator[str]:
+    """Its address. Workers are commands of their own, so a user's script needs no `__main__` guard."""
+    with ExitStack() as stack:
+        scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        stack.enter_context(dask.config.set({"distributed.scheduler.http.routes": []}))
+        processes: list[subprocess.Popen[bytes]] = []
+        stack.callback(_stop, processes)
+        scheduler = LocalCluster(
+            n_workers=0, host=LOOPBACK, dashboard_address=f"{LOOPBACK}:0", silence_logs=logging.CRITICAL,
+            scheduler_kwargs={"dashboard": False},
+        )  # fmt: skip
+        address = stack.enter_context(scheduler).scheduler_address
+        processes += [_start(address, machine, index, scratch) for index in range(machine.asked.workers or 1)]
+        yield address
+
+
+def _start(address: str, machine: Machine, index: int, scratch: str) -> subprocess.Popen[bytes]:
+    threads = str(max(1, torch.get_num_threads() // (machine.asked.workers or 1)))
+    environment = os.environ | QUIET | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    if gpus := machine.gpus_to_share():
+        environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
+    options = {
+        "host": LOOPBACK, "dashboard-address": f"{LOOPBACK}:0", "nthreads": threads, "memory-limit": "0",
+        "local-directory": scratch, "death-timeout": "30",
+    }  # fmt: skip
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    command = [sys.executable, "-m", "dask", "worker", address, "--no-dashboard", *flags]
+    return subprocess.Popen(
+        command, env=environment | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    )
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        try:
+            process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()

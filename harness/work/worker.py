@@ -1,0 +1,84 @@
+"""A Dask worker's side: it opens the study once, and does one task at a time."""
+
+import pickle
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import cloudpickle
+import torch
+from distributed import WorkerPlugin, get_worker
+
+from harness.allocator import keep_freed_memory
+from harness.machine import Machine
+from harness.plugins import own_entries, plugged_in
+from harness.refusal import Refusal
+from harness.study import Study, study_of
+from harness.work.bench import Bench, Progress
+
+# Seeding and hooks belong to the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class Briefing(WorkerPlugin):
+    """The scheduler hands it to every worker, also to one that joins later."""
+
+    def __init__(self, study: Study) -> None:
+        self.marker = study.folder.resolve() / "store" / "study.txt"
+        self.opening = pickle.dumps((study.suite, study.place, study.quick, study.folder.resolve()))
+        self.machine = study.machine.asked
+        self.versions = _versions(study)
+        self.entries, self.dataset = cloudpickle.dumps(own_entries()), cloudpickle.dumps(study.dataset)
+
+    @cached_property
+    def bench(self) -> Bench:
+        if not self.marker.is_file():
+            raise Refusal(
+                f"A worker cannot see {self.marker.parents[1]}. Choose an --out on a file system that all "
+                "workers share, under the same path."
+            )
+        keep_freed_memory()
+        torch.set_num_threads(get_worker().state.nthreads)
+        suite, place, quick, folder = pickle.loads(self.opening)
+        self.opened = ExitStack()
+        self.opened.enter_context(plugged_in(suite, place, pickle.loads(self.entries)))
+        machine = Machine.choose(replace(self.machine, workers=None, scheduler=None), suite.dataset.size)
+        study = self.opened.enter_context(
+            study_of(suite, place, quick, folder, machine, pickle.loads(self.dataset))
+        )
+        if _versions(study) != self.versions:
+            raise Refusal(
+                "A worker has other code than this run started with. Install the same version of the harness "
+                "and of its plug-ins everywhere, then run again."
+            )
+        study.images.adopt()
+        return Bench(study)
+
+    def teardown(self, worker: Any) -> None:
+        vars(self).pop("bench", None)
+        vars(self).pop("opened", ExitStack()).close()
+
+
+def _versions(study: Study) -> list[str]:
+    return [e.entry.version for e in study.grid.explainers] + [m.entry.version for m in study.grid.metrics]
+
+
+def perform(briefing: str, key: str, task: bytes) -> bytes:
+    """The task's results, and what stopped it, if anything did: what it finished is kept."""
+    worker, results, error = get_worker(), list[Any](), None
+
+    def emit(result: Any) -> None:
+        if isinstance(result, Progress):
+            worker.log_event(briefing, [key, *result])
+        else:
+            results.append(result)
+
+    with _ONE_AT_A_TIME:
+        try:
+            bench = cast(Briefing, worker.plugins[briefing]).bench
+            pickle.loads(task)(bench, emit)
+        except (Refusal, OSError) as stopped:
+            error = stopped
+    return pickle.dumps((results, error))

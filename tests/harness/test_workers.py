@@ -1,0 +1,103 @@
+"""The same run on Dask workers."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+import torch
+from distributed import Client, LocalCluster
+
+import adapters
+from adapters import EXPLAINERS
+from harness.work.cluster import Cluster
+from model_zoo.classifier import Network
+from tests.harness.test_running import assert_same_scores
+
+DIES_ONCE = """
+    import os
+    from pathlib import Path
+    from adapters import register
+
+    @register("fatal")
+    def fatal(probe):
+        if not (mark := Path(__file__).with_name("died")).exists():
+            mark.write_text(str(os.getpid()))
+            os._exit(9)
+        return probe.explain("gradient")
+"""
+
+
+def listening():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [socket for process in processes for socket in process.net_connections()]
+    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+
+
+def test_local_workers_train_and_score_on_loopback_and_survive_a_death(project, monkeypatch):
+    addresses, collect = set(), Cluster._collect
+    monkeypatch.setattr(Cluster, "_collect", lambda *given: collect(*given) or addresses.update(listening()))
+    settings = {"plugins": [project.write("fatal.py", DIES_ONCE)], "explainers.fatal": {}}
+    settings |= {"metrics.road": {}, "metrics.randomisation": {}}
+    run = project.run(settings, workers=2)
+    assert int((project.folder / "died").read_text()) != os.getpid()
+    assert addresses == {"127.0.0.1"}
+    assert not [child for child in psutil.Process().children(recursive=True) if "dask" in child.cmdline()]
+    given = {"models.cnn": {"init": False, "weights": run.folder / "models/cnn.safetensors"}}
+    assert_same_scores(run.scores, project.run(settings | given, out=project.folder / "local").scores)
+    assert run.failures.empty
+
+
+@pytest.fixture
+def scheduler(tmp_path_factory):
+    """With one worker that was started elsewhere, and knows nothing of the study."""
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, "--host=127.0.0.1"]
+        flags = ["--nthreads=2", "--no-nanny", "--dashboard-address=127.0.0.1:0"]
+        environment = os.environ | {"PYTHONPATH": os.path.dirname(adapters.__path__[0])}  # noqa: PTH120
+        with subprocess.Popen(
+            [*command, *flags], cwd=tmp_path_factory.mktemp("far"), env=environment
+        ) as worker:
+            yield cluster.scheduler_address
+            worker.kill()
+
+
+def test_a_scheduler_gives_the_local_scores_with_the_callers_own_explainer(
+    project, reference, scheduler, monkeypatch
+):
+    given = {"models.cnn": {"init": False, "weights": reference.folder / "models/cnn.safetensors"}}
+    monkeypatch.chdir(project.folder)
+    with EXPLAINERS.forgetting(__name__):
+        adapters.register("mine")(lambda probe: probe.explain("gradient"))
+        scores = project.run(given | {"explainers.mine": {}}, scheduler=scheduler, out="relative").scores
+    assert_same_scores(scores.query("explainer != 'mine'"), reference.scores)
+    mine = scores.query("explainer == 'mine'").assign(explainer="gradient")
+    assert_same_scores(mine, reference.scores.query("explainer == 'gradient'"))
+    with Client(scheduler) as client:
+        assert not any(client.run(lambda dask_worker: "harness" in str(list(dask_worker.plugins))).values())
+
+
+def test_bad_ways_to_run_are_refused(project, monkeypatch):
+    monkeypatch.setattr("harness.work.cluster.CONNECT_SECONDS", 0.3)
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        closed = cluster.scheduler_address
+    assert "no Dask scheduler answers" in project.refusal(scheduler=closed)
+    assert "Give one of them" in project.refusal(scheduler=closed, workers=2)
+    assert "give 1 to" in project.refusal(workers=0)
+    assert not project.out.exists()
+
+
+def test_a_lack_of_memory_halves_the_batch_and_moves_no_score(project, reference, monkeypatch):
+    forward, most = Network.forward, [2]
+
+    def small_device(self, encoded):
+        if len(encoded) > most[0]:
+            raise torch.OutOfMemoryError
+        return forward(self, encoded)
+
+    monkeypatch.setattr(Network, "forward", small_device)
+    given = {"models.cnn": {"init": False, "weights": reference.folder / "models/cnn.safetensors"}}
+    assert_same_scores(project.run(given, batch_size=16).scores, reference.scores)
+    most[0] = 0
+    assert "on a single image" in project.refusal(given | {"metrics.road": {}})
