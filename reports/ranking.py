@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from reports.run import Run
 from reports.statistics.comparisons import SIDES
 from reports.statistics.jackknife import LEVEL
-from reports.statistics.sheets import Entrant
+from reports.statistics.sheets import CELL, Entrant
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,10 @@ class Standings:
         partial = {
             (*e, s.label): flag for s in run.sheets for e, flag in zip(s.entrants, s.partial, strict=True)
         }
-        for _, model, explainer, metric, *numbers in run.summary.query("images > 0").itertuples(index=False):
-            cell, kind = (model, explainer, metric), self.study.explainers[explainer].kind
-            result = Result(*cell, kind, *numbers, partial=bool(partial[cell]))  # type: ignore[call-arg, misc]
+        for row in run.summary.query("images > 0").drop(columns="dataset").to_dict("records"):
+            model, explainer, metric = (row[column] for column in CELL)
+            kind = self.study.explainers[explainer].kind
+            result = Result(**row, kind=kind, partial=bool(partial[model, explainer, metric]))
             self._results.setdefault((model, metric), []).append(result)
         self._wins = set(self._significant(run))
         self._model_wins = {(metric, a.model, b.model) for metric, a, b in self._wins if a.explainer}
@@ -91,7 +93,17 @@ class Standings:
     def _significant(self, run: Run) -> Iterable[tuple[str, Entrant, Entrant]]:
         """The metric, the winner and the loser."""
         rows = run.comparisons.loc[run.comparisons["p_adjusted"] < LEVEL, ["metric", "difference", *SIDES]]
-        for metric, difference, *sides in rows.itertuples(index=False):
+        for metric, difference, *sides in rows.to_numpy(object).tolist():
             a, b = Entrant(*sides[:2]), Entrant(*sides[2:])
             sign = self.study.metrics[metric].sign if a.explainer else 1
             yield (metric, a, b) if sign * difference > 0 else (metric, b, a)
+
+
+_KNOWN: WeakKeyDictionary[Run, Standings] = WeakKeyDictionary()
+
+
+def standings_of(run: Run) -> Standings:
+    """Worked out once for as long as the run is open."""
+    if run not in _KNOWN:
+        _KNOWN[run] = Standings(run)
+    return _KNOWN[run]

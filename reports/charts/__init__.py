@@ -26,7 +26,11 @@ class Charts:
 
 
 def charts_of(run: Run) -> Charts:
-    makers = curve_charts, explainer_agreement, metric_harmony, mean_maps, cascades
-    curves, agreement, harmony, means, cascaded = (list(make(run)) for make in makers)
-    for_print: list[Chart] = [*score_charts(run), *cost_charts(run), *galleries(run)]
-    return Charts(curves, agreement, harmony, means, cascaded, for_print)
+    return Charts(
+        curves=list(curve_charts(run)),
+        agreement=list(explainer_agreement(run)),
+        harmony=list(metric_harmony(run)),
+        mean_maps=list(mean_maps(run)),
+        cascades=list(cascades(run)),
+        for_print=[*score_charts(run), *cost_charts(run), *galleries(run)],
+    )

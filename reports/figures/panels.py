@@ -11,14 +11,14 @@ from PIL import Image
 
 from reports.charts.colours import COLOURS, Pen, blue_to_red
 from reports.charts.kinds import Curves, Dots, HeatMap, Mosaic
-from reports.figures.lettering import label, room
+from reports.figures.lettering import label, paragraph, room
 
 DASHES = ("solid", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 MARKERS = "osD^vP<X"
 CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
 SLANT = 0.72
 CELL = 0.32
-PIXELS = 64, 224
+SMALLEST_TILE, WIDEST_MOSAIC = 64, 1800  # In pixels: 300 to the inch.
 
 
 class Box(NamedTuple):
@@ -75,7 +75,7 @@ def _curves(axes: Axes, panel: Curves, first: bool) -> None:
             )
     if panel.chance is not None:
         axes.axhline(panel.chance, **CHANCE)
-    axes.set(xlabel=label(panel.x_label), ylabel=label(panel.y_label) if first else "")
+    axes.set(xlabel=paragraph(panel.x_label, 2.1), ylabel=paragraph(panel.y_label, 1.7) if first else "")
     _number(axes.xaxis, 4, whole=bool((panel.x % 1 == 0).all()))
     _number(axes.yaxis, 4)
 
@@ -109,7 +109,8 @@ def _mosaic_box(panel: Mosaic) -> Box:
 
 def _mosaic(axes: Axes, panel: Mosaic, first: bool) -> None:
     """One picture, which is many times quicker than an axes a tile."""
-    side = int(np.clip(max(max(t.size) for row in panel.tiles for t in row if t), *PIXELS))
+    finest = max(max(tile.size) for row in panel.tiles for tile in row if tile)
+    side = max(SMALLEST_TILE, min(finest, WIDEST_MOSAIC // max(len(panel.columns), 8)))
     step = side + side // 32
     sheet = Image.new("RGB", (step * len(panel.columns), step * len(panel.rows)), "#dddddd")
     for row, tiles in enumerate(panel.tiles):
@@ -140,7 +141,7 @@ def _number(axis: Axis, ticks: int, whole: bool = False) -> None:
 
 PAINTERS: dict[type, tuple[Callable[[Any], Box], Callable[[Axes, Any, bool], None]]] = {
     Dots: (_dots_box, _dots),
-    Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.45, shared_left=0.15), _curves),
+    Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.5, shared_left=0.25), _curves),
     HeatMap: (_heat_box, _heat_map),
     Mosaic: (_mosaic_box, _mosaic),
 }

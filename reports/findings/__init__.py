@@ -7,7 +7,7 @@ from reports.findings.inherent import accuracy_cost, inherent_against_post_hoc
 from reports.findings.limits import limits, metric_harmony, undecided
 from reports.findings.models import across_models
 from reports.findings.shortcuts import all_clear, warnings
-from reports.ranking import Standings
+from reports.ranking import standings_of
 from reports.run import Run
 from reports.wording import models_named
 
@@ -18,7 +18,7 @@ Findings = dict[str, list[str]]
 
 
 def findings(run: Run) -> Findings:
-    standings = Standings(run)
+    standings = standings_of(run)
     topics: dict[str, Iterator[str]] = {
         "This run": limits(run),
         WARNING: warnings(run),

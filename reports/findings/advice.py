@@ -49,7 +49,7 @@ def _advice(standings: Standings, model: str, family: str, order: list[str]) -> 
     if family == "Randomisation":  # A control does not change at all, so beating it is no recommendation.
         behind = joined(label for label in order if label not in unbeaten)
         rest = f"; those of {behind} change less than another's" if behind else ""
-        return f"When the weights are randomised, the maps of {joined(best)} are shown to change{rest}."
+        return f"Under randomisation, the maps of {joined(best)} are shown to change{rest}."
     passed = dict.fromkeys(r.metric for r in results if r.explainer in best and standings.beats_controls(r))
     if len(best) == 1:
         return f"For {_property(family)}, use {best[0]}: it beats every control on {joined(passed)}."

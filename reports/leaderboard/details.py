@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from reports.document import Cell, Column, Line, Row, Table
 from reports.leaderboard.columns import MetricColumn, metric_columns
-from reports.ranking import Standings
+from reports.ranking import Standings, standings_of
 from reports.run import Run
 from reports.wording import CLOSE, KINDS, NO_VALUE, UNPROVEN, estimate, number, result_line
 
@@ -19,7 +19,7 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
     """A table for each model that has scores."""
     metrics = metric_columns(runs.values())
     for name, run in runs.items():
-        standings = Standings(run)
+        standings = standings_of(run)
         for key, cells in run.summary.groupby("model", sort=False):
             model = run.study.models[key]
             scored = [m for m in metrics if m.is_in(run) and m.label in set(cells["metric"])]

@@ -6,7 +6,7 @@ from reports.document import Cell, Column, Line, Mark, Row, Table
 from reports.info import ModelInfo, Study
 from reports.leaderboard.columns import MetricColumn, metric_columns
 from reports.names import Entry, short_names
-from reports.ranking import Result, Standings
+from reports.ranking import Result, Standings, standings_of
 from reports.run import Run
 from reports.wording import ARROWS, CLOSE, NO_VALUE, PARTIAL, TASK_SCORES, UNPROVEN, number, result_line
 
@@ -26,7 +26,7 @@ def overview(runs: Mapping[str, Run]) -> Table:
 
 
 def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list[Row]:
-    standings, models = Standings(run), run.study.models.values()
+    standings, models = standings_of(run), run.study.models.values()
     absent: list[Cell] = [[Line(NO_VALUE)]] * len(models)
     columns: list[list[Cell]] = [
         [[Line(name)] if position == 0 else [] for position in range(len(models))],

@@ -4,14 +4,14 @@ from typing import Any
 
 from reports.leaderboard.columns import metric_columns
 from reports.leaderboard.details import CAPTION, detail_cell
-from reports.ranking import Standings
+from reports.ranking import standings_of
 from reports.run import Run
 from reports.wording import KINDS, number
 
 
 def ranking_table(run: Run) -> dict[str, Any]:
     """Each cell comes with its `merit`, by which it sorts. A value that cannot win has none."""
-    standings = Standings(run)
+    standings = standings_of(run)
     columns = [c for c in metric_columns([run]) if c.label in set(run.summary["metric"])]
     merits = {
         (model, result.explainer, column.label): column.metric.sign * result.value

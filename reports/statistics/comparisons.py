@@ -16,28 +16,29 @@ SIDES = ["model_a", "explainer_a", "model_b", "explainer_b"]
 NUMBERS = ["difference", "low", "high", "p_adjusted"]
 TYPES = dict.fromkeys(["dataset", "metric", *SIDES], "str") | dict.fromkeys(NUMBERS, "float64")
 
-Comparison = tuple[Entrant, Entrant, float, float, float, float]
+Comparison = tuple[Entrant, Entrant, Sequence[float]]
+"""The two sides; then the difference, its interval and the p-value before correction."""
 
 
 def comparisons_of(sheets: Sequence[Sheet], tasks: Sequence[TaskSheet], study: Study) -> pd.DataFrame:
     """The rows of comparisons.csv."""
-    families = [(task.score, _of_task(task)) for task in tasks]
-    families += [(s.label, (*_within_models(s, study), *_across_models(s, study))) for s in sheets]
+    families = [(task.score, [*_of_task(task)]) for task in tasks]
+    families += [(s.label, [*_within_models(s, study), *_across_models(s, study)]) for s in sheets]
     rows = [(study.dataset.name, name, *row) for name, family in families for row in _corrected(family)]
     return pd.DataFrame(rows, columns=list(TYPES)).astype(TYPES)
 
 
 def _corrected(family: Iterable[Comparison]) -> list[tuple]:
-    rows = [row for row in family if not np.isnan(row[2])]
-    adjusted = holm(np.array([row[-1] for row in rows]))
-    return [(*a, *b, *estimate, p) for (a, b, *estimate, _), p in zip(rows, adjusted, strict=True)]
+    rows = [row for row in family if not np.isnan(row[2][0])]
+    adjusted = holm(np.array([numbers[-1] for *_, numbers in rows]))
+    return [(*a, *b, *estimate, p) for (a, b, (*estimate, _)), p in zip(rows, adjusted, strict=True)]
 
 
 def _of_task(task: TaskSheet) -> Iterator[Comparison]:
     for row, model in enumerate(task.models[:-1]):
         found = compare(task.values[row], task.values[row + 1 :], task.groups)
         for other, *numbers in zip(task.models[row + 1 :], *found, strict=True):
-            yield Entrant(model), Entrant(other), *numbers
+            yield Entrant(model), Entrant(other), numbers
 
 
 def _within_models(sheet: Sheet, study: Study) -> Iterator[Comparison]:
@@ -47,7 +48,7 @@ def _within_models(sheet: Sheet, study: Study) -> Iterator[Comparison]:
         for position, row in enumerate(explainers):
             if rivals := explainers[position + 1 :] + (controls if sheet.metric.faces_controls else []):
                 for rival, *numbers in zip(rivals, *_compare(sheet, row, rivals), strict=True):
-                    yield sheet.entrants[row], sheet.entrants[rival], *numbers
+                    yield sheet.entrants[row], sheet.entrants[rival], numbers
 
 
 def _across_models(sheet: Sheet, study: Study) -> Iterator[Comparison]:
@@ -64,8 +65,8 @@ def _across_models(sheet: Sheet, study: Study) -> Iterator[Comparison]:
         found = _compare(sheet, ahead[0], behind)
         # The leader must beat every explainer of the other model, and pays for being the pick of its own.
         p = np.where(sheet.metric.sign * found.difference > 0, found.p, np.maximum(found.p, 1)).max()
-        estimate = found.difference[0], found.low[0], found.high[0]
-        yield sheet.entrants[ahead[0]], sheet.entrants[behind[0]], *estimate, np.minimum(p * len(ahead), 1)
+        numbers = found.difference[0], found.low[0], found.high[0], np.minimum(p * len(ahead), 1)
+        yield sheet.entrants[ahead[0]], sheet.entrants[behind[0]], numbers
 
 
 def _gains(sheet: Sheet, study: Study) -> Sheet:

@@ -25,7 +25,7 @@ COLUMNS = ["dataset", "model", "class", "region", "share", "low", "high", "area"
 EVERY_CLASS = ""
 CORNER, BORDER = 1 / 5, 1 / 8
 DENSER = 1.5
-MOST_IMAGES = 200
+FEWEST_IMAGES, MOST_IMAGES, MOST_MAPS = 40, 200, 10_000
 MOST_CLASSES = 12
 SIDE = 32
 
@@ -40,8 +40,9 @@ class Shortcuts:
 
 def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: Study) -> Shortcuts:
     rows, mean_maps = [], {}
+    affordable = MOST_MAPS // max(1, len(study.models) * len(study.explainers))
     for model, images in cohort.groupby("model", sort=False):
-        images = by_group(spread_over_classes(images, MOST_IMAGES))
+        images = by_group(spread_over_classes(images, min(max(affordable, FEWEST_IMAGES), MOST_IMAGES)))
         if not (found := dict(_measure(images["image"], model, maps, study))):
             continue
         images = images[images["image"].isin(list(found))]

@@ -89,7 +89,7 @@ def _flags(labels: pd.Series, dataset: DatasetInfo) -> NDArray:
 
 def _ratio(above: NDArray, below: NDArray) -> NDArray:
     """Values whose mean is the ratio of two sums, and whose error is its jackknife error."""
-    ratio, count = above.sum() / below.sum(), np.count_nonzero(below)
+    ratio, count = above.sum() / below.sum(), int(np.count_nonzero(below))
     return ratio + (above - ratio * below) / below.mean() * np.sqrt(count / max(count - 1, 1))
 
 
