@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from reports.cohort import cohort_of
 from reports.maps import Maps
 from reports.reading import read_rows, read_study
 from reports.statistics.comparisons import comparisons_of
@@ -71,9 +72,8 @@ class Run:
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
-        """A row for each model and scored image, with its group and the class explained."""
-        rows = self.scores[["model", "image", "group", "target"]].drop_duplicates(["model", "image"])
-        return rows[rows["image"] != ""]
+        """A row for each model and image of the cohort, with its group and the class explained."""
+        return cohort_of(self.scores, self.images, self.predictions, self.study)
 
     @cached_property
     def sheets(self) -> list[Sheet]:

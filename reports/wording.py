@@ -56,10 +56,10 @@ def joined(items: Iterable[str], word: str = "and") -> str:
     return f"{', '.join(first)} {word} {last}" if first else last
 
 
-def models_named(keys: Collection[str], study: Study) -> str:
+def models_named(keys: Collection[str], study: Study, if_all: str = "any model") -> str:
     """With the ID by which Table 1 knows each."""
     if len(keys) == len(study.models) > 1:
-        return "any model"
+        return if_all
     return joined(
         key if study.models[key].id == key else f"{key} (ID {study.models[key].id})" for key in keys
     )

@@ -19,7 +19,10 @@ def explainer_agreement(run: Run) -> Iterator[Chart[HeatMap]]:
             )
             for (model, similarity), pairs in rows.groupby(["model", "similarity"], sort=False)
         ]
-        yield Chart(f"agreement-{label}", f"Mean similarity of each two explainers' maps ({label}).", panels)
+        maps = f"{run.study.metrics[label].options.get('maps', '')} maps".strip()
+        yield Chart(
+            f"agreement-{label}", f"Mean similarity of each two explainers' {maps} ({label}).", panels
+        )
 
 
 def metric_harmony(run: Run) -> Iterator[Chart[HeatMap]]:

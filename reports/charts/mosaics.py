@@ -8,8 +8,9 @@ from PIL.Image import Image
 
 from reports.charts.colours import coloured
 from reports.charts.kinds import Chart, Mosaic
+from reports.cohort import spread_over_classes
 from reports.run import Run
-from reports.statistics.shortcuts import EVERY_CLASS, MOST_CLASSES, spread_over_classes
+from reports.statistics.shortcuts import EVERY_CLASS, EVERY_EXPLAINER, MOST_CLASSES
 from reports.wording import class_name, randomisation_reading
 
 SIDE = 224
@@ -38,7 +39,9 @@ def mean_maps(run: Run) -> Iterator[Chart[Mosaic]]:
     if maps := run.shortcuts.mean_maps:
         models = list(dict.fromkeys(model for model, _ in maps))
         classes = [EVERY_CLASS, *sorted({name for _, name in maps} - {EVERY_CLASS})[:MOST_CLASSES]]
-        tiles = [[_tile(maps.get((model, name)), SIDE, FULL_RED) for name in classes] for model in models]
+        tiles = [
+            [_mean(maps.get((model, name), {}), EVERY_EXPLAINER) for name in classes] for model in models
+        ]
         caption = (
             "Positive attribution, averaged over a class's images and the explainers. "
             f"Full red is {FULL_RED} times an even share. A hot corner or edge suggests a shortcut."
@@ -46,6 +49,24 @@ def mean_maps(run: Run) -> Iterator[Chart[Mosaic]]:
         yield Chart(
             "mean-maps", caption, [Mosaic("Mean maps", None, models, [*map(class_name, classes)], tiles)]
         )
+
+
+def mean_maps_by_explainer(run: Run) -> Iterator[Chart[Mosaic]]:
+    maps = run.shortcuts.mean_maps
+    for model in dict.fromkeys(model for model, _ in maps):
+        classes = [name for key, name in maps if key == model]
+        explainers = [label for label in run.study.explainers if label in maps[model, EVERY_CLASS]]
+        tiles = [[_mean(maps[model, name], label) for label in explainers] for name in classes]
+        panel = Mosaic(model, model, [*map(class_name, classes)], explainers, tiles)
+        yield Chart(
+            f"mean-maps-{model}",
+            "The same for each explainer: noisy ones can hide what another shows.",
+            [panel],
+        )
+
+
+def _mean(maps: dict[str, NDArray], explainer: str) -> Image | None:
+    return _tile(maps.get(explainer), SIDE, FULL_RED)
 
 
 def cascades(run: Run) -> Iterator[Chart[Mosaic]]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from reports.atomic import replacing
-from reports.charts.kinds import Chart, Dots, Series
+from reports.charts.kinds import Chart, Curves, Dots, Series
 from reports.figures.lettering import FONT, label, paragraph, room
 from reports.figures.panels import PAINTERS, line_style, marker
 
@@ -41,6 +41,8 @@ def save(chart: Chart, paths: Sequence[Path]) -> None:
 def draw(chart: Chart) -> Figure:
     panels, (measure, paint) = chart.panels, PAINTERS[type(chart.panels[0])]
     box = type(measure(panels[0]))(*map(max, zip(*map(measure, panels), strict=True)))
+    if len(panels) == 1 and isinstance(panels[0], Curves):
+        box = box._replace(width=2 * box.width, height=1.5 * box.height)
     step_x, step_y = box.left + box.width + box.right, box.top + box.height + box.bottom
     across = _across(len(panels), max(1, int((WIDTH - box.shared_left) / step_x)), box.shared_left > 0)
     used = box.shared_left + across * step_x

@@ -93,7 +93,7 @@ def _heat_map(axes: Axes, panel: HeatMap, first: bool) -> None:
     for row, column in np.argwhere(~np.isnan(values)):
         value = values[row, column]
         colour = "white" if abs(value) > 0.75 else "black"
-        axes.text(column, row, f"{value:.2f}", ha="center", va="center", size=6, color=colour)
+        axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=6, color=colour)
     _name(axes.yaxis, panel.labels)
     _name(axes.xaxis, panel.labels, rotation=45, ha="right", rotation_mode="anchor")
     axes.spines[:].set_visible(False)

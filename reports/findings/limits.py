@@ -8,7 +8,7 @@ from reports.run import Run
 from reports.statistics.jackknife import MIN_GROUPS
 from reports.statistics.ranks import metric_agreement
 from reports.statistics.sheets import by_group
-from reports.wording import counted, reduced_settings
+from reports.wording import counted, models_named, reduced_settings
 
 FEW_GROUPS = 30
 
@@ -22,6 +22,11 @@ def limits(run: Run) -> Iterator[str]:
     elif groups < FEW_GROUPS:
         size += " So few can show only large differences."
     yield from (*reduced_settings(run.study), size)
+    if guessing := list(run.task_summary.query("score == 'auc' and low <= 0.5")["model"]):
+        yield (
+            f"Not shown to classify better than chance: {models_named(guessing, run.study, 'every model')}. "
+            "A map of such a model may explain a guess."
+        )
     if failures := len(run.failures):
         yield f"{counted(failures, 'score')} failed; the notes say where."
     if not any(explainer.is_control for explainer in run.study.explainers.values()):
@@ -45,10 +50,10 @@ def metric_harmony(run: Run) -> Iterator[str]:
         return
     mean = sum(pairs.values()) / len(pairs)
     sentence = (
-        f"The metrics' rankings of the explainers agree with a mean rank correlation of {mean:.2f}, "
+        f"The metrics' rankings of the explainers agree with a mean rank correlation of {mean:z.2f}, "
         "where 1 is the same order and 0 an unrelated one."
     )
     if len(pairs) > 1:
         (a, b), lowest = min(pairs.items(), key=lambda item: item[1])
-        sentence += f" Furthest apart are {a} and {b} ({lowest:.2f})."
+        sentence += f" Furthest apart are {a} and {b} ({lowest:z.2f})."
     yield sentence

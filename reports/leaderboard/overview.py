@@ -105,14 +105,17 @@ def _entries(study: Study) -> dict[str, Entry]:
 def _caption(runs: Mapping[str, Run], tags: Tags) -> str:
     quick = [name for name, run in runs.items() if run.study.quick]
     screening = [name for name, run in runs.items() if run.study.suite.precision == "screening"]
+    has_bcos = any(model.is_bcos for run in runs.values() for model in run.study.models.values())
+    bold = " and the best B-cos value is bold" if has_bcos else ""
     sentences = [
         quick and f"Quick run, with reduced settings: {', '.join(quick)}.",
         screening and f"Screening precision: {', '.join(screening)}.",
         "Task scores are in percent, on the whole test split.",
         f"A metric's cell holds the value of the best post-hoc explainer and its tag{_legend(tags)}.",
-        "A second value is that of the model's inherent explanation.",
+        any(_count_inherent(run.study) for run in runs.values())
+        and "A second value is that of the model's inherent explanation.",
         "↑ means higher is better and ↓ lower.",
-        "Per data set and column, the best ordinary model is underlined and the best B-cos value is bold.",
+        f"Per data set and column, the best ordinary model is underlined{bold}.",
         f"{CLOSE} marks a winner that is not separated from the runner-up: after a tag the explainer, and "
         "after a value the model.",
         f"{UNPROVEN} marks a value that is not shown to beat every model-blind control.",

@@ -70,7 +70,7 @@ function heatMap(panel, ramp) {
     if (value === null || isDiagonal) return element("td");
     const place = (Math.max(-1, Math.min(1, value)) + 1) / 2 * (ramp.length - 1), below = Math.min(Math.floor(place), ramp.length - 2);
     const colour = ramp[below].map((channel, i) => channel + (ramp[below + 1][i] - channel) * (place - below));
-    return element("td", { style: `background:rgb(${colour});color:${Math.abs(value) > 0.75 ? "#fff" : "#000"}` }, value.toFixed(2));
+    return element("td", { style: `background:rgb(${colour});color:${Math.abs(value) > 0.75 ? "#fff" : "#000"}` }, value.toFixed(2).replace("-0.00", "0.00"));
   };
   const rows = panel.values.map((values, i) => [element("th", { class: "name" }, panel.labels[i]), ...values.map((v, j) => cell(v, i === j))]);
   return element("div", { class: "scroll" }, grid("heat", ["", ...panel.labels], rows));
@@ -90,10 +90,16 @@ function mosaic(panel) {
   return element("div", { class: "scroll" }, grid("tiles", ["", ...panel.columns], rows));
 }
 
-function chart({ caption, panels }, model, ramp) {
-  const own = panels.filter(panel => panel.model === null || panel.model === model);
-  if (!own.length) return [];
+// An experiment that left the chosen model out is shown for the models that it has.
+function charts(items, model, ramp) {
+  const isOwn = panel => panel.model === null || panel.model === model;
+  const hasOwn = item => item.panels.some(isOwn);
+  const shown = items.filter(item => hasOwn(item) || !items.some(other => other.caption === item.caption && hasOwn(other)));
+  return shown.flatMap(item => chart(item.caption, hasOwn(item) ? item.panels.filter(isOwn) : item.panels, ramp));
+}
+
+function chart(caption, own, ramp) {
   const drawn = panel => (panel.series ? curvePlot(panel) : panel.tiles ? mosaic(panel) : heatMap(panel, ramp));
-  const cards = element("div", { class: own[0].series ? "cards" : "wide-cards" }, own.map(panel => card(panel.title, drawn(panel))));
+  const cards = element("div", { class: own[0].series ? "cards plots" : "wide-cards" }, own.map(panel => card(panel.title, drawn(panel))));
   return [element("p", { class: "caption" }, caption), cards];
 }

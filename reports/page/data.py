@@ -15,11 +15,14 @@ from reports.charts import Charts
 from reports.charts.colours import BLUE_TO_RED, explainer_pens
 from reports.charts.dots import is_wide
 from reports.charts.kinds import Chart
+from reports.charts.mosaics import mean_maps_by_explainer
+from reports.info import ModelInfo
 from reports.run import Run
 from reports.wording import ARROWS
 
 SUBGROUP_ROWS = 60_000
 CURVE_BYTES = CASCADE_BYTES = 3_000_000
+MEAN_BYTES = 1_000_000
 LARGEST_PHOTO = 224
 
 
@@ -30,10 +33,11 @@ def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
         _within(charts.curves, CURVE_BYTES // runs),
         _within(charts.cascades, CASCADE_BYTES // runs),
     )
+    means = _within(list(mean_maps_by_explainer(run)), MEAN_BYTES // runs)
     subgroups = _subgroups(run.subgroups, SUBGROUP_ROWS // runs)
     shown = len(curves), len(cascades), len(subgroups)
     return {
-        "models": [{"key": key, "title": f"{key} (ID {m.id}, {m.title})"} for key, m in study.models.items()],
+        "models": [{"key": key, "title": _title(key, model)} for key, model in study.models.items()],
         "explainers": [
             {"label": label, "colour": pen.colour, "control": study.explainers[label].is_control}
             for label, pen in explainer_pens(study).items()
@@ -47,7 +51,8 @@ def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
         ],
         "summary": _columns(run.summary.dropna(subset="value")),
         "subgroups": _columns(subgroups),
-        "charts": vars(charts) | {"curves": curves, "cascades": cascades, "for_print": []},
+        "charts": vars(charts)
+        | {"curves": curves, "cascades": cascades, "by_explainer": means, "for_print": []},
         "abridged": shown != (len(charts.curves), len(charts.cascades), len(run.subgroups)),
         "ramp": BLUE_TO_RED,
     }
@@ -66,6 +71,11 @@ def data_uri(picture: Image) -> str:
         picture.thumbnail((LARGEST_PHOTO, LARGEST_PHOTO))
     picture.save(buffer, kind, quality=88, compress_level=4)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _title(key: str, model: ModelInfo) -> str:
+    known_as = [f"ID {model.id}"] * (model.id != key) + [model.title] * (model.title != key)
+    return f"{key} ({', '.join(known_as)})" if known_as else key
 
 
 def _plain(data: Any) -> Any:

@@ -37,8 +37,11 @@ function rowsOf(columns) {
   return entries[0][1].values.map((_, i) => Object.fromEntries(entries.map(([key, c]) => [key, cell(c, i)])));
 }
 
+// A narrow heading wraps after an underscore, not inside a word.
+const breakable = text => text.split(/(?<=_)/).flatMap(part => [part, element("wbr")]);
+
 function grid(style, headings, rows) {
-  const head = element("tr", {}, headings.map(text => element("th", {}, element("span", {}, text))));
+  const head = element("tr", {}, headings.map(text => element("th", {}, element("span", {}, breakable(text)))));
   const body = element("tbody", {}, rows.map(cells => element("tr", {}, cells)));
   return element("table", { class: style }, element("thead", {}, head), body);
 }

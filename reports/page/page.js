@@ -50,7 +50,7 @@ function show() {
   const model = run.models[byId("model").value]?.key;
   for (const part of document.querySelectorAll("[data-run]")) part.hidden = part.dataset.run !== byId("run").value;
   for (const part of document.querySelectorAll("[data-charts]")) {
-    part.replaceChildren(...run.charts[part.dataset.charts].flatMap(item => chart(item, model, run.ramp)));
+    part.replaceChildren(...charts(run.charts[part.dataset.charts], model, run.ramp));
   }
   byId("abridged").hidden = !run.abridged;
   filterRows();

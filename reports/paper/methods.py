@@ -65,7 +65,8 @@ def _models(study: Study) -> Iterator[Part]:
     for key, model in study.models.items():
         new = [work for work in model_works(model) if work not in cited]
         cited.update(new)
-        entries.append([f"{key}, a {model.title} {_origin(model, study)}", new])
+        title = "" if model.title == key else f", a {model.title}"
+        entries.append([f"{key}{title} {_origin(model, study)}", new])
         if model.training:
             recipes.setdefault(_options({k: v for k, v in model.training.items() if v}), []).append(key)
     yield from _series("The models were ", entries)

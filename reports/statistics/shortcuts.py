@@ -1,13 +1,15 @@
 """Where a model's evidence lies: in the corners, on the border, or outside the mask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reports.cohort import spread_over_classes
 from reports.info import Study
 from reports.maps import Maps, resized
 from reports.statistics.intervals import score_interval
@@ -22,7 +24,7 @@ REGIONS = {corner: f"in the {corner.replace('_', ' ')} corner" for corner in COR
     "outside_mask": "outside the mask",
 }
 COLUMNS = ["dataset", "model", "class", "region", "share", "low", "high", "area", "images", "p_adjusted"]
-EVERY_CLASS = ""
+EVERY_CLASS = EVERY_EXPLAINER = ""
 CORNER, BORDER = 1 / 5, 1 / 8
 DENSER = 1.5
 FEWEST_IMAGES, MOST_IMAGES, MOST_MAPS = 40, 200, 10_000
@@ -34,8 +36,16 @@ SIDE = 32
 class Shortcuts:
     table: pd.DataFrame
     """The rows of shortcuts.csv."""
-    mean_maps: dict[tuple[str, str], NDArray]
-    """By model and class, in multiples of an even share."""
+    mean_maps: dict[tuple[str, str], dict[str, NDArray]]
+    """By model and class, then explainer; in multiples of an even share."""
+
+
+class Evidence(NamedTuple):
+    """Of one image: each region's share of it and of the area, and small pictures of it by explainer."""
+
+    shares: list[float]
+    areas: list[float]
+    pictures: dict[str, NDArray]
 
 
 def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: Study) -> Shortcuts:
@@ -43,42 +53,42 @@ def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: Study) -> Shortcuts:
     affordable = MOST_MAPS // max(1, len(study.models) * len(study.explainers))
     for model, images in cohort.groupby("model", sort=False):
         images = by_group(spread_over_classes(images, min(max(affordable, FEWEST_IMAGES), MOST_IMAGES)))
-        if not (found := dict(_measure(images["image"], model, maps, study))):
+        images = images.assign(evidence=[_evidence(image, model, maps, study) for image in images["image"]])
+        if (images := images.dropna(subset="evidence")).empty:
             continue
-        images = images[images["image"].isin(list(found))]
-        shares, areas, pictures = map(np.array, zip(*found.values(), strict=True))
-        classes = sorted(images["target"].value_counts().index[:MOST_CLASSES])
-        for name in [EVERY_CLASS, *classes]:
-            chosen = (images["target"] == name).to_numpy() | (name == EVERY_CLASS)
-            tested = _test(shares[chosen].T, areas[chosen].T, images["group"].to_numpy()[chosen])
+        for name in [EVERY_CLASS, *sorted(images["target"].value_counts().index[:MOST_CLASSES])]:
+            chosen = images if name == EVERY_CLASS else images[images["target"] == name]
+            shares, areas, pictures = zip(*chosen["evidence"], strict=True)
+            tested = _test(np.transpose(shares), np.transpose(areas), chosen["group"].to_numpy())
             rows += [(study.dataset.name, model, name, *row) for row in tested]
-            mean_maps[model, name] = pictures[chosen].mean(0)
+            mean_maps[model, name] = _means(pictures)
     return Shortcuts(_judged(pd.DataFrame(rows, columns=COLUMNS)), mean_maps)
 
 
-def spread_over_classes(images: pd.DataFrame, count: int) -> pd.DataFrame:
-    """The first image of each class, then the second, and so on."""
-    return images.iloc[np.argsort(images.groupby("target").cumcount().to_numpy(), kind="stable")[:count]]
+def _evidence(image: str, model: str, maps: Maps, study: Study) -> Evidence | None:
+    """The positive part of each explainer's map, scaled to a mean of one. No explainer is singled out."""
+    found = {
+        label: maps.map(model, label, image) for label, e in study.explainers.items() if not e.is_control
+    }
+    parts = {label: (m / m.max()).clip(min=0) for label, m in found.items() if m is not None and m.max() > 0}
+    if len({part.shape for part in parts.values()}) != 1:
+        return None
+    parts = {label: part / part.mean() for label, part in parts.items()}
+    mean = np.mean(list(parts.values()), axis=0, dtype=float)
+    regions = [*_frames(mean.shape)]
+    if mask := maps.mask(image):
+        regions.append(np.asarray(mask.resize(mean.shape[::-1], 0)) == 0)
+    absent = [np.nan] * (len(REGIONS) - len(regions))
+    return Evidence(
+        [mean[region].sum() / mean.sum() for region in regions] + absent,
+        [region.mean() for region in regions] + absent,
+        {label: resized(part, SIDE) for label, part in {EVERY_EXPLAINER: mean, **parts}.items()},
+    )
 
 
-def _measure(images: pd.Series, model: str, maps: Maps, study: Study) -> Iterator[tuple[str, tuple]]:
-    """For each image: the regions' shares of its evidence and of its area, and the evidence itself."""
-    explainers = [label for label, explainer in study.explainers.items() if not explainer.is_control]
-    for image in images:
-        if (evidence := _evidence([maps.map(model, label, image) for label in explainers])) is not None:
-            mask, regions = maps.mask(image), [*_frames(evidence.shape)]
-            if mask is not None:
-                regions.append(np.asarray(mask.resize(evidence.shape[::-1], 0)) == 0)
-            absent = [np.nan] * (len(REGIONS) - len(regions))
-            shares, areas = [evidence[r].sum() for r in regions], [r.mean() for r in regions]
-            yield image, (shares + absent, areas + absent, resized(evidence * evidence.size, SIDE))
-
-
-def _evidence(maps: list[NDArray | None]) -> NDArray | None:
-    """The mean positive part of the explainers' maps, each scaled to a sum of one. None is singled out."""
-    parts = [map_.clip(min=0) for map_ in maps if map_ is not None and map_.max() > 0]
-    shares = [part / part.sum(dtype=float) for part in parts if part.shape == parts[0].shape]
-    return np.mean(shares, axis=0) if shares else None
+def _means(pictures: Sequence[dict[str, NDArray]]) -> dict[str, NDArray]:
+    labels = dict.fromkeys(label for own in pictures for label in own)
+    return {label: np.mean([own[label] for own in pictures if label in own], axis=0) for label in labels}
 
 
 @cache

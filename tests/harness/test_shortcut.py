@@ -11,6 +11,6 @@ def test_the_report_points_at_a_planted_tag_and_at_nothing_without_one(project, 
     for file in ("leaderboard.md", "leaderboard.tex", "report.html"):
         text = (run.folder / file).read_text(encoding="utf-8")
         assert ("Possible shortcut" in text) == ("gathers in the top left corner" in text) == tag
-    mean = run.shortcuts.mean_maps["cnn", ""]
+    mean = run.shortcuts.mean_maps["cnn", ""][""]
     fifth = len(mean) // 5
     assert (mean[:fifth, :fifth].mean() > 2 * mean.mean()) == tag

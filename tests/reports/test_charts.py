@@ -38,3 +38,11 @@ def test_a_cascade_has_a_column_for_each_block(make_thesis):
 def test_a_map_is_blue_against_white_for_nothing_and_red_for():
     blue, white, red = np.asarray(coloured(np.tile([-2.0, 0, 2], (3, 1)), 3).convert("RGB"), int)[0]
     assert (blue.argmax(), white.tolist(), red.argmax()) == (2, [255] * 3, 0)
+
+
+def test_a_model_with_maps_and_no_scores_has_a_gallery_and_mean_maps(make_thesis, amend):
+    run = make_thesis()
+    predictions = run.images.assign(model="other", predicted="MEL", correct=False)
+    charts = named(amend(run, scores=run.scores.query("model == 'plain'"), predictions=predictions))
+    assert charts["gallery-other"].panels[0].rows == ["NV"] * 6
+    assert charts["mean-maps"].panels[0].rows == ["plain", "other"]

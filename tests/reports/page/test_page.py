@@ -76,10 +76,10 @@ def test_charts_and_subgroups_follow_the_chosen_data_set_and_model(visit, make_t
     assert texts(page, "#subgroups .card:first-child .dots > span")[:2] == ["Graz (n=4)", "4.00"]
     choose(page, "model", "other (ID 2, DN121)")
     assert first_words(page, "#intervals h4") == ["road"]
-    assert "Curves" not in texts(page, "nav a")
+    assert texts(page, "#curves h4")[0] == "plain", "an experiment on another model stays in view"
     choose(page, "run", "Herlev")
     assert first_words(page, EXPLAINERS) == ["own"]
-    assert "Gallery" not in texts(page, "h2")
+    assert not {"Gallery", "Curves"} & {*texts(page, "h2"), *texts(page, "nav a")}
 
 
 @pytest.mark.parametrize("name", ["a_b & 50% <b>|=1+1", "</script><img src=x>\"'<!--", "__proto__"])

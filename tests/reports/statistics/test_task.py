@@ -87,3 +87,10 @@ def test_the_findings_say_what_accuracy_bcos_costs(run, amend, markdown, skill, 
     parts = [frames(*predict(np.random.default_rng(3), 100, s), model) for model, s in skills.items()]
     predictions, task = map(pd.concat, zip(*parts, strict=True))
     assert verdict in markdown(amend(run, predictions=predictions, task=task))
+
+
+@pytest.mark.parametrize("skill", [0, 1.5])
+def test_the_findings_warn_of_a_model_that_guesses(run, amend, markdown, skill):
+    predictions, task = frames(*predict(np.random.default_rng(3), 100, skill))
+    text = markdown(amend(run, predictions=predictions, task=task))
+    assert ("better than chance: plain" in text) == (skill == 0)
