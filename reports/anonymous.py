@@ -33,7 +33,7 @@ def anonymised(run: Run) -> Run:
     for entry in (*described["explainers"].values(), *described["metrics"].values()):
         entry["options"] = {} if entry["method"] == "precomputed" else _without_paths(entry["options"])
     for model in described["models"].values():
-        model |= _without_paths({key: model[key] for key in ("arch", "pretraining")})
+        model |= _without_paths({"pretraining": model["pretraining"]})
     hidden.study = Study.model_validate(described)
     return hidden
 

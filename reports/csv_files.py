@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Callable
-from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
@@ -26,15 +25,16 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 
 def read_table(path: Path, is_number: Callable[[str], bool] = lambda name: False) -> pd.DataFrame:
     """Every cell of a file from `write_table` as the text it was given, or as a float where asked."""
-    content = path.read_bytes()
-    if not content.endswith(b"\n"):
-        raise ValueError("it is cut short")
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1, 0))
+        if file.read() != b"\n":
+            raise ValueError("it is cut short")
     # Under a header, pandas would take a surplus cell in the first row for an index and shift the columns.
-    names = list(pd.read_csv(BytesIO(content), header=None, dtype=str, na_filter=False, nrows=2).iloc[0])
+    names = list(pd.read_csv(path, header=None, dtype=str, na_filter=False, nrows=2).iloc[0])
     if len(set(names)) < len(names):
         raise ValueError("two columns have the same name")
     rows = pd.read_csv(
-        BytesIO(content),
+        path,
         header=0,
         names=names,
         dtype={name: float if is_number(name) else str for name in names},
@@ -58,7 +58,7 @@ def _map_text(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame
     def changed(cell: object) -> object:
         return change(cell) if isinstance(cell, str) else cell
 
-    frame = frame.copy()
+    frame = frame.copy(deep=False)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         if any(isinstance(cell, str) and change(cell) != cell for cell in frame[name].unique()):
             frame[name] = frame[name].map(changed)

@@ -25,7 +25,7 @@ def findings(run: Run) -> Findings:
         **{
             f"Model {models_named([key], run.study)}": advice(run, standings, key) for key in run.study.models
         },
-        "Not shown": without_advice(run, standings),
+        "No recommendation": without_advice(run, standings),
         "Inherent or post-hoc": inherent_against_post_hoc(standings),
         "Cost in accuracy": accuracy_cost(run),
         "Across models": across_models(standings),

@@ -14,8 +14,8 @@ MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "under
 # In letters and lines. They are estimates: the template shrinks a table that is still too large.
 PAGE_WIDTH = 240
 PAGE_HEIGHT = 40
-ARTICLE_WIDTH = 230
-ARTICLE_HEIGHT = 40
+ARTICLE_WIDTH = 210
+ARTICLE_NAME = 13
 CELL_WIDTH = 28
 GAP = 2
 
@@ -26,10 +26,16 @@ def render(document: Document) -> str:
 
 def render_float(table: Table) -> str:
     """One table for an article, which numbers it itself."""
-    title = table.title.partition(": ")[2]
-    return _template("table1.tex.jinja").render(
-        title=title, parts=_pages(table, ARTICLE_WIDTH, ARTICLE_HEIGHT)
-    )
+    title, names = table.title.partition(": ")[2], [column.family is None for column in table.columns]
+    blocks = [
+        [
+            [_wrapped(c, ARTICLE_NAME) if name else c for c, name in zip(row, names, strict=True)]
+            for row in block
+        ]
+        for block in table.blocks
+    ]
+    table = replace(table, blocks=blocks)
+    return _template("table1.tex.jinja").render(title=title, parts=_pages(table, ARTICLE_WIDTH))
 
 
 def _template(name: str) -> Template:
@@ -49,22 +55,22 @@ def _template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def _pages(table: Table, width: int = PAGE_WIDTH, height: int = PAGE_HEIGHT) -> list[Table]:
+def _pages(table: Table, width: int = PAGE_WIDTH) -> list[Table]:
     blocks = [[[_wrapped(cell) for cell in row] for row in block] for block in table.blocks]
     parts = replace(table, blocks=blocks).split(lambda part: _width(part) <= width)
-    return [page for part in parts for page in _split_rows(part, height)]
+    return [page for part in parts for page in _split_rows(part)]
 
 
-def _split_rows(table: Table, height: int) -> Iterator[Table]:
+def _split_rows(table: Table) -> Iterator[Table]:
     """Tables of at most a page's height. A block that fits on a page stays whole."""
     blocks: list[list[Row]] = []
-    room = height
+    room = PAGE_HEIGHT
     for block in table.blocks:
         whole = sum(map(_height, block))
         for position, row in enumerate(block):
-            if blocks and (whole if position == 0 and whole <= height else _height(row)) > room:
+            if blocks and (whole if position == 0 and whole <= PAGE_HEIGHT else _height(row)) > room:
                 yield replace(table, blocks=blocks)
-                blocks, room = [], height
+                blocks, room = [], PAGE_HEIGHT
             if position == 0 or not blocks:
                 blocks.append([])
             blocks[-1].append(row)
@@ -91,17 +97,17 @@ def _length(line: Line) -> int:
     return printed_length(line.text + line.suffix)
 
 
-def _wrapped(cell: Cell) -> Cell:
-    return [piece for line in cell for piece in _wrapped_line(line)]
+def _wrapped(cell: Cell, width: int = CELL_WIDTH) -> Cell:
+    return [piece for line in cell for piece in _wrapped_line(line, width)]
 
 
-def _wrapped_line(line: Line) -> list[Line]:
-    if _length(line) <= CELL_WIDTH:
+def _wrapped_line(line: Line, width: int) -> list[Line]:
+    if _length(line) <= width:
         return [line]
     if line.suffix:
-        return [replace(line, suffix=""), *_wrapped_line(Line(line.suffix))]
+        return [replace(line, suffix=""), *_wrapped_line(Line(line.suffix), width)]
     text = printable(line.text)
-    return [replace(line, text=piece) for piece in wrap(text, CELL_WIDTH * len(text) // _length(line))]
+    return [replace(line, text=piece) for piece in wrap(text, width * len(text) // _length(line))]
 
 
 def _heading(title: str) -> str:

@@ -65,7 +65,9 @@ def printed_length(text: str) -> int:
 
 
 def _word(word: str) -> str:
-    """TeX cannot hyphenate a path or a hash, so a long word may break anywhere."""
+    """TeX cannot hyphenate a path or a hash, so a long word may break after an underscore, or anywhere."""
+    if printed_length(word) > LONGEST_WORD and "_" in word:
+        return r"\_\allowbreak{}".join(map(_word, word.split("_")))
     glyphs = [_glyph(character) or escape(code_point(character)) for character in word]
     for pair in LIGATURE.finditer(word):
         glyphs[pair.start()] += "{}"

@@ -84,7 +84,7 @@ function tile(description, ...layers) {
 
 function mosaic(panel) {
   const rows = panel.tiles.map((tiles, i) => [
-    element("th", { class: "name" }, panel.rows[i]),
+    element("th", { class: "name" }, breakable(panel.rows[i])),
     ...tiles.map((src, j) => element("td", {}, src && tile(`${panel.rows[i]}, ${panel.columns[j]}`, [src]))),
   ]);
   return element("div", { class: "scroll" }, grid("tiles", ["", ...panel.columns], rows));

@@ -18,6 +18,7 @@ function sortBy(heading) {
 function filterRows() {
   const words = byId("filter").value.toLowerCase().split(/\s+/);
   const everyModel = byId("every-model").checked, model = byId("model").value;
+  byId("leaderboard").classList.toggle("one-model", !everyModel);
   for (const row of document.querySelectorAll(".ranking tbody tr")) {
     const text = `${row.cells[0].textContent} ${row.cells[1].textContent}`.toLowerCase();
     row.hidden = !(everyModel || row.dataset.model === model) || !words.every(word => text.includes(word));

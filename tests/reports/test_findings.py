@@ -51,7 +51,7 @@ def test_equals_are_recommended_together(found):
 def test_no_explainer_is_recommended_when(found, levels):
     said = found(levels)
     assert PLAIN not in said
-    assert "For localisation, no explainer can be recommended on plain" in said["Not shown"]
+    assert "For localisation, no explainer can be recommended on plain" in said["No recommendation"]
 
 
 def test_robustness_and_complexity_choose_only_among_faithful_explainers(found):
