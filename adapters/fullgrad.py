@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from adapters.cost import Cost
 from adapters.explainer import register
 from adapters.maps import as_maps, unit_range
-from adapters.passes import input_gradient
+from adapters.passes import input_gradient, lean
 from adapters.probe import Probe
 from model_zoo.taps import as_feature_map
 
@@ -83,5 +83,5 @@ def fullgrad(probe: Probe) -> Tensor:
         with BiasGradients(add):
             return probe.network(x)
 
-    add(encoded * input_gradient(watched, encoded, probe.targets))
+    add(encoded * input_gradient(partial(lean, watched), encoded, probe.targets))
     return torch.stack([as_maps(planes, images) for planes in by_size.values()]).sum(0)

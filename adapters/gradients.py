@@ -1,5 +1,6 @@
 """Explainers made of the logit's gradient by the encoded input."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from adapters.baselines import Baseline, Hider, averaged, draws_of, hiders
 from adapters.cost import SHARED, Cost, Count, Steps
 from adapters.explainer import register
-from adapters.passes import batches, default_batch_size, input_gradient, lean
+from adapters.passes import batches, default_batch_size, input_gradient
 from adapters.probe import Probe
 from model_zoo.seeding import CPU
 
@@ -41,18 +42,35 @@ def integrated_gradients(probe: Probe, *, steps: Steps = 50, baseline: Baseline 
 
 
 def _along_path(probe: Probe, steps: int, hider: Hider) -> Tensor:
-    start = probe.model.encode(hider.filling)
-    change, targets = probe.encoded - start, probe.targets
-    rule = np.polynomial.legendre.leggauss(steps)
-    nodes, weights = (torch.tensor(values).to(start).view(-1, 1, 1, 1) for values in rule)
-    total = torch.zeros_like(change)
-    for batch in batches(len(probe) * steps, probe.batch_size, start.device):
-        image, step = batch // steps, batch % steps
-        points = start[image] + (nodes[step] + 1) / 2 * change[image]
-        points = points.contiguous(memory_format=probe.model.encode.memory_format)
-        gradients = input_gradient(probe.network, points, targets[image])
-        total.index_put_((image,), gradients * weights[step] / 2, accumulate=True)
-    return change * total
+    """An affine stem keeps the path straight, so it runs forward at the two ends and backward once."""
+    start, end, network = probe.model.encode(hider.filling), probe.encoded, probe.quick_network
+    means = []
+    for images in batches(len(probe), probe.batch_size, start.device):
+        ends = network.affine(last := end[images].requires_grad_())
+        path = network.affine(start[images]), ends.detach()
+        mean = _mean_gradient(network.rest, *path, probe.targets[images], steps, probe.batch_size)
+        means += torch.autograd.grad(ends, last, mean)
+    return (end - start) * torch.cat(means)
+
+
+def _mean_gradient(
+    network: Callable[[Tensor], Tensor],
+    start: Tensor,
+    end: Tensor,
+    targets: Tensor,
+    steps: int,
+    batch_size: int,
+) -> Tensor:
+    nodes, weights = np.polynomial.legendre.leggauss(steps)
+    total, count = torch.zeros_like(end), len(end)
+    for batch in map(Tensor.tolist, batches(steps, max(1, batch_size // count), CPU)):
+        points = [torch.lerp(start, end, (nodes[step] + 1) / 2) for step in batch]
+        gradients = input_gradient(
+            network, torch.cat(points) if batch[1:] else points[0], targets.repeat(len(batch))
+        )
+        for step, part in zip(batch, gradients.split(count), strict=True):
+            total.add_(part, alpha=weights[step] / 2)
+    return total
 
 
 def _fixed_batch_size(probe: Probe) -> int:
@@ -71,7 +89,7 @@ def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0
     """Mean magnitude of the gradient by the image, under Gaussian noise of this deviation."""
     from captum.attr import NoiseTunnel, Saliency
 
-    return NoiseTunnel(Saliency(partial(lean, probe.model))).attribute(
+    return NoiseTunnel(Saliency(lambda images: probe.quick_network(probe.model.encode(images)))).attribute(
         probe.images.requires_grad_(),
         nt_samples=samples,
         nt_samples_batch_size=_fixed_batch_size(probe),
@@ -102,4 +120,4 @@ def gradient_shap(probe: Probe, *, samples: Count = 50, baseline: Baseline = OTH
 
 
 def _in_format(probe: Probe, encoded: Tensor) -> Tensor:
-    return lean(probe.network, encoded.contiguous(memory_format=probe.model.encode.memory_format))
+    return probe.quick_network(encoded.contiguous(memory_format=probe.model.encode.memory_format))

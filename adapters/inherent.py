@@ -1,10 +1,12 @@
 """The explanation that a B-cos network gives of itself."""
 
+from functools import partial
+
 from torch import Tensor
 
 from adapters.cost import Cost
 from adapters.explainer import register
-from adapters.passes import input_gradient
+from adapters.passes import input_gradient, lean
 from adapters.probe import Probe
 
 
@@ -14,4 +16,4 @@ from adapters.probe import Probe
 def bcos(probe: Probe) -> Tensor:
     """Each pixel's part of the logit, x·W(x), with every input-dependent factor held constant."""
     with probe.model.explanation_mode():
-        return probe.encoded * input_gradient(probe.network, probe.encoded, probe.targets)
+        return probe.encoded * input_gradient(partial(lean, probe.network), probe.encoded, probe.targets)

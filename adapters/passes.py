@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,6 +39,16 @@ def finished_at(device: torch.device) -> float:
     return time.perf_counter()
 
 
+class Stages(NamedTuple):
+    """A network as an affine map and all that follows it."""
+
+    affine: Callable[[Tensor], Tensor]
+    rest: Callable[[Tensor], Tensor]
+
+    def __call__(self, encoded: Tensor) -> Tensor:
+        return self.rest(self.affine(encoded))
+
+
 def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
     return outputs.gather(1, targets[:, None])[:, 0]
 
@@ -45,13 +56,13 @@ def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
 @torch.enable_grad()
 def input_gradient(network: Callable[[Tensor], Tensor], encoded: Tensor, targets: Tensor) -> Tensor:
     encoded = encoded.detach().requires_grad_()
-    return torch.autograd.grad(of_targets(lean(network, encoded), targets).sum(), encoded)[0]
+    return torch.autograd.grad(of_targets(network(encoded), targets).sum(), encoded)[0]
 
 
 def lean(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A forward pass whose backward pass is for the input alone."""
     # On a GPU the saving is less than the cost of watching every call.
-    with LeanNorms() if x.is_cpu else nullcontext():
+    with LeanNorms() if x.is_cpu and torch.is_grad_enabled() else nullcontext():
         return network(x.clone())
 
 

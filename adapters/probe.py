@@ -14,9 +14,10 @@ from torch.nn import functional
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
 from adapters.ledger import Account, Ledger, Memory
 from adapters.maps import Undefined, as_maps
-from adapters.passes import Pass, batches, default_batch_size, finished_at
+from adapters.passes import Pass, Stages, batches, default_batch_size, finished_at, lean
 from adapters.preserving import preserved
 from model_zoo import Classifier, Layers
+from model_zoo.fast import Fused, Incremental, fused
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
 from model_zoo.traits import described, lacking
 
@@ -33,6 +34,7 @@ class _Family:
 
     background: Callable[[int], Tensor] | None
     suite_seed: int
+    guards: int = 0
     ledger: Ledger = field(default_factory=Ledger)
     memory: Memory = field(default_factory=dict)
 
@@ -63,6 +65,7 @@ class Probe:
         """The images' ids, unless they have been changed."""
         self._family = _Family(background, suite_seed)
         self._done: Memory = {}
+        self._incremental: Incremental | None = None
 
     def __len__(self) -> int:
         return len(self._images)
@@ -89,6 +92,19 @@ class Probe:
     @property
     def network(self) -> nn.Module:
         return self.model.network
+
+    @property
+    def quick_network(self) -> Stages:
+        """What `network` computes, for less work. It has no layers to hook, and no second derivative."""
+        fast = self._fused
+        return (
+            Stages(fast.stem, fast.after_stem) if fast else Stages(nn.Identity(), partial(lean, self.network))
+        )
+
+    @property
+    def _fused(self) -> Fused | None:
+        """A plug-in may have changed the model, or put hooks on it."""
+        return None if self._family.guards else fused(self.model)
 
     @property
     def layers(self) -> Layers:
@@ -149,9 +165,19 @@ class Probe:
         """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""
         # One tensor for all: thousands of small ones would lie between the freed activations and pin them.
         logits = self._images.new_empty(count, len(self.model.card.classes))
+        network = self._following()
         for batch in batches(count, self.batch_size, self.model.device):
-            logits[batch] = self.model(images(batch))
+            logits[batch] = network(self.model.encode(images(batch)))
         return logits
+
+    def _following(self) -> Callable[[Tensor], Tensor]:
+        """The network for images that come one after another, also over several calls."""
+        # On a GPU, finding what has changed would make the host wait for every batch.
+        if not (self._images.is_cpu and (fast := self._fused)):
+            return self.quick_network
+        if self._incremental is None or self._incremental.network is not fast:
+            self._incremental = Incremental(fast)
+        return self._incremental
 
     def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The same for the target alone, in a probe of one image."""
@@ -243,10 +269,12 @@ class Probe:
     def guarded(self) -> Iterator[None]:
         """For a plug-in. What it does to the model is undone, and nothing computed meanwhile is shared."""
         shared = dict(self._done)
+        self._family.guards += 1
         try:
             with preserved(self.model):
                 yield
         finally:
+            self._family.guards -= 1
             self._done.clear()
             self._done.update(shared)
 

@@ -40,14 +40,14 @@ class Timer:
     @cached_property
     def forward(self) -> float:
         with torch.no_grad():
-            return self._seconds(lambda: self.classifier(self.images)) / len(self.images)
+            return self._seconds(
+                lambda: self._probe().quick_network(self.classifier.encode(self.images))
+            ) / len(self.images)
 
     @cached_property
     def gradient(self) -> float:
-        encoded = self.classifier.encode(self.images)
-        return self._seconds(lambda: input_gradient(self.classifier.network, encoded, self.targets)) / len(
-            encoded
-        )
+        encoded, network = self.classifier.encode(self.images), self._probe().quick_network
+        return self._seconds(lambda: input_gradient(network, encoded, self.targets)) / len(encoded)
 
     def training(self, recipe: Recipe) -> float:
         """Seconds an image. The steps also give a new B-cos network the statistics to compute with."""

@@ -41,20 +41,27 @@ class BcosConv(Dynamic):
         self.weight = nn.Parameter(weight.detach().clone())
         self.stride, self.padding, self.unit_norm = stride, padding, unit_norm
 
-    def forward(self, x: Tensor) -> Tensor:
+    def filters(self) -> Tensor:
         weight = self.weight
-        if self.unit_norm:
-            weight = weight / torch.linalg.vector_norm(weight, dim=(1, 2, 3), keepdim=True)
-        s = functional.conv2d(x, weight, None, self.stride, self.padding)
+        return (
+            weight / torch.linalg.vector_norm(weight, dim=(1, 2, 3), keepdim=True)
+            if self.unit_norm
+            else weight
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        s = functional.conv2d(x, self.filters(), None, self.stride, self.padding)
         if self.explaining:
             return s * (s.detach().abs() * self._inverse_norm(x.detach()))
         return SignedSquare.apply(s, self._inverse_norm(x))
 
     def _inverse_norm(self, x: Tensor) -> Tensor:
-        squares = SumOfSquares.apply(x)
-        window = self.weight.shape[-1]
-        sums = functional.avg_pool2d(squares, window, self.stride, self.padding, divisor_override=1)
-        return (sums + EPSILON).rsqrt()
+        return inverse_norm(x, self.weight.shape[-1], self.stride, self.padding)
+
+
+def inverse_norm(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
+    sums = functional.avg_pool2d(SumOfSquares.apply(x), window, stride, padding, divisor_override=1)
+    return (sums + EPSILON).rsqrt()
 
 
 class BcosHead(BcosConv):
@@ -82,8 +89,11 @@ class UncentredNorm(nn.Module):
             y = ScaleByBatch.apply(x, self.weight, mean, (variance + self.eps).rsqrt())
             self._track(variance)
         else:
-            y = x * per_channel(self.weight * (self.running_var + self.eps).rsqrt())
+            y = x * per_channel(self.scale())
         return y.relu_() if self.rectify else y
+
+    def scale(self) -> Tensor:
+        return self.weight * (self.running_var + self.eps).rsqrt()
 
     def reset_parameters(self) -> None:
         nn.init.ones_(self.weight)

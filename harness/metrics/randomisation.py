@@ -1,8 +1,10 @@
 """Does the map change when the model forgets its training?"""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from statistics import fmean
 from typing import Annotated, Any, Literal
 
@@ -10,7 +12,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from adapters import Probe, Undefined
+from adapters import EXPLAINERS, Probe, Undefined
+from harness.metrics.case import Case
 from harness.metrics.metric import Job, Work, register_metric
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import Signs, chances, profile, similarities
@@ -64,7 +67,20 @@ class Trace:
 
 
 def down_the_cascade(jobs: Sequence[Job]) -> Iterator[Score]:
-    """Each randomised model explains all the images at once, and its explainers share its passes."""
+    """As many images go together as fill a batch, and no more: an interruption loses them all."""
+    images = [list(group) for _, group in groupby(jobs, lambda job: job.case.probe)]
+    together = max(1, jobs[0].case.probe.batch_size // max(_passes(job.case) for job in images[0]))
+    for start in range(0, len(images), together):
+        yield from _together([job for image in images[start : start + together] for job in image])
+
+
+def _passes(case: Case) -> int:
+    cost = EXPLAINERS[case.explainer].cost_of(case.probe, EXPLAINERS[case.explainer].resolve(case.options))
+    return math.ceil(max(1, cost.forward + cost.gradient)) if cost else case.probe.batch_size
+
+
+def _together(jobs: list[Job]) -> Iterator[Score]:
+    """Each randomised model explains all these images at once, and its explainers share its passes."""
     traces, case = [Trace(job) for job in jobs], jobs[0].case
     for repeat in range(max(job.options["repeats"] for job in jobs)):
         if not any(trace.wants(repeat) for trace in traces):

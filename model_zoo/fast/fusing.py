@@ -1,0 +1,164 @@
+"""Rewrite a network's traced graph so that it does less. Only rounding tells the result from the network."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from model_zoo.bcos import BcosConv, UncentredNorm
+from model_zoo.bcos_kernels import per_channel
+from model_zoo.classifier import Classifier
+from model_zoo.fast.steps import Affine, BcosConvolution, Convolution
+from model_zoo.graph import agree, module_graph, module_of
+
+POINTWISE = 1, 1, 0
+"""A step's window, stride and padding."""
+LEAST_SIZE, LEAST_PARAMETERS = 96, 1_000_000
+"""A smaller image or network does not repay the second that tracing takes."""
+
+
+@dataclass(frozen=True)
+class Fused:
+    """`logits(rest(stem(x)))` is the network's output."""
+
+    stem: nn.Module
+    """Affine, so that along a straight path it need run only at the ends."""
+    rest: fx.GraphModule
+    logits: Callable[[Tensor], Tensor]
+
+    def after_stem(self, x: Tensor) -> Tensor:
+        return self.logits(self.rest(x))
+
+
+def fused(model: Classifier) -> Fused | None:
+    """None where it would not pay, or the network cannot be traced."""
+    if model.is_passing or model.size < LEAST_SIZE:
+        return None
+    return model.derived("fused", lambda: fuse(model) if _is_large(model) else None)
+
+
+def _is_large(model: Classifier) -> bool:
+    return sum(parameter.numel() for parameter in model.parameters()) >= LEAST_PARAMETERS
+
+
+@torch.no_grad()
+def fuse(model: Classifier) -> Fused | None:
+    example = model.example()
+    if (graph := module_graph(model.network.body, example)) is None:
+        return None
+    expected = graph(example.clone())
+    for rewrite in (_freeze, _chain_concatenations, _shrink_first):
+        rewrite(graph)
+    stem = _take_stem(graph)
+    for rewrite in (_join_relus, _join_norms, _join_scales):
+        rewrite(graph)
+    graph.delete_all_unused_submodules()
+    graph.recompile()
+    return Fused(stem, graph, model.network.logits) if agree(graph(stem(example)), expected) else None
+
+
+def _freeze(graph: fx.GraphModule) -> None:
+    for node in list(graph.graph.nodes):
+        module = module_of(graph, node)
+        if node.target == "view_as" and node.args[0] is node.args[1]:
+            _drop(node)
+        elif isinstance(module, nn.Conv2d) and Convolution.suits(module):
+            setattr(graph, node.target, Convolution(module))
+        elif isinstance(module, nn.BatchNorm2d) and module.running_var is not None:
+            setattr(graph, node.target, Affine(module))
+        elif type(module) is BcosConv:
+            setattr(graph, node.target, BcosConvolution(module))
+    for (_, step), (node, norm) in _pairs(graph, BcosConvolution, UncentredNorm):
+        # The layer's output goes with the signed square of its filter.
+        scale = norm.scale().view(-1, 1, 1, 1)
+        step.weight = step.weight * scale.sign() * scale.abs().sqrt()
+        _drop(node)
+
+
+def _chain_concatenations(graph: fx.GraphModule) -> None:
+    """A dense block joins all its features anew for every layer. Each joining can extend the one before."""
+    earlier: dict[tuple[Any, ...], fx.Node] = {}
+    for node in graph.graph.nodes:
+        if parts := joined_channels(node):
+            if parts[:-1] in earlier:
+                node.update_arg(0, [earlier[parts[:-1]], parts[-1]])
+            earlier[parts] = node
+
+
+def joined_channels(node: fx.Node) -> tuple[Any, ...]:
+    """The parts of a concatenation along the channels; none for any other step."""
+    is_joining = node.target is torch.cat and (*node.args[1:], *node.kwargs.values()) == (1,)
+    return tuple(node.args[0]) if is_joining and isinstance(node.args[0], list | tuple) else ()
+
+
+def _shrink_first(graph: fx.GraphModule) -> None:
+    """Where two steps commute, the pool goes first and leaves the other a quarter of the places."""
+    pairs = _pairs(graph, Convolution, nn.AvgPool2d)
+    averaged = [pair for pair in pairs if pair[0][1].reach == POINTWISE and _tile(pair[1][1])]
+    for (first, _), (second, _) in [*averaged, *_pairs(graph, nn.ReLU, nn.MaxPool2d)]:
+        first.target, second.target = second.target, first.target
+
+
+def _take_stem(graph: fx.GraphModule) -> nn.Module:
+    image = next(iter(graph.graph.nodes))
+    if isinstance(stem := _only_reader(graph, image), Convolution):
+        _drop(*image.users)
+        return stem
+    return nn.Identity()
+
+
+def _join_relus(graph: fx.GraphModule) -> None:
+    for kind in (Convolution, BcosConvolution):
+        for (_, step), (relu, _) in _pairs(graph, kind, nn.ReLU):
+            step.rectifies = True
+            _drop(relu)
+
+
+def _join_norms(graph: fx.GraphModule) -> None:
+    for (norm, affine), (relu, _) in _pairs(graph, Affine, nn.ReLU):
+        nodes = [norm, relu]
+        if tile := _tile(_only_reader(graph, relu)):
+            nodes += relu.users
+        if isinstance(after := _only_reader(graph, nodes[-1]), Convolution) and after.reach == POINTWISE:
+            after.norm, after.tile = affine, tile or 1
+            _drop(*nodes)
+
+
+def _join_scales(graph: fx.GraphModule) -> None:
+    for node in list(graph.graph.nodes):
+        if isinstance(norm := module_of(graph, node), UncentredNorm):
+            nodes = [node, *node.users] if isinstance(_only_reader(graph, node), nn.ReLU) else [node]
+            if isinstance(after := _only_reader(graph, nodes[-1]), BcosConvolution):
+                after.scale, after.rectifies_first = per_channel(norm.scale()), len(nodes) > 1
+                _drop(*nodes)
+
+
+def _only_reader(graph: fx.GraphModule, node: fx.Node) -> nn.Module | None:
+    return module_of(graph, next(iter(node.users))) if len(node.users) == 1 else None
+
+
+def _tile(pool: nn.Module | None) -> int | None:
+    """The side of an average pool's windows, if they only touch."""
+    if not isinstance(pool, nn.AvgPool2d) or pool.padding or pool.ceil_mode or pool.divisor_override:
+        return None
+    return pool.stride if isinstance(pool.stride, int) and pool.stride == pool.kernel_size else None
+
+
+def _pairs(graph: fx.GraphModule, first: type, second: type) -> list[tuple[tuple[fx.Node, Any], ...]]:
+    """Steps of these two kinds, where the second alone reads the first."""
+
+    def found() -> Iterator[tuple[tuple[fx.Node, Any], ...]]:
+        for node in graph.graph.nodes:
+            pair = tuple((step, module_of(graph, step)) for step in (node, *node.users))
+            if [type(module) for _, module in pair] == [first, second]:
+                yield pair
+
+    return list(found())
+
+
+def _drop(*nodes: fx.Node) -> None:
+    for node in nodes:
+        node.replace_all_uses_with(node.all_input_nodes[0])
+        node.graph.erase_node(node)
