@@ -85,6 +85,7 @@ def test_charts_and_subgroups_follow_the_chosen_data_set_and_model(visit, make_t
 @pytest.mark.parametrize("name", ["a_b & 50% <b>|=1+1", "</script><img src=x>\"'<!--", "__proto__"])
 def test_names_stay_text(visit, make_thesis, name):
     page = visit(make_thesis(name, model=name))
+    click(page, "#every-model")
     for place in (
         ".kicker",
         ".ranking td",
