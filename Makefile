@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/python -m pytest -q
 
 bench: .venv/installed
-	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median,rounds
+	$(BIN)/python -m pytest -q benchmarks --benchmark-quiet
 
 docs: .venv/installed
 	$(BIN)/python docs/tables.py

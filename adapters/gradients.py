@@ -44,7 +44,7 @@ def integrated_gradients(probe: Probe, *, steps: Steps = 50, baseline: Baseline 
 def _along_path(probe: Probe, steps: int, hider: Hider) -> Tensor:
     """An affine stem keeps the path straight, so it runs forward at the two ends and backward once."""
     start, end, network = probe.model.encode(hider.filling), probe.encoded, probe.quick_network
-    means = []
+    means: list[Tensor] = []
     for images in batches(len(probe), probe.batch_size, start.device):
         ends = network.affine(last := end[images].requires_grad_())
         path = network.affine(start[images]), ends.detach()

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,7 +39,8 @@ def finished_at(device: torch.device) -> float:
     return time.perf_counter()
 
 
-class Stages(NamedTuple):
+@dataclass(frozen=True)
+class Stages:
     """A network as an affine map and all that follows it."""
 
     affine: Callable[[Tensor], Tensor]

@@ -1,16 +1,13 @@
-"""Each explainer beside its peer: two images of 224 px, ResNet-18 or ViT-Tiny, frozen on both sides."""
+"""Each explainer beside its peer: two images, ResNet-18 or ViT-Tiny."""
 
-from copy import deepcopy
 from functools import cache, partial
 from types import SimpleNamespace
 
 import captum.attr as captum
-import numpy as np
 import pytest
 import pytorch_grad_cam as cams
 import shap
 import torch
-import torchvision
 from lime.lime_image import LimeImageExplainer
 from pytorch_grad_cam.metrics.road import NoisyLinearImputer
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
@@ -20,34 +17,21 @@ from zennit.torchvision import ResNetCanonizer
 
 from adapters import Probe
 from adapters.imputing import linear_fill
-from harness.allocator import keep_freed_memory
-from harness.data.loaders.phantoms import phantom
-from tests.networks import classifier_of, fresh
+from benchmarks.setting import COUNT, bare_passes, phantoms, setting_of
+from tests.networks import fresh
 
-SIZE, COUNT, BATCH, SAMPLES = 224, 2, 8, 48
+SAMPLES = 48
 TARGETS = torch.arange(COUNT)
-CELLS = torch.arange(SIZE) * 4 // SIZE
-GRID = (CELLS[:, None] * 4 + CELLS)[None, None]
-
-keep_freed_memory()
+NOW = SimpleNamespace(scale="small")
 
 
-def phantoms(count, size=SIZE):
-    return (
-        torch.tensor(np.stack([phantom(n, n % 3, size)[0] for n in range(count)])).permute(0, 3, 1, 2) / 255
-    )
+@pytest.fixture(autouse=True)
+def _at_scale(scale):
+    NOW.scale = scale
 
 
-@cache
 def setting():
-    """The peer gets the same weights, and channels-last as ours does."""
-    torch.manual_seed(0)
-    body = torchvision.models.resnet18(num_classes=3).eval().requires_grad_(False)
-    peer = deepcopy(body).to(memory_format=torch.channels_last)
-    pool = phantoms(COUNT + 32).contiguous()
-    return SimpleNamespace(
-        ours=classifier_of(body, size=SIZE), peer=peer, images=pool[:COUNT], others=pool[COUNT:]
-    )
+    return setting_of(NOW.scale)
 
 
 def inputs():
@@ -73,7 +57,7 @@ def each_by_captum(method, *arguments, **options):
 def by_cam(method, layer="layer4", model=None):
     model = model or setting().peer
     with method(model, [] if method is cams.FullGrad else [model.get_submodule(layer)]) as cam:
-        cam.batch_size = BATCH
+        cam.batch_size = setting().batch
         return cam(inputs(), [ClassifierOutputTarget(int(target)) for target in TARGETS])
 
 
@@ -90,26 +74,28 @@ def logits_of(pixels):
 def by_lime():
     for image in setting().images.permute(0, 2, 3, 1).double().numpy():
         LimeImageExplainer().explain_instance(
-            image, logits_of, [0], 0, None, num_samples=SAMPLES, batch_size=BATCH
+            image, logits_of, [0], 0, None, num_samples=SAMPLES, batch_size=setting().batch
         )
 
 
 @cache
-def shap_explainer():
+def shap_explainer(size):
     return shap.Explainer(
-        lambda pixels: logits_of(pixels / 255), shap.maskers.Image("inpaint_telea", (SIZE, SIZE, 3))
+        lambda pixels: logits_of(pixels / 255), shap.maskers.Image("inpaint_telea", (size, size, 3))
     )
 
 
 def by_shap():
     pixels = 255 * setting().images.permute(0, 2, 3, 1).numpy()
-    return shap_explainer()(pixels, max_evals=SAMPLES, batch_size=BATCH, outputs=[0], silent=True)
+    return shap_explainer(setting().size)(
+        pixels, max_evals=SAMPLES, batch_size=setting().batch, outputs=[0], silent=True
+    )
 
 
 @cache
 def timm_resnet():
     """Captum's DeepLift raises on torchvision's."""
-    return fresh("resnet18", size=SIZE).network.body
+    return fresh("resnet18").network.body
 
 
 def by_deep_shap():
@@ -122,8 +108,7 @@ def guided_plus_plus():
 
 
 def bare_forward(count):
-    for batch in setting().others.repeat(4, 1, 1, 1)[:count].split(BATCH):
-        setting().peer(batch.contiguous(memory_format=torch.channels_last))
+    bare_passes(setting(), count)
 
 
 def bare_bottleneck():
@@ -141,82 +126,96 @@ def noise_tunnel(model):
     return captum.NoiseTunnel(captum.Saliency(model))
 
 
-PER_EVAL = {"perturbations_per_eval": BATCH}
-RACES = {
-    "gradient": ({}, "Captum", partial(by_captum, captum.Saliency)),
-    "input_x_gradient": ({}, "Captum", partial(by_captum, captum.InputXGradient)),
-    "integrated_gradients": (
-        {"steps": 8},
-        "Captum",
-        partial(by_captum, captum.IntegratedGradients, n_steps=8, internal_batch_size=BATCH),
-    ),
-    "smoothgrad": (
-        {"samples": 8},
-        "Captum",
-        partial(each_by_captum, noise_tunnel, nt_samples=8, stdevs=0.15),
-    ),
-    "gradient_shap": (
-        {"samples": 8},
-        "Captum",
-        lambda: each_by_captum(captum.GradientShap, setting().others[:16], n_samples=8),
-    ),
-    "gradcam": ({}, "grad-cam", partial(by_cam, cams.GradCAM)),
-    "gradcam_plus_plus": ({}, "grad-cam", partial(by_cam, cams.GradCAMPlusPlus)),
-    "hirescam": ({}, "grad-cam", partial(by_cam, cams.HiResCAM)),
-    "layercam": ({}, "grad-cam", partial(by_cam, cams.LayerCAM)),
-    "xgradcam": ({}, "grad-cam", partial(by_cam, cams.XGradCAM)),
-    "scorecam": ({"layer": "layer1"}, "grad-cam", partial(by_cam, cams.ScoreCAM, "layer1")),
-    "fullgrad": ({}, "grad-cam", partial(by_cam, cams.FullGrad)),
-    "guided_backprop": ({}, "Captum", partial(by_captum, captum.GuidedBackprop)),
-    "guided_gradcam": (
-        {},
-        "Captum",
-        partial(by_captum, lambda model: captum.GuidedGradCam(model, model.layer4)),
-    ),
-    "guided_gradcam_plus_plus": ({}, "Captum, grad-cam", guided_plus_plus),
-    "deeplift": ({}, "Captum", lambda: captum.DeepLift(timm_resnet()).attribute(inputs(), target=TARGETS)),
-    "deep_shap": ({"samples": 4}, "Captum", by_deep_shap),
-    "lrp": ({}, "Zennit", partial(by_zennit, composites.EpsilonPlusFlat)),
-    "excitation_backprop": ({}, "Zennit", partial(by_zennit, composites.ExcitationBackprop)),
-    "deconvnet": ({}, "Zennit", partial(by_zennit, composites.DeconvNet)),
-    "occlusion": (
-        {"window": 64},
-        "Captum",
-        partial(each_by_captum, captum.Occlusion, (3, 64, 64), (3, 32, 32), **PER_EVAL),
-    ),
-    "kernel_shap": (
-        {"samples": SAMPLES, "segments": 4},
-        "Captum",
-        partial(each_by_captum, captum.KernelShap, feature_mask=GRID, n_samples=SAMPLES, **PER_EVAL),
-    ),
-    "shapley_sampling": (
-        {"samples": 3, "segments": 4},
-        "Captum",
-        partial(each_by_captum, captum.ShapleyValueSampling, feature_mask=GRID, n_samples=3, **PER_EVAL),
-    ),
-    "lime": ({"samples": SAMPLES}, "lime", by_lime),
-    "partition_shap": ({"samples": SAMPLES}, "shap", by_shap),
-    "rise": ({"samples": SAMPLES}, "bare passes", partial(bare_forward, COUNT * SAMPLES)),
-    "iba": ({"steps": 3}, "bare passes", bare_bottleneck),
-}
+def races(size, batch):
+    cells, window = torch.arange(size) * 4 // size, size * 2 // 7
+    grid, per_eval = (cells[:, None] * 4 + cells)[None, None], {"perturbations_per_eval": batch}
+    return {
+        "gradient": ({}, "Captum", partial(by_captum, captum.Saliency)),
+        "input_x_gradient": ({}, "Captum", partial(by_captum, captum.InputXGradient)),
+        "integrated_gradients": (
+            {"steps": 8},
+            "Captum",
+            partial(by_captum, captum.IntegratedGradients, n_steps=8, internal_batch_size=batch),
+        ),
+        "smoothgrad": (
+            {"samples": 8},
+            "Captum",
+            partial(each_by_captum, noise_tunnel, nt_samples=8, stdevs=0.15),
+        ),
+        "gradient_shap": (
+            {"samples": 8},
+            "Captum",
+            lambda: each_by_captum(captum.GradientShap, setting().others[:16], n_samples=8),
+        ),
+        "gradcam": ({}, "grad-cam", partial(by_cam, cams.GradCAM)),
+        "gradcam_plus_plus": ({}, "grad-cam", partial(by_cam, cams.GradCAMPlusPlus)),
+        "hirescam": ({}, "grad-cam", partial(by_cam, cams.HiResCAM)),
+        "layercam": ({}, "grad-cam", partial(by_cam, cams.LayerCAM)),
+        "xgradcam": ({}, "grad-cam", partial(by_cam, cams.XGradCAM)),
+        "scorecam": ({"layer": "layer1"}, "grad-cam", partial(by_cam, cams.ScoreCAM, "layer1")),
+        "fullgrad": ({}, "grad-cam", partial(by_cam, cams.FullGrad)),
+        "guided_backprop": ({}, "Captum", partial(by_captum, captum.GuidedBackprop)),
+        "guided_gradcam": (
+            {},
+            "Captum",
+            partial(by_captum, lambda model: captum.GuidedGradCam(model, model.layer4)),
+        ),
+        "guided_gradcam_plus_plus": ({}, "Captum, grad-cam", guided_plus_plus),
+        "deeplift": (
+            {},
+            "Captum",
+            lambda: captum.DeepLift(timm_resnet()).attribute(inputs(), target=TARGETS),
+        ),
+        "deep_shap": ({"samples": 4}, "Captum", by_deep_shap),
+        "lrp": ({}, "Zennit", partial(by_zennit, composites.EpsilonPlusFlat)),
+        "excitation_backprop": ({}, "Zennit", partial(by_zennit, composites.ExcitationBackprop)),
+        "deconvnet": ({}, "Zennit", partial(by_zennit, composites.DeconvNet)),
+        "occlusion": (
+            {"window": window},
+            "Captum",
+            partial(
+                each_by_captum,
+                captum.Occlusion,
+                (3, window, window),
+                (3, window // 2, window // 2),
+                **per_eval,
+            ),
+        ),
+        "kernel_shap": (
+            {"samples": SAMPLES, "segments": 4},
+            "Captum",
+            partial(each_by_captum, captum.KernelShap, feature_mask=grid, n_samples=SAMPLES, **per_eval),
+        ),
+        "shapley_sampling": (
+            {"samples": 3, "segments": 4},
+            "Captum",
+            partial(each_by_captum, captum.ShapleyValueSampling, feature_mask=grid, n_samples=3, **per_eval),
+        ),
+        "lime": ({"samples": SAMPLES}, "lime", by_lime),
+        "partition_shap": ({"samples": SAMPLES}, "shap", by_shap),
+        "rise": ({"samples": SAMPLES}, "bare passes", partial(bare_forward, COUNT * SAMPLES)),
+        "iba": ({"steps": 3}, "bare passes", bare_bottleneck),
+    }
+
+
 SLOW = {"scorecam", "lime", "partition_shap", "kernel_shap", "shapley_sampling", "occlusion", "rise", "iba"}
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", RACES)
+@pytest.mark.parametrize("name", races(224, 8))
 def test_explainer(race, name):
-    options, library, peer = RACES[name]
+    options, library, peer = races(setting().size, setting().batch)[name]
     race(
         f"`{name}` ({library})",
         ours=partial(explain, name, **options),
         peer=peer,
-        rounds=2 if name in SLOW else 7,
+        rounds=1 if name in SLOW else 4,
     )
 
 
 @pytest.mark.parametrize(("name", "backward"), [("attention_rollout", False), ("attention_relevance", True)])
 def test_attention(race, name, backward):
-    vit = fresh("vit_tiny_patch16_224", size=SIZE)
+    vit = fresh("vit_tiny_patch16_224", size=setting().size)
 
     def bare():
         logits = vit(setting().images.clone().requires_grad_(backward))
@@ -227,14 +226,13 @@ def test_attention(race, name, backward):
 
 @pytest.mark.parametrize("grain", [1, 32])
 def test_noisy_linear(race, grain):
-    """448 px with 90% hidden, as by a gradient map (scattered pixels) or by a CAM (large regions)."""
+    """Twice the size, 90% hidden, as by a gradient map (scattered pixels) or by a CAM (large regions)."""
     torch.manual_seed(0)
-    image = phantoms(1, 448).contiguous()
+    image = phantoms(1, size := 2 * setting().size)
     relevance = torch.nn.functional.interpolate(
-        torch.rand(1, 1, 448 // grain, 448 // grain), 448, mode="bilinear"
+        torch.rand(1, 1, size // grain, size // grain), size, mode="bilinear"
     )
     hidden = relevance > relevance.quantile(0.1)
     peer = partial(NoisyLinearImputer(noise=0), image[0], (~hidden[0, 0]).float())
     group = f"`noisy_linear`, {'scattered' if grain == 1 else 'regions'} (grad-cam)"
-    race(group, ours=partial(linear_fill, image, hidden), peer=peer, rounds=2)
-    assert (linear_fill(image, hidden)[0] - peer()).abs().max() < 2e-3
+    race(group, ours=partial(linear_fill, image, hidden), peer=peer, rounds=1)

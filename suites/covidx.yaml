@@ -62,7 +62,7 @@ quick:
     lime: {samples: 150}
     partition_shap: {samples: 100, grid: 16}
     integrated_gradients:
-      steps: 6
+      steps: 4
       baseline: [black, mean, blur, uniform, sampled]
     iba: {draws: 4}
     ig_black: {steps: 6}
@@ -72,4 +72,4 @@ quick:
     ig_sampled: {steps: 6, baseline: {name: sampled, draws: 1}}
   metrics:
     randomisation:
-      explainer_options: {lime: {samples: 50}, partition_shap: {samples: 40}}
+      explainer_options: {lime: {samples: 32}, partition_shap: {samples: 32}, iba: {steps: 5}}

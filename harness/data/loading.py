@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from adapters.options import OptionError, defaults, resolve_options
+from adapters.options import OptionError, resolve_options
 from harness.data.cells import one_spelling
 from harness.data.dataset import Dataset
 from harness.data.faults import refuse_rows
@@ -18,13 +18,12 @@ from harness.data.registry import DATASETS, Loader
 from harness.data.splits import SPLITS, given_splits, training_splits
 from harness.refusal import Refusal
 from harness.suite.schema import DatasetSpec
-from model_zoo.spelling import suggestion
 
 
 def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     """List, label and split the images. Nothing is decoded or written."""
     loader = _loader(spec.name)
-    options = _options(loader, spec.options)
+    options = resolve_options(loader.function, spec.options, beside=DatasetSpec.model_fields)
     check_classes(spec.classes or ())
     # Links stay unresolved: the images lie beside a linked table, not beside its target.
     source = Path(os.path.normpath((spec.root or Path("data", spec.name)).absolute()))
@@ -64,17 +63,6 @@ def _loader(name: str) -> Loader:
         return DATASETS[name]
     except ValueError as error:
         raise OptionError("name", str(error)) from error
-
-
-def _options(loader: Loader, given: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return resolve_options(loader.function, given)
-    except OptionError as error:
-        known = defaults(loader.function)
-        if error.option in known:
-            raise
-        hint = suggestion(error.option, [*DatasetSpec.model_fields, *known])
-        raise OptionError(error.option, f"unknown option. {hint}") from None
 
 
 def _listing(loader: Loader, source: Path, options: dict[str, Any]) -> Listing:
