@@ -1,6 +1,7 @@
 """Copies of a classifier that have forgotten their training, block after block from the head down."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 
 import torch
@@ -13,6 +14,7 @@ from model_zoo.seeding import derive_seed, seeded_globally
 
 RESETTABLE = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.GroupNorm, _NormBase, UncentredNorm)
 LEAST_SPREAD = 0.02
+PIXELS_THAT_REPAY_FUSING = 200 * 224**2
 CALIBRATION_IMAGES, CALIBRATION_SIZE = 4, 64
 
 
@@ -23,6 +25,17 @@ def cascade(model: Classifier, seed: int, repeat: int = 0) -> list[Classifier]:
     """
     own = derive_seed(seed, "randomised weights", repeat)
     return model.derived(f"cascade {own}", lambda: list(_stages(model, own)))
+
+
+@contextmanager
+def in_use(stage: Classifier, pixels: int) -> Iterator[None]:
+    """For passes over this many pixels. What is derived from the stage, a whole copy, goes after."""
+    stage.is_passing = pixels < PIXELS_THAT_REPAY_FUSING
+    try:
+        yield
+    finally:
+        stage.is_passing = True
+        stage.forget_derived()
 
 
 def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:

@@ -17,7 +17,8 @@ from harness.metrics.case import Case
 from harness.metrics.metric import Job, Work, register_metric
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import Signs, chances, profile, similarities
-from model_zoo.randomising import cascade
+from model_zoo import Classifier
+from model_zoo.randomising import cascade, in_use
 
 TOPS = (25, 10)
 CHANCES = chances(TOPS)
@@ -82,18 +83,23 @@ def _passes(case: Case) -> int:
 def _together(jobs: list[Job]) -> Iterator[Score]:
     """Each randomised model explains all these images at once, and its explainers share its passes."""
     traces, case = [Trace(job) for job in jobs], jobs[0].case
+    pixels = sum(_passes(job.case) for job in jobs) * case.image[0].numel()
     for repeat in range(max(job.options["repeats"] for job in jobs)):
         if not any(trace.wants(repeat) for trace in traces):
             continue
         for stage in cascade(case.model, case.probe.suite_seed, repeat):
-            probes: dict[tuple[Probe, ...], Probe] = {}
-            for group in _by_explainer([trace for trace in traces if trace.wants(repeat)]):
-                singles = tuple(trace.case.probe for trace in group)
-                if singles not in probes:
-                    probes[singles] = Probe.joined(singles, stage)
-                _explain(group, probes[singles], repeat)
-            stage.forget_derived()
+            with in_use(stage, pixels):
+                _explain_all([trace for trace in traces if trace.wants(repeat)], stage, repeat)
     return (trace.score() for trace in traces)
+
+
+def _explain_all(traces: list[Trace], stage: Classifier, repeat: int) -> None:
+    probes: dict[tuple[Probe, ...], Probe] = {}
+    for group in _by_explainer(traces):
+        singles = tuple(trace.case.probe for trace in group)
+        if singles not in probes:
+            probes[singles] = Probe.joined(singles, stage)
+        _explain(group, probes[singles], repeat)
 
 
 def _by_explainer(traces: list[Trace]) -> Iterator[list[Trace]]:
