@@ -1,10 +1,11 @@
 """A run's CSV files."""
 
 from collections.abc import Iterator, Mapping
-from itertools import compress
+from itertools import chain, compress
 from statistics import median
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -21,7 +22,7 @@ CELL = ["model", "explainer", "metric", "image"]
 COLUMNS = {
     "scores": [*CELL, "group", "target", "value", "status"],
     "left_out": [*CELL, "left_out"],
-    "curves": [*CELL, "curve", "repeat", "x", "value"],
+    "curves": [*CELL, "curve", "repeat", "x", "y"],
     "pairs": [
         "model",
         "metric",
@@ -58,12 +59,13 @@ def write_tables(
     rows = {
         "scores": ((*m.where, m.group, m.target, m.score.value, m.score.status) for m in single),
         "left_out": ((*m.where, m.score.left_out) for m in single if m.score.left_out),
-        "curves": (row for m in single for row in _curves(m)),
+        "curves": ((*m.where, c.name, c.repeat, c.x, c.y) for m in single for c in m.score.curves),
         "pairs": (row for m in measured for row in _pairs(m)),
         "costs": (row for scoring in scorings for row in _costs(scoring)),
     }
     for name, columns in COLUMNS.items():
         table = pd.DataFrame(rows[name], columns=columns).astype(dict.fromkeys({"value"} & {*columns}, float))
+        table = _a_row_a_point(table) if name == "curves" else table
         table.insert(0, "dataset", study.dataset.name)
         write_table(table, study.folder / f"{name}.csv")
     tables = {
@@ -86,10 +88,13 @@ def _measured(
         yield from (Measured(model, *result) for result in retrained[model].results(scoring.maps))
 
 
-def _curves(measured: Measured) -> Iterator[tuple[Any, ...]]:
-    for name, xs, ys, repeat in measured.score.curves:
-        start = *measured.where, name, repeat
-        yield from ((*start, *point) for point in zip(xs, ys, strict=True))
+def _a_row_a_point(curves: pd.DataFrame) -> pd.DataFrame:
+    x, value = (np.array(list(chain.from_iterable(curves[axis])), dtype=float) for axis in "xy")
+    return (
+        curves.loc[curves.index.repeat(list(map(len, curves["x"])))]
+        .drop(columns="y")
+        .assign(x=x, value=value)
+    )
 
 
 def _pairs(measured: Measured) -> Iterator[tuple[Any, ...]]:
