@@ -42,6 +42,12 @@ class Run:
         scores, pairs = (rows[rows["status"].str.startswith("error")] for rows in (self.scores, self.pairs))
         return pd.concat([scores, pairs], ignore_index=True) if len(pairs) else scores
 
+    @property
+    def explainer_costs(self) -> pd.DataFrame:
+        """The rows of `costs` that are not a control's, which costs next to nothing."""
+        controls = [label for label, explainer in self.study.explainers.items() if explainer.is_control]
+        return self.costs[~self.costs["explainer"].isin(controls)]
+
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each model, explainer and metric: its value, interval and counts."""

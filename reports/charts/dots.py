@@ -36,7 +36,7 @@ def score_charts(run: Run) -> Iterator[Chart[Dots]]:
 
 
 def cost_charts(run: Run) -> Iterator[Chart[Dots]]:
-    costs = run.costs[run.costs["seconds"] > 0].rename(columns={"seconds": "value"})
+    costs = run.explainer_costs.query("seconds > 0").rename(columns={"seconds": "value"})
     if len(costs):
         explainers = list(costs.groupby("explainer")["value"].max().sort_values().index)
         series = _series(

@@ -77,7 +77,7 @@ def _places(model: str, label: str, rows: pd.DataFrame, regions: Sequence[str]) 
 
 
 def _costs(name: str, run: Run) -> Table:
-    seconds = run.costs.pivot_table("seconds", "explainer", "model", sort=False)
+    seconds = run.explainer_costs.pivot_table("seconds", "explainer", "model", sort=False)
     rows = [[[Line(label)], *([Line(number(value))] for value in row)] for label, row in seconds.iterrows()]
     caption = "The median for each explainer on its own, on this run's machine."
     columns = [EXPLAINER, *(Column(model, "Seconds a map") for model in seconds)]

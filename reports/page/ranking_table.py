@@ -25,6 +25,7 @@ def ranking_table(run: Run) -> dict[str, Any]:
             "model": model,
             "explainer": label,
             "kind": KINDS[run.study.explainers[label].kind],
+            "remark": run.study.explainers[label].remark,
             "cells": [
                 (detail_cell(standings, model, label, c.label), merits.get((model, label, c.label), ""))
                 for c in columns
