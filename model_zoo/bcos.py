@@ -85,7 +85,8 @@ class UncentredNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            mean, variance = torch.batch_norm_update_stats(x.detach(), None, None, 0.0)
+            # Under mixed precision x is bfloat16, and the statistics must not be.
+            mean, variance = torch.batch_norm_update_stats(x.detach().to(self.running_var), None, None, 0.0)
             y = ScaleByBatch.apply(x, self.weight, mean, (variance + self.eps).rsqrt())
             self._track(variance)
         else:
