@@ -181,7 +181,12 @@ class Probe:
 
     def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The same for the target alone, in a probe of one image."""
-        return self.logits_of(count, images)[:, int(self._targets)]
+        return self.logits_of(count, images)[:, self._only_target]
+
+    @cached_property
+    def _only_target(self) -> int:
+        """Read once, since the host must wait for a GPU's answer."""
+        return int(self._targets)
 
     def beside(self, images: Tensor, targets: Tensor, seeds: Sequence[int]) -> "Probe":
         """A probe of the same classifier on other images. Larger ones go in smaller batches."""

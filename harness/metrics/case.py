@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -60,14 +61,19 @@ class Case:
         """(3, H, W), RGB in [0, 1]."""
         return self.probe.images[0]
 
-    @property
+    @cached_property
     def target(self) -> int:
         return int(self.probe.targets)
 
     @property
     def map(self) -> Tensor:
         """(H, W), signed. No metric scores a map that is zero everywhere."""
-        return nonzero(self._map).clone()
+        return self._nonzero_map.clone()
+
+    @cached_property
+    def _nonzero_map(self) -> Tensor:
+        """Checked once, since the host must wait for a GPU's answer."""
+        return nonzero(self._map)
 
     @property
     def mask(self) -> Tensor:

@@ -20,6 +20,11 @@ class Noisy(NamedTuple):
     case: Case
     copies: Probe
 
+    @property
+    def maps(self) -> Tensor:
+        """Of the copies. NaN is looked for in the values at the end, so that no batch waits for a GPU."""
+        return self.copies.explain(self.case.explainer, **self.case.options)
+
 
 def noisy_probe(case: Case, samples: Sequence[int], noise: float) -> Probe:
     """Each sample has its own seed, so the first n are the same however many are drawn."""
@@ -81,7 +86,10 @@ def _along_stream(jobs: list[Job], noise: float, first: int) -> Iterator[Score]:
 
 def _reduced(job: Job, parts: list[Tensor]) -> Score:
     known, samples = job.case.known("values", list[Any]()), stream_of(job.options)[0]
-    known += torch.cat(parts).tolist() if parts else []
+    new = torch.cat(parts).tolist() if parts else []
+    if not np.isfinite(new).all():
+        raise ValueError("a noisy copy's map or value holds NaN or infinity")
+    known += new
     del known[samples:]
     if not (counted := [value for value, counts in known if counts]):
         return Score(None, "prediction_changed", samples)

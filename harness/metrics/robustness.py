@@ -80,9 +80,8 @@ def max_sensitivity(
     noisy: Noisy, *, samples: Samples = 200, noise: PositiveFloat = 0.05
 ) -> tuple[Tensor, Tensor]:
     """Largest ‖e′−e‖/‖e‖ of the map e under uniform noise of ±`noise` on each colour value, not clipped."""
-    case, copies = noisy
-    map_ = case.map.double()
-    changes = (case.explain(copies) - map_).flatten(1).norm(dim=1) / map_.norm()
+    map_ = noisy.case.map.double()
+    changes = (noisy.maps - map_).flatten(1).norm(dim=1) / map_.norm()
     return changes, torch.ones_like(changes, dtype=torch.bool)
 
 
@@ -119,5 +118,5 @@ def relative_representation_stability(
 ) -> tuple[Tensor, Tensor]:
     """Largest ‖(e−e′)/e‖ / ‖(l−l′)/l‖ on the same noisy images, l being the pooled features."""
     case, copies = noisy
-    values = stability(case.map, case.explain(copies), case.probe.pooled, copies.pooled, floor)
+    values = stability(case.map, noisy.maps, case.probe.pooled, copies.pooled, floor)
     return values, keeps_prediction(case, copies)

@@ -103,7 +103,7 @@ def relative_input_stability(
 ) -> tuple[Tensor, Tensor]:
     """Largest ‖(e−e′)/e‖ / ‖(x−x′)/x‖ under uniform noise."""
     case, copies = noisy
-    values = stability(case.map, case.explain(copies), case.image, copies.images, floor)
+    values = stability(case.map, noisy.maps, case.image, copies.images, floor)
     return values, keeps_prediction(case, copies)
 
 
@@ -119,7 +119,7 @@ def relative_output_stability(
 ) -> tuple[Tensor, Tensor]:
     """Largest ‖(e−e′)/e‖ / ‖h−h′‖ under uniform noise, h being the logits."""
     case, copies = noisy
-    changes = relative_change(case.map, case.explain(copies), floor)
+    changes = relative_change(case.map, noisy.maps, floor)
     moves = (copies.logits - case.probe.logits).norm(dim=1).clamp(min=QUANTUS_EPSILON)
     return changes / moves, keeps_prediction(case, copies)
 
