@@ -1,0 +1,231 @@
+"""No tensor is made on the wrong device: everything runs on a simulated one, and gives the CPU's values."""
+
+import functools
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+from pytest import approx
+from torch.testing import assert_close
+
+from adapters import EXPLAINERS, Probe
+from adapters.baselines import BASELINES, hiders
+from adapters.options import defaults, resolve_options
+from harness.metrics import METRICS, Case
+from harness.metrics.case import Mosaic, Subject
+from harness.metrics.metric import Job, one_by_one
+from model_zoo.fast.fusing import fuse
+from model_zoo.recipes import Recipe
+from model_zoo.training import Examples, Training
+from model_zoo.traits import lacking
+from tests.networks import classifier_of, fresh, images, small_cnn
+from tests.simulated_device import CPU, DEVICE, WrongDevice, simulated_device
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+FEW = {
+    "samples": 6, "nr_samples": 3, "runs": 6, "steps": 3, "nr_steps": 3, "draws": 2, "n_perturb_samples": 2,
+    "features_in_step": 64, "pixels": 20, "window": 8, "grid": 4, "repeats": 1, "step": 25, "patch_size": 4,
+    "regions_evaluation": 4,
+}  # fmt: skip
+ARCHS = ("small", "bcos_resnet18", "test_vit")
+
+
+def builtin(registry):
+    return [name for name in registry.names() if registry[name].is_builtin]
+
+
+def few(function):
+    return {option: FEW[option] for option in defaults(function) if option in FEW}
+
+
+@functools.cache
+def model_of(arch):
+    return classifier_of(small_cnn()) if arch == "small" else fresh(arch, size=32)
+
+
+def probe_on(device, arch="small", count=2, batch_size=4):
+    model = deepcopy(model_of(arch)).to(device)
+    return Probe(
+        model,
+        images(count, model.size, seed=1).to(device),
+        torch.tensor([1, 0][:count], device=device),
+        seeds=range(count),
+        ids=["first", "second"][:count],
+        batch_size=batch_size,
+        background=lambda count: images(min(count, 4), model.size, seed=2).to(device),
+    )
+
+
+def assert_same_on_the_device(compute):
+    expected = compute(CPU)
+    with simulated_device():
+        result = compute(DEVICE)
+        assert result.device == DEVICE
+        assert_close(result.cpu(), expected, rtol=1e-3, atol=1e-3 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: torch.cat([x, torch.ones(3)]),
+        lambda x: x.gather(0, torch.tensor([0])),
+        lambda x: torch.ones(3)[x.long()],
+        lambda x: torch.zeros(()).add_(x.sum()),
+        lambda x: x.numpy(),
+        lambda x: np.asarray(x),
+        lambda x: torch.rand(3, device=x.device, generator=torch.Generator()),
+        lambda x: x.normal_(generator=torch.Generator()),
+    ],
+)
+def test_the_simulation_refuses_what_cuda_refuses(mistake):
+    mistake(torch.ones(3))
+    with simulated_device(), pytest.raises(WrongDevice):
+        mistake(torch.ones(3, device=DEVICE))
+
+
+def test_the_simulation_allows_what_cuda_allows_and_counts_the_waits():
+    with simulated_device() as waits:
+        x = torch.tensor([1.0, 2.0, 3.0], device=DEVICE)[torch.tensor([2, 0])] * torch.tensor(2.0)
+        x[1:].copy_(torch.ones(1))
+        assert not waits
+        assert (x.tolist(), x[0].item(), bool(x[1]), x.cpu().sum(), len(x[x > 1])) == ([6, 1], 6, True, 7, 1)
+        assert waits.total() == 5
+
+
+@pytest.mark.parametrize("name", builtin(EXPLAINERS))
+def test_explainer(name, tmp_path):
+    for seed, image in enumerate(["first", "second"]):
+        np.save(tmp_path / f"{image}.npy", images(1, 16, seed)[0, 0])
+    explainer = EXPLAINERS[name]
+    options = {"folder": tmp_path} if explainer.from_file else few(explainer.function)
+    needs = explainer.needs_with(explainer.resolve(options))
+    arch = next(arch for arch in ARCHS if not lacking(model_of(arch), needs))
+    assert_same_on_the_device(lambda device: probe_on(device, arch).explain(name, **options))
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_baseline(name):
+    def hidden(device):
+        ((_, hider),) = hiders(probe_on(device), name)
+        mask = images(2)[:, 0].to(device)
+        return torch.cat([hider(mask > 0.5), hider.blend(mask), hider.filling])
+
+    assert_same_on_the_device(hidden)
+
+
+def case_on(device):
+    probe, mosaic = probe_on(device, count=1), Mosaic(images(1, 32)[0].to(device), (True, False, False, True))
+    subject = Subject(probe, (images(1)[0, 0] > 0.6).to(device), lambda: mosaic, is_pictured=True)
+    other = Case(subject, "gradient", {}, probe.explain("gradient")[0])
+    return Case(subject, "input_x_gradient", {}, probe.explain("input_x_gradient")[0], other=other)
+
+
+def scored(case, name, engine="harness", **options):
+    metric = METRICS[name]
+    function, scorer = (
+        (metric.quantus, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
+    )
+    options = resolve_options(metric.function, few(metric.function) | options)
+    (score,) = scorer([Job(metric, function, options, case)])
+    return score
+
+
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [(name, "harness") for name in builtin(METRICS) if METRICS[name].per != "cell"]
+    + [(name, "quantus") for name in builtin(METRICS) if METRICS[name].quantus],
+)
+def test_metric(name, engine):
+    expected = scored(case_on(CPU), name, engine)
+    with simulated_device():
+        score = scored(case_on(DEVICE), name, engine)
+    assert score.status == expected.status == "ok"
+    assert score.value == approx(expected.value, rel=1e-3, abs=1e-5)
+
+
+def training_on(device, arch, count=4, **settings):
+    model = deepcopy(model_of(arch)).to(device)
+    pixels, labels = images(count, model.size), np.eye(3, dtype=bool)[np.arange(count) % 3]
+    examples = Examples(labels, lambda positions: pixels[positions].to(device))
+    recipe = Recipe(epochs=1, batch_size=4, learning_rate=1e-5, augment=True, class_weights=True, **settings)
+    return Training(model, recipe, examples, examples, seed=0)
+
+
+@pytest.mark.parametrize("arch", ["small", "bcos_resnet18", "cinet"])
+def test_training(arch):
+    expected = training_on(CPU, arch).run_epoch().loss
+    with simulated_device():
+        exact, mixed = (training_on(DEVICE, arch, mixed_precision=on) for on in (False, True))
+        assert exact.run_epoch().loss == approx(expected, rel=1e-3)
+        assert mixed.run_epoch().loss == approx(expected, rel=0.1)
+    assert {value.device for value in exact.best.values()} == {CPU}
+
+
+def test_a_bcos_network_trains_under_torchs_own_autocast():
+    exact, mixed = (training_on(CPU, "bcos_resnet18", mixed_precision=on) for on in (False, True))
+    assert 0 < abs(mixed.run_epoch().loss / exact.run_epoch().loss - 1) < 0.1
+
+
+@pytest.mark.parametrize("arch", ["resnet18", "densenet121", "bcos_resnet18"])
+def test_fused_network(arch):
+    def gradient(device):
+        probe = probe_on(device, arch)
+        fast, encoded = fuse(probe.model), probe.encoded.requires_grad_()
+        return torch.autograd.grad(fast.after_stem(fast.stem(encoded))[:, 0].sum(), encoded)[0]
+
+    assert_same_on_the_device(gradient)
+
+
+LOOPS = {
+    "logits_of": lambda case, n: case.probe.logits_of(n, lambda rows: case.image * rows.view(-1, 1, 1, 1)),
+    "integrated_gradients": lambda case, n: case.probe.explain("integrated_gradients", steps=n),
+    "occlusion": lambda case, n: case.probe.explain("occlusion", window=16 - n),
+    "max_sensitivity": lambda case, n: scored(case, "max_sensitivity", samples=n),
+    "stability": lambda case, n: scored(case, "relative_representation_stability", samples=n),
+    "selectivity": lambda case, n: scored(case, "selectivity", points=n),
+    "correlation": lambda case, n: scored(case, "faithfulness_correlation", runs=n),
+    "training": lambda _, n: training_on(DEVICE, "small", n).run_epoch(),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_more_batches_do_not_make_the_host_wait_more(loop):
+    def waits_for(count):
+        with simulated_device() as waits:
+            LOOPS[loop](case_on(DEVICE), count)
+        return waits
+
+    assert waits_for(12) == waits_for(4)
+
+
+@pytest.mark.parametrize("name", ["max_sensitivity", "relative_representation_stability"])
+def test_one_noisy_map_with_nan_still_fails_the_score(name, monkeypatch):
+    case, explain = case_on(CPU), Probe.explain
+    monkeypatch.setattr(
+        Probe, "explain", lambda *given: explain(*given).index_fill(0, torch.tensor(0), np.nan)
+    )
+    assert "NaN or infinity" in scored(case, name).status
+
+
+def test_a_whole_run(project):
+    settings = {
+        "dataset.images": 60,
+        "training.epochs": 1,
+        "cohort": {"select": "all", "limit": 2},
+        "controls": False,
+        "explainers": ["gradient", "gradcam"],
+        "metrics.agreement": {},
+        "metrics.randomisation": {"repeats": 1},
+        "metrics.roar": {"percents": [40], "explainers": ["gradient"]},
+    }
+    expected = project.run(settings, device="cpu")
+    with simulated_device() as waits:
+        run = project.run(settings, device=str(DEVICE), out=project.folder / "device")
+    assert waits
+    assert {"roar", "randomisation", "focus"} <= set(run.scores.query("status == 'ok'")["metric"])
+    assert len(run.pairs)
+    for table in ("scores", "pairs"):
+        assert_frame_equal(getattr(run, table), getattr(expected, table), rtol=1e-2, atol=1e-3)
