@@ -52,7 +52,8 @@ metrics:
     top: 10
 quick:
   dataset: {size: 128}
-  cohort: {limit: 8}
+  # After so short a training, few images may be right in every model.
+  cohort: {select: all, target: predicted, limit: 8}
   training: {epochs: 6, batch_size: 16}
   models:
     resnet: {arch: resnet50.a1_in1k, learning_rate: 1e-3}
