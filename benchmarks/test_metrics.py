@@ -1,5 +1,7 @@
 """Each metric on one image's I×G map: beside its bare model passes, or beside Quantus if it needs none."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import quantus
@@ -55,20 +57,28 @@ def mask_of(setting):
     return torch.tensor(phantom(0, 0, setting.size)[1])
 
 
-def scorer(name, setting, **options):
+def images_of(metric):
+    return 8 if metric.across_images else 1
+
+
+def scorer(name, setting):
     metric, mask = METRICS[name], mask_of(setting)
-    options = options_of(metric, setting.size) | options
+    options = options_of(metric, setting.size)
     maps = {
         explainer: probe_of(setting).explain(explainer)[0] for explainer in ("input_x_gradient", "gradient")
     }
 
-    def score():
-        mosaic = lambda: Mosaic(tiled(setting.others[:4]), (True, False) * 2)  # noqa: E731
+    def job():
+        mosaic = partial(Mosaic, tiled(setting.others[:4]), (True, False) * 2)
         subject = Subject(probe_of(setting), mask, mosaic)
         other = Case(subject, "gradient", {}, maps["gradient"])
         case = Case(subject, "input_x_gradient", {}, maps["input_x_gradient"], other=other)
-        (result,) = metric.scorer([Job(metric, metric.function, options, case)])
-        assert result.status == "ok"
+        return Job(metric, metric.function, options, case)
+
+    def score():
+        assert {result.status for result in metric.scorer([job() for _ in range(images_of(metric))])} == {
+            "ok"
+        }
 
     return score
 
@@ -85,7 +95,9 @@ def test_metric(race, scale, name):
 
     def passes():
         bare_passes(setting, work.forward_once + work.forward_each)
-        bare_passes(setting, work.maps_with(len(setting.ours.layers.blocks)), backward=True)
+        bare_passes(
+            setting, images_of(metric) * work.maps_with(len(setting.ours.layers.blocks)), backward=True
+        )
 
     race(f"`{name}` (bare passes)", ours=scorer(name, setting), peer=passes, rounds=2)
 

@@ -112,7 +112,7 @@ def report(
             f"{error.filename}: cannot be written ({error.strerror}). Choose another --out."
         ) from error
     print_leaderboard(opened)
-    print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
+    print(f"Wrote {len(written)} files into {written[0].parent}.", file=sys.stderr)
 
 
 @app.command(name="list")
