@@ -37,6 +37,13 @@ class Ledger:
         finally:
             self.account = outer
 
+    @contextmanager
+    def free(self) -> Iterator[None]:
+        """For work that is done once for a model, and belongs to no map."""
+        start = self.clock()
+        yield
+        self._booked += self.clock() - start
+
     def once(self, memory: Memory, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute what `memory` lacks. Either way, the open account is charged with it in full."""
         if key not in memory:

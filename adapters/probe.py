@@ -17,7 +17,7 @@ from adapters.maps import Undefined, as_maps
 from adapters.passes import Pass, Stages, batches, default_batch_size, finished_at, lean
 from adapters.preserving import preserved
 from model_zoo import Classifier, Layers
-from model_zoo.fast import Fused, Incremental, fused
+from model_zoo.fast import Fused, Incremental, can_follow, fused
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
 from model_zoo.traits import described, lacking
 
@@ -104,7 +104,12 @@ class Probe:
     @property
     def _fused(self) -> Fused | None:
         """A plug-in may have changed the model, or put hooks on it."""
-        return None if self._family.guards else fused(self.model)
+        with self._family.ledger.free():
+            return None if self._family.guards else fused(self.model)
+
+    def _prepared(self, name: str, make: Callable[[], T]) -> T:
+        with self._family.ledger.free():
+            return self.model.derived(name, make)
 
     @property
     def layers(self) -> Layers:
@@ -175,6 +180,8 @@ class Probe:
         # On a GPU, finding what has changed would make the host wait for every batch.
         if not (self._images.is_cpu and (fast := self._fused)):
             return self.quick_network
+        if not self._prepared("can follow", lambda: can_follow(fast, self.model.example())):
+            return fast
         if self._incremental is None or self._incremental.network is not fast:
             self._incremental = Incremental(fast)
         return self._incremental

@@ -198,6 +198,8 @@ def _choose_metric(
                 chosen.append(replace(explainer, options=explainer.entry.resolve(given)))
     with refusing(place):
         models = _models_for(entry, spec, suite)
+        if entry.per == "pair" and len(chosen) < 2:
+            raise ValueError(f"{entry.name} compares explainers, and has only one. Add another.")
     through_quantus = spec.engine == "quantus" and bool(entry.quantus)
     caps = entry.screening if suite.precision == "screening" else {}
     screened = options | {name: min(options[name] or most, most) for name, most in caps.items()}
@@ -208,6 +210,8 @@ def _models_for(entry: Metric, spec: MetricSpec, suite: Suite) -> Collection[str
     named = spec.models or tuple(suite.models)
     if entry.per != "cell":
         return named
-    if not (trained := [name for name in named if suite.models[name].init]):
-        raise ValueError(f"{entry.name} retrains a model, and none of these trains. Give one an `init`.")
+    trained = [name for name in named if suite.models[name].init]
+    if not trained or (spec.models and len(trained) < len(named)):
+        given = next(name for name in named if name not in trained)
+        raise ValueError(f'{entry.name} retrains a model, and "{given}" does not train. Give it an `init`.')
     return trained

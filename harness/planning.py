@@ -116,7 +116,8 @@ def _all_scoring(model: Model, timer: Timer) -> Step:
     study, traits = model.study, model.first_facts.traits
     images = min(study.suite.cohort.limit, len(study.dataset.rows("test")))
     cells = list(study.grid.cells(model.name, traits))
-    seconds = images * (timer.maps(study.grid.explainers_for(model.name, traits)) + timer.scores(cells))
+    explainers = [*study.grid.explainers_for(model.name, traits), *(cell.explainer for cell in cells)]
+    seconds = images * (timer.maps({e.key: e for e in explainers}.values()) + timer.scores(cells))
     return Step(f"Score {model.name}: at most {images * len(cells):,} scores", seconds)
 
 

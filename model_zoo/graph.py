@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from model_zoo.bcos import BcosConv, UncentredNorm
+from model_zoo.copying import copy_of
 
 RELUS = {functional.relu, torch.relu, "relu", "relu_"}
 POOLS: dict[Any, type[nn.Module]] = {
@@ -40,13 +41,33 @@ class _Tracer(fx.Tracer):
         )
 
 
-def module_graph(body: nn.Module, example: Tensor) -> fx.GraphModule | None:
+class FaithfulTracer(_Tracer):
+    """Refuses what a graph would leave out: hooks, and steps with no derivative or one of their own."""
+
+    @torch.enable_grad()
+    def trace(self, root: Any, concrete_args: Any = None) -> fx.Graph:
+        for module in root.modules():
+            if any(
+                hooks for name, hooks in vars(module).items() if name.startswith(("_forward_", "_backward_"))
+            ):
+                raise ValueError("a module has hooks")
+        return super().trace(root, concrete_args)
+
+    def create_node(self, kind: str, target: Any, *arguments: Any, **keywords: Any) -> fx.Node:
+        if not torch.is_grad_enabled() or target == "register_hook":
+            raise ValueError("a step has a derivative of its own")
+        return super().create_node(kind, target, *arguments, **keywords)
+
+
+def module_graph(
+    body: nn.Module, example: Tensor, tracer: type[fx.Tracer] = _Tracer
+) -> fx.GraphModule | None:
     """No module runs twice or works in place, and norms are merged into the convolutions before them.
 
     None if the copy cannot be made to agree with `body`.
     """
     try:
-        traced = fx.GraphModule(root := nn.Sequential(deepcopy(body)), _Tracer().trace(root))
+        traced = fx.GraphModule(root := nn.Sequential(copy_of(body)), tracer().trace(root))
         graph = _Rewriter(traced).copy()
         with torch.no_grad():
             return graph if agree(graph(example.clone()), body(example.clone())) else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from model_zoo.bcos import UncentredNorm
 from model_zoo.classifier import Classifier
+from model_zoo.copying import copy_of
 from model_zoo.seeding import derive_seed, seeded_globally
 
 RESETTABLE = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.GroupNorm, _NormBase, UncentredNorm)
@@ -46,7 +46,7 @@ def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:
         trained, drawn = model.module(block), donor.module(block)
         shared |= dict(zip(map(id, trained.parameters()), drawn.parameters(), strict=True))
         shared |= dict(zip(map(id, trained.buffers()), map(torch.clone, drawn.buffers()), strict=True))
-        stage = deepcopy(model, {key: _unless_buffer(tensor) for key, tensor in shared.items()})
+        stage = copy_of(model, {key: _unless_buffer(tensor) for key, tensor in shared.items()})
         stage.is_passing = True
         _calibrate(stage, blocks[:count])
         yield stage
@@ -60,7 +60,7 @@ def _unless_buffer(tensor: Tensor) -> Tensor:
 @torch.no_grad()
 def _forgetful(model: Classifier, seed: int) -> Classifier:
     """torch's own layers start as they do when new; any other parameter is noise as large as it was."""
-    donor = deepcopy(model).cpu()  # The same draws for every device.
+    donor = copy_of(model).cpu()  # The same draws for every device.
     with seeded_globally(seed):
         for module in donor.network.body.modules():
             for parameter in module.parameters(recurse=False):

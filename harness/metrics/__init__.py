@@ -6,6 +6,7 @@ from harness.metrics import (  # noqa: F401  (they register themselves)
     bridged,
     complexity,
     correlation,
+    deletion,
     localisation,
     randomisation,
     road,

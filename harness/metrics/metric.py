@@ -131,6 +131,7 @@ def register_metric(
             screening=screening, x_label=axes[0], y_label=axes[1], reference=reference,
             differs=tuple(differs),
         )  # fmt: skip
+        require_among(get_args(Per) if metric.is_builtin else ("image", "pair"), per)
         METRICS.add(metric)
         return function
 

@@ -33,6 +33,12 @@ def noisy_probe(case: Case, samples: Sequence[int], noise: float) -> Probe:
     return case.beside(image + noise * (2 * uniform.to(image.device) - 1), seeds)
 
 
+def gaussian_probe(case: Case, seeds: Sequence[int], mean: float, deviation: float) -> Probe:
+    image = case.image
+    normal = torch.stack([torch.randn(image.shape, generator=generator_for(seed)) for seed in seeds])
+    return case.beside(image + mean + deviation * normal.to(image.device), list(seeds))
+
+
 def keeps_prediction(case: Case, noisy: Probe) -> Tensor:
     decisions = case.model.card.decisions
     return (decisions(noisy.logits) == decisions(case.probe.logits)).all(1)

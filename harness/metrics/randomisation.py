@@ -72,7 +72,12 @@ def down_the_cascade(jobs: Sequence[Job]) -> Iterator[Score]:
     images = [list(group) for _, group in groupby(jobs, lambda job: job.case.probe)]
     together = max(1, jobs[0].case.probe.batch_size // max(_passes(job.case) for job in images[0]))
     for start in range(0, len(images), together):
-        yield from _together([job for image in images[start : start + together] for job in image])
+        group = [job for image in images[start : start + together] for job in image]
+        try:
+            scores = _together(group)
+        except Exception as error:  # Such as a network that cannot be copied.
+            scores = [Score.failed(error)] * len(group)
+        yield from scores
 
 
 def _passes(case: Case) -> int:
@@ -80,7 +85,7 @@ def _passes(case: Case) -> int:
     return math.ceil(max(1, cost.forward + cost.gradient)) if cost else case.probe.batch_size
 
 
-def _together(jobs: list[Job]) -> Iterator[Score]:
+def _together(jobs: list[Job]) -> list[Score]:
     """Each randomised model explains all these images at once, and its explainers share its passes."""
     traces, case = [Trace(job) for job in jobs], jobs[0].case
     pixels = sum(_passes(job.case) for job in jobs) * case.image[0].numel()
@@ -90,7 +95,7 @@ def _together(jobs: list[Job]) -> Iterator[Score]:
         for stage in cascade(case.model, case.probe.suite_seed, repeat):
             with in_use(stage, pixels):
                 _explain_all([trace for trace in traces if trace.wants(repeat)], stage, repeat)
-    return (trace.score() for trace in traces)
+    return [trace.score() for trace in traces]
 
 
 def _explain_all(traces: list[Trace], stage: Classifier, repeat: int) -> None:

@@ -1,15 +1,23 @@
 """Hide an image piece by piece in a map's order, and watch the model's output."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from adapters.baselines import Baseline, hiders
+from adapters.options import OptionError
 from harness.metrics.case import Case
+from harness.metrics.score import Curve, Score
 from model_zoo.seeding import derive_seed, generator_for
 
 HIDDEN_SHARE = "Share of the image hidden"
+PROBABILITY = "Probability of the target"
+Points = Annotated[int, Field(ge=2, le=1_000_000)]
 Output = Callable[[Tensor], Tensor]
 """From logits to one value an image."""
 
@@ -66,3 +74,18 @@ def mean_height(curve: Tensor, x: Tensor | None = None) -> Tensor:
     """The trapezoid area under a curve over the width that it spans. Without `x`, its points are even."""
     x = torch.arange(len(curve)) if x is None else x
     return torch.trapezoid(curve.double(), x.to(curve.device).double()) / (x[-1] - x[0])
+
+
+def area_under(case: Case, steps: Tensor, counts: list[int], x: Tensor, baseline: Baseline) -> Score:
+    compute = partial(outputs_after, case, steps, baseline=baseline, output=probability(case))
+    curve = case.sampled(counts, compute)
+    return Score(float(mean_height(curve, x)), curves=[Curve.of("map", x, curve)])
+
+
+def patch_count(options: dict[str, Any], size: int) -> int:
+    return math.ceil(size / options["patch_size"]) ** 2
+
+
+def patches_fit(options: dict[str, Any], size: int) -> None:
+    if options["patch_size"] >= size:
+        raise OptionError("patch_size", f"a curve needs several patches. Use less than dataset.size, {size}.")

@@ -35,6 +35,9 @@ class Curve(NamedTuple):
         xs, ys = ([float(values[position]) for position in kept] for values in (x, y))
         return cls(name, xs, [value if math.isfinite(value) else None for value in ys], repeat)
 
+    def plain(self) -> "Curve":
+        return Curve.of(self.name, self.x, [math.nan if y is None else y for y in self.y], int(self.repeat))
+
 
 class Score(NamedTuple):
     value: float | None
@@ -64,12 +67,18 @@ class Score(NamedTuple):
         """What `compute` gives. If it fails, the failure costs this one score."""
         try:
             outcome = compute()
-            score = outcome if isinstance(outcome, Score) else cls(float(outcome))
+            score = outcome._plain() if isinstance(outcome, Score) else cls(float(outcome))
             if score.value is not None and not math.isfinite(score.value):
                 raise ValueError(f"the metric gave {score.value}")
         except (Exception, SystemExit) as error:
             return cls.failed(error)
         return score
+
+    def _plain(self) -> "Score":
+        """A plug-in's numbers may be tensors or NumPy's, which the store cannot hold."""
+        parts = {name: None if part is None else float(part) for name, part in self.parts.items()}
+        value, curves = None if self.value is None else float(self.value), [c.plain() for c in self.curves]
+        return self._replace(value=value, left_out=int(self.left_out), curves=curves, parts=parts)
 
     @classmethod
     def failed(cls, error: BaseException) -> "Score":

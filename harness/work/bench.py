@@ -18,8 +18,6 @@ Emit = Callable[[Any], None]
 
 
 class Progress(NamedTuple):
-    """The one result that a worker sends at once. The others come when its task ends."""
-
     done: int
     note: str = ""
 

@@ -1,29 +1,30 @@
-"""The pool of Dask workers. They read the run's folder, and send their results to the driver."""
+"""The pool of Dask workers. They read the run's folder, and send each result to the driver as it comes."""
 
 import pickle
+import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
-from typing import Any
 
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker, Queue
 
 from harness import progress
 from harness.refusal import Refusal
 from harness.study import Study
-from harness.work.bench import Emit, Progress, Task
+from harness.work.bench import Emit, Task
 from harness.work.local_workers import local_scheduler
 from harness.work.worker import Briefing, perform
 
-CONNECT_SECONDS = 15
+CONNECT_SECONDS, POLL_SECONDS = 15, 0.1
+ADVICE = "Use fewer --workers or a lower --batch-size; what was finished is kept."
 
 
 class Cluster:
-    def __init__(self, client: Client, name: str, least: int) -> None:
-        self._client, self._name, self._least = client, name, least
-        self._running: dict[str, Emit] = {}
-        client.subscribe_topic(name, self._relay)
+    def __init__(self, client: Client, name: str, least: int, may_work: Callable[[], bool]) -> None:
+        self._client, self._name, self._least, self._may_work = client, name, least, may_work
+        self.results = Queue(name, client)
+        self._running: dict[str, tuple[Future, Emit]] = {}
 
     @property
     def workers(self) -> int:
@@ -31,57 +32,60 @@ class Cluster:
 
     def run(self, tasks: Iterable[tuple[Task, Emit]]) -> None:
         """Only a few more tasks are out than there are workers, so memory does not grow with the study."""
-        waiting, out = iter(tasks), as_completed(loop=self._client.loop)
+        waiting = iter(tasks)
         while True:
-            out.update([self._submit(*task) for task in islice(waiting, self._room())])
-            if out.is_empty():
+            for task, receive in islice(waiting, max(0, 2 * self.workers - len(self._running))):
+                self._submit(task, receive)
+            if not self._running:
                 return
-            self._collect(next(out))
+            time.sleep(POLL_SECONDS)
+            self._collect()
 
-    def _room(self) -> int:
-        return max(0, 2 * self.workers - len(self._running))
-
-    def _submit(self, task: Task, receive: Emit) -> Future:
+    def _submit(self, task: Task, receive: Emit) -> None:
         key = f"{type(task).__name__.lower()}-{uuid.uuid4().hex}"
-        self._running[key] = receive
         # As bytes, so that the scheduler need not import what a task is made of.
-        return self._client.submit(perform, self._name, key, pickle.dumps(task), key=key)
+        self._running[key] = (
+            self._client.submit(perform, self._name, key, pickle.dumps(task), key=key),
+            receive,
+        )
 
-    def _collect(self, future: Future) -> None:
-        receive = self._running.pop(str(future.key))
+    def _collect(self) -> None:
+        """A task that has ended has all its results in the queue, so that is read after looking."""
+        ended = [key for key, (future, _) in self._running.items() if future.done()]
+        for key, result in map(pickle.loads, self.results.get(batch=True)):
+            if key in self._running:
+                self._running[key][1](result)
         try:
-            results, error = pickle.loads(future.result())
+            for key in ended:
+                self._running.pop(key)[0].result()
         except KilledWorker as killed:
             raise Refusal(
-                "Several workers died on the same task, most likely for lack of memory. Use fewer --workers "
-                "or a lower --batch-size; what was finished is kept."
+                f"Several workers died on one task, most likely for lack of memory. {ADVICE}"
             ) from killed
-        for result in results:
-            receive(result)
-        if error:
-            raise error
-
-    def _relay(self, event: Any) -> None:
-        _, (key, *fields) = event
-        if receive := self._running.get(key):
-            receive(Progress(*fields))
+        if not self._may_work():
+            raise Refusal(f"All workers have stopped, or could not start. {ADVICE}")
 
 
 @contextmanager
 def cluster(study: Study) -> Iterator[Cluster]:
     asked, name = study.machine.asked, f"harness-{uuid.uuid4().hex}"
     with ExitStack() as stack:
-        client = stack.enter_context(
-            connect(asked.scheduler or stack.enter_context(local_scheduler(study.machine)))
-        )
-        client.register_plugin(Briefing(study), name=name)
-        stack.callback(_dismiss, client, name)
-        if asked.scheduler and not client.nthreads():
-            progress.say(f"Waiting for a worker to join {asked.scheduler}.")
-        yield Cluster(client, name, asked.workers or 1)
+        if asked.scheduler:
+            # A cluster's workers may come and go, as its jobs do.
+            address, may_work = asked.scheduler, lambda: True
+        else:
+            address, may_work = stack.enter_context(local_scheduler(study.machine))
+        client = stack.enter_context(_connect(address))
+        client.register_plugin(Briefing(study, name))
+        pool = Cluster(client, name, asked.workers or 1, may_work)
+        if asked.scheduler:
+            stack.callback(_dismiss, client, pool, name)
+            if not client.nthreads():
+                progress.say(f"Waiting for a worker to join {asked.scheduler}.")
+        yield pool
 
 
-def connect(address: str) -> Client:
+def _connect(address: str) -> Client:
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -91,6 +95,8 @@ def connect(address: str) -> Client:
         ) from error
 
 
-def _dismiss(client: Client, name: str) -> None:
-    if client.status == "running":
+def _dismiss(client: Client, pool: Cluster, name: str) -> None:
+    """Leave nothing on a cluster that outlives the run. If it is gone, say what stopped the run instead."""
+    with suppress(OSError):
+        pool.results.close()
         client.unregister_worker_plugin(name)

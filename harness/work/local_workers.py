@@ -4,7 +4,7 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 
@@ -15,13 +15,20 @@ from distributed import LocalCluster
 from harness.machine import Machine
 
 LOOPBACK = "127.0.0.1"
-QUIET = {"DASK_LOGGING__DISTRIBUTED": "critical", "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+QUIET = {
+    "DASK_LOGGING__DISTRIBUTED": "critical",
+    "PYTHONWARNINGS": "ignore",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 STOP_SECONDS = 5
 
 
 @contextmanager
-def local_scheduler(machine: Machine) -> Iterator[str]:
-    """Its address. Workers are commands of their own, so a user's script needs no `__main__` guard."""
+def local_scheduler(machine: Machine) -> Iterator[tuple[str, Callable[[], bool]]]:
+    """Its address, and whether any worker is left.
+
+    Workers are commands of their own, so a user's script needs no `__main__` guard.
+    """
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
         stack.enter_context(dask.config.set({"distributed.scheduler.http.routes": []}))
@@ -33,7 +40,7 @@ def local_scheduler(machine: Machine) -> Iterator[str]:
         )  # fmt: skip
         address = stack.enter_context(scheduler).scheduler_address
         processes += [_start(address, machine, index, scratch) for index in range(machine.asked.workers or 1)]
-        yield address
+        yield address, lambda: any(process.poll() is None for process in processes)
 
 
 def _start(address: str, machine: Machine, index: int, scratch: str) -> subprocess.Popen[bytes]:
@@ -47,9 +54,9 @@ def _start(address: str, machine: Machine, index: int, scratch: str) -> subproce
     }  # fmt: skip
     flags = [f"--{name}={value}" for name, value in options.items()]
     command = [sys.executable, "-m", "dask", "worker", address, "--no-dashboard", *flags]
-    return subprocess.Popen(
-        command, env=environment | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-    )
+    environment |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    # In a session of its own, so that Ctrl-C reaches the driver alone.
+    return subprocess.Popen(command, env=environment, start_new_session=True)
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:

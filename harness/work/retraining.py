@@ -55,7 +55,9 @@ class Retrain:
                 return
             for percent, train in self.trainings.items():
                 examples = partial(self._without, bench, model, percentiles, percent)
-                emit(Retrained(percent, Score(_accuracy(bench, train, examples)), sorted(sources)))
+                emit(
+                    Retrained(percent, Score.of(partial(_accuracy, bench, train, examples)), sorted(sources))
+                )
 
     def _rank(self, bench: Bench, model: Classifier, percentiles: NDArray[Any], sources: set[str]) -> None:
         """The predicted class is explained: a map of the label would write the label into a test image."""

@@ -2,21 +2,21 @@
 
 import pickle
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
 import cloudpickle
 import torch
-from distributed import WorkerPlugin, get_worker
+from distributed import Queue, WorkerPlugin, get_client, get_worker
 
 from harness.allocator import keep_freed_memory
 from harness.machine import Machine
 from harness.plugins import own_entries, plugged_in
 from harness.refusal import Refusal
 from harness.study import Study, study_of
-from harness.work.bench import Bench, Progress
+from harness.work.bench import Bench
 
 # Seeding and hooks belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -25,7 +25,8 @@ _ONE_AT_A_TIME = threading.Lock()
 class Briefing(WorkerPlugin):
     """The scheduler hands it to every worker, also to one that joins later."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, name: str) -> None:
+        self.name, self.is_dismissed = name, False
         self.marker = study.folder.resolve() / "store" / "study.txt"
         self.opening = pickle.dumps((study.suite, study.place, study.quick, study.folder.resolve()))
         self.machine = study.machine.asked
@@ -56,7 +57,12 @@ class Briefing(WorkerPlugin):
         study.images.adopt()
         return Bench(study)
 
+    @cached_property
+    def results(self) -> Queue:
+        return self.opened.enter_context(closing(Queue(self.name, get_client())))
+
     def teardown(self, worker: Any) -> None:
+        self.is_dismissed = True
         vars(self).pop("bench", None)
         vars(self).pop("opened", ExitStack()).close()
 
@@ -65,20 +71,13 @@ def _versions(study: Study) -> list[str]:
     return [e.entry.version for e in study.grid.explainers] + [m.entry.version for m in study.grid.metrics]
 
 
-def perform(briefing: str, key: str, task: bytes) -> bytes:
-    """The task's results, and what stopped it, if anything did: what it finished is kept."""
-    worker, results, error = get_worker(), list[Any](), None
+def perform(name: str, key: str, task: bytes) -> None:
+    briefing = cast(Briefing, get_worker().plugins[name])
 
     def emit(result: Any) -> None:
-        if isinstance(result, Progress):
-            worker.log_event(briefing, [key, *result])
-        else:
-            results.append(result)
+        if briefing.is_dismissed:
+            raise Refusal("The run has ended.")
+        briefing.results.put(pickle.dumps((key, result)))
 
     with _ONE_AT_A_TIME:
-        try:
-            bench = cast(Briefing, worker.plugins[briefing]).bench
-            pickle.loads(task)(bench, emit)
-        except (Refusal, OSError) as stopped:
-            error = stopped
-    return pickle.dumps((results, error))
+        pickle.loads(task)(briefing.bench, emit)

@@ -11,7 +11,7 @@ from model_zoo.bcos import BcosConv, UncentredNorm
 from model_zoo.bcos_kernels import per_channel
 from model_zoo.classifier import Classifier
 from model_zoo.fast.steps import Affine, BcosConvolution, Convolution
-from model_zoo.graph import agree, module_graph, module_of
+from model_zoo.graph import FaithfulTracer, agree, module_graph, module_of
 
 POINTWISE = 1, 1, 0
 """A step's window, stride and padding."""
@@ -27,6 +27,9 @@ class Fused:
     """Affine, so that along a straight path it need run only at the ends."""
     rest: fx.GraphModule
     logits: Callable[[Tensor], Tensor]
+
+    def __call__(self, encoded: Tensor) -> Tensor:
+        return self.after_stem(self.stem(encoded))
 
     def after_stem(self, x: Tensor) -> Tensor:
         return self.logits(self.rest(x))
@@ -45,10 +48,30 @@ def _is_large(model: Classifier) -> bool:
 
 @torch.no_grad()
 def fuse(model: Classifier) -> Fused | None:
+    """None unless the result has the network's logits and gradient on a trial image."""
     example = model.example()
-    if (graph := module_graph(model.network.body, example)) is None:
+    if (graph := module_graph(model.network.body, example, FaithfulTracer)) is None:
         return None
-    expected = graph(example.clone())
+    try:
+        fast = Fused(_rewrite(graph), graph, model.network.logits)
+        (found, gradient), (expected, plain) = (_trial(network, example) for network in (fast, model.network))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:  # A user's network may use a known layer in any unknown way.
+        return None
+    # Rounding tips a few ReLUs over, which moves a gradient far more than a logit.
+    return fast if agree(found, expected) and (gradient - plain).norm() <= 0.05 * plain.norm() else None
+
+
+@torch.enable_grad()
+def _trial(network: Callable[[Tensor], Tensor], example: Tensor) -> tuple[Tensor, Tensor]:
+    x = example.detach().requires_grad_()
+    logits = network(x.clone())
+    return logits.detach(), torch.autograd.grad(logits[0, -1], x)[0]
+
+
+def _rewrite(graph: fx.GraphModule) -> nn.Module:
+    """In place. It gives the stem, which it takes out."""
     for rewrite in (_freeze, _chain_concatenations, _shrink_first):
         rewrite(graph)
     stem = _take_stem(graph)
@@ -56,12 +79,13 @@ def fuse(model: Classifier) -> Fused | None:
         rewrite(graph)
     graph.delete_all_unused_submodules()
     graph.recompile()
-    return Fused(stem, graph, model.network.logits) if agree(graph(stem(example)), expected) else None
+    return stem
 
 
 def _freeze(graph: fx.GraphModule) -> None:
     for node in list(graph.graph.nodes):
         module = module_of(graph, node)
+        _out_of_place(node, module)
         if node.target == "view_as" and node.args[0] is node.args[1]:
             _drop(node)
         elif isinstance(module, nn.Conv2d) and Convolution.suits(module):
@@ -75,6 +99,14 @@ def _freeze(graph: fx.GraphModule) -> None:
         scale = norm.scale().view(-1, 1, 1, 1)
         step.weight = step.weight * scale.sign() * scale.abs().sqrt()
         _drop(node)
+
+
+def _out_of_place(node: fx.Node, module: nn.Module | None) -> None:
+    """A step must not overwrite its input: that may be a point on a path, or what a `Step` has kept."""
+    if "inplace" in node.kwargs:
+        node.update_kwarg("inplace", False)
+    if module is not None and "inplace" in vars(module):
+        vars(module)["inplace"] = False
 
 
 def _chain_concatenations(graph: fx.GraphModule) -> None:
@@ -103,10 +135,12 @@ def _shrink_first(graph: fx.GraphModule) -> None:
 
 def _take_stem(graph: fx.GraphModule) -> nn.Module:
     image = next(iter(graph.graph.nodes))
-    if isinstance(stem := _only_reader(graph, image), Convolution):
+    stem = _only_reader(graph, image)
+    if isinstance(stem, Convolution):
         _drop(*image.users)
-        return stem
-    return nn.Identity()
+    if any(str(getattr(user.target, "__name__", user.target)).endswith("_") for user in image.users):
+        raise ValueError("the first step works in place")
+    return stem if isinstance(stem, Convolution) else nn.Identity()
 
 
 def _join_relus(graph: fx.GraphModule) -> None:

@@ -42,7 +42,7 @@ class Canvas:
         self._padded = self._inner = torch.empty(0)
 
     def paint(self, image: Tensor) -> None:
-        if not self._padded.numel():
+        if self._inner.shape != image.shape:
             (channels, height, width), p = image.shape, self.padding
             self._padded = image.new_full((height + 2 * p, width + 2 * p, channels), self.fill).permute(
                 2, 0, 1
@@ -80,7 +80,7 @@ class Incremental(fx.Interpreter):
         is_small = (ends - starts <= SMALL_SIDE * np.array(images.shape[2:])).all(1)
         self._last = images[-1].clone()
         if is_small.mean() < 0.6:
-            return self.network.after_stem(self.network.stem(images))
+            return self.network(images)
         is_small[0] &= was_painted
         outputs = []
         for small, run in groupby(range(len(images)), is_small.__getitem__):
@@ -140,6 +140,20 @@ class Incremental(fx.Interpreter):
     def _apply(self, node: fx.Node, inputs: dict[fx.Node, Any]) -> Any:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), inputs.__getitem__)
         return getattr(self, node.op)(node.target, args, kwargs)
+
+
+@torch.no_grad()
+def can_follow(network: Fused, example: Tensor) -> bool:
+    """Whether a trial of small changes to this encoded image gives the logits of whole passes."""
+    images = example.repeat(4, 1, 1, 1)
+    for step, corner in enumerate((0, example.shape[-1] // 2, example.shape[-1] - 4), 1):
+        images[step:, :, corner : corner + 4, corner : corner + 4] += 4
+    try:
+        found, expected = Incremental(network)(images), network(images)
+    except Exception:
+        return False
+    change, rounding = (expected - expected[0]).abs().max(), 1e-5 * expected.abs().max()
+    return bool((found - expected).abs().max() <= 0.01 * change + rounding)
 
 
 def _reach(module: Any) -> tuple[int, int, int] | None:

@@ -33,6 +33,9 @@ MEANINGS = {
     "prediction_changed": "every noise sample changed the prediction",
     "no_mosaic": "the test split has too few images for a mosaic",
     "fixed_input_size": "the model takes only one image size",
+    "constant_map": "the map has one value everywhere",
+    "constant_when_randomised": "every randomised model's map has one value everywhere",
+    "logit_near_zero": "the target's logit is too near zero to divide by",
     "not_finite": "the value is NaN or infinite",
 }
 

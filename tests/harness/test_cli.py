@@ -86,7 +86,7 @@ def test_help_and_report_import_no_torch(finished):
 
 
 def test_a_run_killed_again_and_again_ends_with_the_scores_of_an_unbroken_one(project, reference):
-    for moment in ("cache/*", "store/weights/*.unfinished", "store/maps/*.npy"):
+    for moment in ("cache/*", "checkpoints/*.unfinished", "store/maps/*.npy"):
         arguments = [sys.executable, "-m", "harness", "run", project.suite, "--out", project.out]
         with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and not any(project.out.glob(moment)):

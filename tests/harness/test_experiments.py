@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 import harness
 from model_zoo import randomising
 from model_zoo.training import Training
+from tests.conftest import TINY_NETWORK
 
 FLAT_WHEN_RANDOMISED = """
     import torch
@@ -119,7 +120,7 @@ def test_retraining_without_the_lesion_learns_less_than_without_random_pixels(fi
 
 
 def test_retraining_needs_a_model_that_trains(project):
-    with pytest.raises(harness.Refusal, match="none of these trains"):
+    with pytest.raises(harness.Refusal, match="does not train"):
         project.run({"models.cnn.init": False, "metrics": ["roar"]})
 
 
@@ -137,3 +138,24 @@ def test_going_on_from_screening_computes_only_the_other_samples(finished, passe
         assert screened.query(f"metric == {metric!r}")["value"].tolist() == approx(
             direct.query(f"metric == {metric!r}")["value"].tolist(), abs=gap
         )
+
+
+def test_a_network_that_keeps_an_activation_is_randomised(project):
+    keeping = "def keeping():\n    net = tiny()\n    net[1].register_forward_hook(keep)\n    return net\n"
+    project.write(
+        "tiny.py", f"{TINY_NETWORK}\ndef keep(module, _, output):\n    module.kept = output\n{keeping}"
+    )
+    settings = {"models.cnn.arch": f"{project.folder}/tiny.py:keeping", "metrics": ["randomisation", "mprt"]}
+    assert set(project.run(settings).scores.query("explainer == 'gradient'")["status"]) == {"ok"}
+
+
+def test_a_plugins_curve_and_value_may_be_tensors(finished):
+    source = """
+        from harness.metrics import Curve, Score, register_metric
+
+        @register_metric("rows", family="Mine", better="higher", axes=("Row", "Sum"))
+        def rows(case):
+            return Score(case.map.sum(), curves=[Curve("map", range(32), case.map.sum(1).numpy())])
+    """
+    run = finished.run({"plugins": [finished.write("rows.py", source)], "metrics": ["rows"]})
+    assert run.curves["value"].sum() == approx(run.scores["value"].sum(), rel=1e-4)

@@ -10,6 +10,7 @@ import torch
 from distributed import Client, LocalCluster
 
 import adapters
+import harness
 from adapters import EXPLAINERS
 from harness.work.cluster import Cluster
 from model_zoo.classifier import Network
@@ -30,9 +31,8 @@ DIES_ONCE = """
 
 
 def listening():
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [socket for process in processes for socket in process.net_connections()]
-    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    ours = {process.pid for process in (psutil.Process(), *psutil.Process().children(recursive=True))}
+    return {s.laddr.ip for s in psutil.net_connections() if s.pid in ours and s.status == psutil.CONN_LISTEN}
 
 
 def test_local_workers_train_and_score_on_loopback_and_survive_a_death(project, monkeypatch):
@@ -101,3 +101,22 @@ def test_a_lack_of_memory_halves_the_batch_and_moves_no_score(project, reference
     assert_same_scores(project.run(given, batch_size=16).scores, reference.scores)
     most[0] = 0
     assert "on a single image" in project.refusal(given | {"metrics.road": {}})
+
+
+def test_when_all_workers_are_gone_the_run_stops_and_keeps_what_they_sent(finished):
+    source = """
+        import psutil
+        from distributed import get_worker
+        from harness import register_metric
+
+        @register_metric("last", family="Mine", better="higher")
+        def last(case):
+            if case.explainer == "edges" and get_worker().nanny:  # It raises outside a worker.
+                psutil.Process().parent().kill()  # The nanny would start another.
+                psutil.Process().kill()
+            return 1
+    """
+    settings = {"plugins": [finished.write("last.py", source)], "metrics": ["last"]}
+    assert "All workers have stopped" in finished.refusal(settings, workers=2)
+    (step,) = harness.plan(finished.suite, set=settings, out=finished.out).steps
+    assert step.work in ("Score cnn: 10 scores", "Score cnn: 14 scores")  # Of 18: four before each death.

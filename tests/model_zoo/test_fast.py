@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from adapters import Probe, register
 from adapters.explainer import EXPLAINERS
 from adapters.passes import input_gradient
-from model_zoo.fast import Incremental, fused
+from model_zoo.fast import Incremental, can_follow, fused
 from model_zoo.fast.fusing import fuse
 from model_zoo.restoring import as_variant
 from tests.networks import calibrated, classifier_of, fresh, images
@@ -76,9 +76,9 @@ def encoded(model, batch):
 def test_fusing_keeps_logits_and_gradients(name):
     model = model_of(name)
     fast, x, targets = fuse(model), encoded(model, images(3, SIZE, seed=1)), torch.arange(3)
-    assert_close(fast.after_stem(fast.stem(x)), model.network(x))
+    assert_close(fast(x), model.network(x))
     expected = input_gradient(model.network, x, targets)
-    found = input_gradient(lambda x: fast.after_stem(fast.stem(x)), x, targets)
+    found = input_gradient(fast, x, targets)
     assert (found - expected).norm() < 1e-8 * expected.norm()
 
 
@@ -124,8 +124,9 @@ def probe():
 def test_a_large_network_is_explained_as_captum_explains_it(probe, passes):
     from captum.attr import IntegratedGradients
 
-    found = probe.explain("integrated_gradients", steps=3)
     assert fused(probe.model)
+    passes.clear()
+    found = probe.explain("integrated_gradients", steps=3)
     assert not passes
     expected = IntegratedGradients(probe.network).attribute(probe.encoded, target=probe.targets, n_steps=3)
     assert (found - expected.sum(1)).norm() < 2e-2 * found.norm()
@@ -140,3 +141,53 @@ def test_a_plugins_hooks_reach_the_explainers_that_it_asks_for(probe):
         register("doubled")(doubled)
         found = probe.explain("doubled")
     assert found.norm() / probe.explain("integrated_gradients", steps=2).norm() == pytest.approx(2, rel=1e-2)
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.relu()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+def without_gradient(x):
+    with torch.no_grad():
+        gate = 1 + 0.001 * x.sigmoid()
+    return x * gate
+
+
+class Around(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.first, self.step, self.last = nn.Conv2d(3, 4, 3), step, nn.Conv2d(4, 3, 3)
+
+    def forward(self, x):
+        return self.last(self.step(self.first(x))).mean((2, 3))
+
+
+def hooked():
+    layer = nn.ReLU()
+    layer.register_forward_hook(lambda *call: call[2].clamp(max=100))
+    return layer
+
+
+@pytest.mark.parametrize("step", [StraightThrough.apply, without_gradient, hooked(), torch.Tensor.tanh_])
+def test_what_a_graph_would_lose_keeps_a_network_as_it_is(step):
+    assert fuse(classifier_of(Around(step))) is None
+
+
+@pytest.mark.parametrize("step", [nn.SiLU(inplace=True), lambda x: nn.functional.leaky_relu(x, inplace=True)])
+def test_an_activation_in_place_may_follow_the_stem(step):
+    model = classifier_of(Around(step))
+    fast, x, targets = fuse(model), model.encode(images(1)), torch.tensor([0])
+    assert input_gradient(fast.after_stem, fast.stem(x), targets).any()
+
+
+def test_the_trial_notices_a_network_that_patches_would_get_wrong(monkeypatch):
+    model = model_of("dense")
+    assert can_follow(fuse(model), model.example())
+    monkeypatch.setattr("model_zoo.fast.incremental.ELEMENTWISE", (nn.Module,))
+    assert not can_follow(fuse(model), model.example())

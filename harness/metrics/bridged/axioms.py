@@ -1,6 +1,5 @@
 """Does the map keep the promises that attribution methods make?"""
 
-from copy import deepcopy
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,6 +14,7 @@ from harness.metrics.bridged.replay import hiding_regions
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
 from model_zoo import Classifier
+from model_zoo.copying import copy_of
 
 REWRITING = {"plain_layers", "relu"}
 """Explainers that need these traits work on a rewritten copy of the bare network."""
@@ -70,7 +70,7 @@ def non_sensitivity(
 
 def _twin(model: Classifier, shift: float) -> Classifier:
     """Gives for a shifted image what the model gives for the image."""
-    twin, colour = deepcopy(model), model.encode.neutral
+    twin, colour = copy_of(model), model.encode.neutral
     offset = model.encode(colour + shift) - model.encode(colour)
     twin.network.register_forward_pre_hook(lambda _, inputs: inputs[0] - offset)
     return twin

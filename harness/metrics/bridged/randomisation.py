@@ -13,9 +13,9 @@ from torch import Tensor
 from adapters import Undefined
 from adapters.passes import batches
 from harness.metrics.bridge import through_quantus
-from harness.metrics.bridged.robustness import gaussian_probe
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
+from harness.metrics.noise import gaussian_probe
 from harness.metrics.robustness import Samples
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import profile, similarities
@@ -57,7 +57,7 @@ def _correlations(
     values = np.array([correlation(models[stage]) for stage in stages])
     curves, left_out = [Curve.of("map", (stages + 1) / len(models), values)], int(np.isnan(values).sum())
     if left_out == len(values):
-        return Score(None, "constant_map", left_out, curves)
+        return Score(None, "constant_when_randomised", left_out, curves)
     return Score(float(np.nanmean(values)), left_out=left_out, curves=curves)
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from adapters import Undefined
 from adapters.baselines import Baseline
-from adapters.options import OptionError
 from harness.metrics.bridged.regions import (
     STEP_DIFFERS,
     Step,
@@ -23,11 +22,10 @@ from harness.metrics.bridged.regions import (
 from harness.metrics.bridged.replay import hiding_regions
 from harness.metrics.case import Case
 from harness.metrics.metric import register_metric
-from harness.metrics.removal import mean_height, patch_numbers, ranks, sums
+from harness.metrics.removal import HIDDEN_SHARE, mean_height, patch_numbers, patches_fit, ranks, sums
 from harness.metrics.score import Curve, Score
 
 ROUNDING = 1e-6
-HIDDEN = "Share of pixels hidden"
 
 
 def _removing(name: str, case: Case, steps: Tensor, baseline: Baseline, **options: Any) -> Tensor:
@@ -43,7 +41,7 @@ def _score(value: Tensor, steps: Tensor, curve: Tensor) -> Score:
 
 @register_metric(
     "pixel_flipping", family="Faithfulness", better="lower", title="Flipping", uses=(), check=steps_fit,
-    work=passes_each(step_count), axes=(HIDDEN, "Probability"), reference="Bach et al. 2015",
+    work=passes_each(step_count), axes=(HIDDEN_SHARE, "Probability"), reference="Bach et al. 2015",
     differs=[STEP_DIFFERS, "The area is over the number of steps less one, so that sizes compare."],
 )  # fmt: skip
 def pixel_flipping(
@@ -57,7 +55,7 @@ def pixel_flipping(
 
 @register_metric(
     "monotonicity", family="Faithfulness", better="higher", title="Monot.", uses=(), check=steps_fit,
-    work=passes_each(step_count), axes=(HIDDEN, "Probability"), reference="Arya et al. 2019",
+    work=passes_each(step_count), axes=(HIDDEN_SHARE, "Probability"), reference="Arya et al. 2019",
     differs=[
         "Pixels come back: Quantus replaces the baseline by the baseline, so every map passes.",
         "The share of steps, not whether all pass, which a deep network never does.",
@@ -78,16 +76,9 @@ def _patch_count(options: dict[str, Any], size: int) -> int:
     return min(options["regions_evaluation"], math.ceil(size / options["patch_size"]) ** 2)
 
 
-def _patches_fit(options: dict[str, Any], size: int) -> None:
-    if options["patch_size"] >= size:
-        raise OptionError(
-            "patch_size", f"an order needs several patches. Use less than dataset.size, {size}."
-        )
-
-
 @register_metric(
-    "region_perturbation", family="Faithfulness", better="higher", title="AOPC", uses=(), check=_patches_fit,
-    work=passes_each(_patch_count), axes=(HIDDEN, "Drop in probability"), reference="Samek et al. 2016",
+    "region_perturbation", family="Faithfulness", better="higher", title="AOPC", uses=(), check=patches_fit,
+    work=passes_each(_patch_count), axes=(HIDDEN_SHARE, "Drop in probability"), reference="Samek et al. 2016",
     differs=[
         "Higher is better: Quantus declares lower, but a faithful map gives the larger drop.",
         "`order: lerf` gives the negated drop, so that higher stays better. For random order, see the "
@@ -126,7 +117,8 @@ def _segment_count(options: dict[str, Any], size: int) -> int:
 
 @register_metric(
     "irof", family="Faithfulness", better="higher", title="IROF", uses=(), work=passes_each(_segment_count),
-    summary="median", axes=(HIDDEN, "Probability over the image's own"), reference="Rieger and Hansen 2020",
+    summary="median", axes=(HIDDEN_SHARE, "Probability over the image's own"),
+    reference="Rieger and Hansen 2020",
     differs=[
         "It runs on RGB and current NumPy, where Quantus's class crashes.",
         "The area is over the number of segments less one, since images differ in that number.",

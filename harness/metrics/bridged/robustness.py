@@ -1,6 +1,6 @@
 """Robustness: does the map stay put when the image barely changes?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
@@ -16,10 +16,10 @@ from adapters.passes import batches
 from harness.metrics.bridge import as_batch, through_quantus
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
-from harness.metrics.noise import Noisy, by_mean, keeps_prediction, over_noise
+from harness.metrics.noise import Noisy, by_mean, gaussian_probe, keeps_prediction, over_noise
 from harness.metrics.robustness import QUANTUS_EPSILON, SCREENED_SAMPLES, Samples, relative_change, stability
 from harness.metrics.score import Curve, Score
-from model_zoo.seeding import CPU, generator_for
+from model_zoo.seeding import CPU
 
 UNITS = "The noise is in [0, 1] units, about Quantus's on normalised input."
 RELATIVE = [
@@ -59,12 +59,6 @@ def avg_sensitivity(
 ) -> tuple[Tensor, Tensor]:
     """Mean ‖e′−e‖ / ‖e‖ under uniform noise of ±`lower_bound`."""
     return _all_count(_of_each("AvgSensitivity", *noisy, abs=abs, normalise=normalise))
-
-
-def gaussian_probe(case: Case, seeds: Sequence[int], mean: float, deviation: float) -> Probe:
-    image = case.image
-    normal = torch.stack([torch.randn(image.shape, generator=generator_for(seed)) for seed in seeds])
-    return case.beside(image + mean + deviation * normal.to(image.device), list(seeds))
 
 
 @noisily(

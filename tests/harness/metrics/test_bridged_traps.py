@@ -169,7 +169,8 @@ def test_a_randomised_map_that_turns_constant_is_counted_not_scored(make_case, s
     some = score("mprt", case)
     assert some.left_out == len(case.model.layers.blocks) - 1 > 0
     assert some.value == some.curves[0].y[0]
-    assert score("mprt", case).status == score("efficient_mprt", case).status == "constant_map"
+    assert score("mprt", case).status == "constant_when_randomised"
+    assert score("efficient_mprt", case).status == "constant_map"
 
 
 def test_a_scored_image_is_freed(make_case, score):

@@ -137,7 +137,7 @@ def test_shipped_suites_are_valid_from_any_folder(name, quick, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     suite = load_suite(name, quick=quick)
     assert suite == load_suite(f"suites/{name}.yaml", quick=quick)
-    assert len(Grid.of(suite, name).metrics) >= 8
+    assert [metric.label for metric in Grid.of(suite, name).metrics] == list(suite.metrics)
     assert origins(suite, name).keys() == suite.models.keys()
 
 
