@@ -17,7 +17,7 @@ from adapters.maps import Undefined, as_maps
 from adapters.passes import Pass, Stages, batches, default_batch_size, finished_at, lean
 from adapters.preserving import preserved
 from model_zoo import Classifier, Layers
-from model_zoo.fast import Fused, Incremental, can_follow, fused
+from model_zoo.fast import BATCH_GAIN, Fused, Incremental, can_follow, fused
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
 from model_zoo.traits import described, lacking
 
@@ -171,7 +171,8 @@ class Probe:
         # One tensor for all: thousands of small ones would lie between the freed activations and pin them.
         logits = self._images.new_empty(count, len(self.model.card.classes))
         network = self._following()
-        for batch in batches(count, self.batch_size, self.model.device):
+        size = self.batch_size * (BATCH_GAIN if isinstance(network, Incremental) else 1)
+        for batch in batches(count, size, self.model.device):
             logits[batch] = network(self.model.encode(images(batch)))
         return logits
 
@@ -183,7 +184,7 @@ class Probe:
         if not self._prepared("can follow", lambda: can_follow(fast, self.model.example())):
             return fast
         if self._incremental is None or self._incremental.network is not fast:
-            self._incremental = Incremental(fast)
+            self._incremental = Incremental(fast, self.batch_size)
         return self._incremental
 
     def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from model_zoo.bcos import BcosConv, UncentredNorm
 from model_zoo.bcos_kernels import per_channel
 from model_zoo.classifier import Classifier
+from model_zoo.fast.joining import chain_joinings
 from model_zoo.fast.steps import Affine, BcosConvolution, Convolution
 from model_zoo.graph import FaithfulTracer, agree, module_graph, module_of
 
@@ -53,7 +54,7 @@ def fuse(model: Classifier) -> Fused | None:
     if (graph := module_graph(model.network.body, example, FaithfulTracer)) is None:
         return None
     try:
-        fast = Fused(_rewrite(graph), graph, model.network.logits)
+        fast = Fused(_rewrite(graph, example), graph, model.network.logits)
         (found, gradient), (expected, plain) = (_trial(network, example) for network in (fast, model.network))
     except torch.OutOfMemoryError:
         raise
@@ -70,10 +71,12 @@ def _trial(network: Callable[[Tensor], Tensor], example: Tensor) -> tuple[Tensor
     return logits.detach(), torch.autograd.grad(logits[0, -1], x)[0]
 
 
-def _rewrite(graph: fx.GraphModule) -> nn.Module:
+def _rewrite(graph: fx.GraphModule, example: Tensor) -> nn.Module:
     """In place. It gives the stem, which it takes out."""
-    for rewrite in (_freeze, _chain_concatenations, _shrink_first):
-        rewrite(graph)
+    _freeze(graph)
+    if example.is_cpu:  # Where the copying is known to matter.
+        chain_joinings(graph, example)
+    _shrink_first(graph)
     stem = _take_stem(graph)
     for rewrite in (_join_relus, _join_norms, _join_scales):
         rewrite(graph)
@@ -107,22 +110,6 @@ def _out_of_place(node: fx.Node, module: nn.Module | None) -> None:
         node.update_kwarg("inplace", False)
     if module is not None and "inplace" in vars(module):
         vars(module)["inplace"] = False
-
-
-def _chain_concatenations(graph: fx.GraphModule) -> None:
-    """A dense block joins all its features anew for every layer. Each joining can extend the one before."""
-    earlier: dict[tuple[Any, ...], fx.Node] = {}
-    for node in graph.graph.nodes:
-        if parts := joined_channels(node):
-            if parts[:-1] in earlier:
-                node.update_arg(0, [earlier[parts[:-1]], parts[-1]])
-            earlier[parts] = node
-
-
-def joined_channels(node: fx.Node) -> tuple[Any, ...]:
-    """The parts of a concatenation along the channels; none for any other step."""
-    is_joining = node.target is torch.cat and (*node.args[1:], *node.kwargs.values()) == (1,)
-    return tuple(node.args[0]) if is_joining and isinstance(node.args[0], list | tuple) else ()
 
 
 def _shrink_first(graph: fx.GraphModule) -> None:

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
 from model_zoo.bcos import UncentredNorm
-from model_zoo.fast.fusing import POINTWISE, Fused, joined_channels
+from model_zoo.fast.fusing import POINTWISE, Fused
+from model_zoo.fast.joining import joined_channels
 from model_zoo.fast.steps import Affine, Step
 from model_zoo.graph import SUMS, module_of
 
 Corners = NDArray[np.int64]
 """A row and a column for each image."""
 ELEMENTWISE = (Affine, UncentredNorm, nn.Identity, nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.SiLU, nn.GELU)
+BATCH_GAIN = 3
 SMALL_SIDE, WHOLE_AREA = 1 / 3, 0.8
 
 
@@ -65,9 +67,10 @@ class Canvas:
 class Incremental(fx.Interpreter):
     """Call it with one batch of encoded images after another."""
 
-    def __init__(self, network: Fused) -> None:
+    def __init__(self, network: Fused, most: int = 8) -> None:
+        """`most` images go in a whole pass. A batch may be `BATCH_GAIN` times that, as patches are small."""
         super().__init__(network.rest)
-        self.network, self.rest = network, network.rest
+        self.network, self.rest, self.most = network, network.rest, most
         self._canvases: dict[tuple[fx.Node, Any], Canvas] = {}
         self._last: Tensor | None = None
         self._is_painted = False
@@ -80,7 +83,9 @@ class Incremental(fx.Interpreter):
         is_small = (ends - starts <= SMALL_SIDE * np.array(images.shape[2:])).all(1)
         self._last = images[-1].clone()
         if is_small.mean() < 0.6:
-            return self.network(images)
+            return torch.cat(
+                [self.network(part) for part in images.tensor_split(-(-len(images) // self.most))]
+            )
         is_small[0] &= was_painted
         outputs = []
         for small, run in groupby(range(len(images)), is_small.__getitem__):
@@ -127,7 +132,11 @@ class Incremental(fx.Interpreter):
         if (box := _common(starts, ends, parts[0].whole)) is None:
             return self._apply(node, {source: self._whole(node, source, p) for source, p in inputs.items()})
         windows = {source: self._canvases[node, source].read(p, *box) for source, p in inputs.items()}
-        return Patches(self._apply(node, windows), box[0], parts[0].whole)
+        sources = joined_channels(node)
+        values = (
+            torch.cat([windows[source] for source in sources], 1) if sources else self._apply(node, windows)
+        )
+        return Patches(values, box[0], parts[0].whole)
 
     def _whole(self, node: fx.Node, source: Any, x: Any) -> Any:
         canvas = self._canvases.setdefault((node, source), Canvas(0, 0))
