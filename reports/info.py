@@ -10,8 +10,8 @@ FORMAT_VERSION = 1
 BLIND_FAMILIES = ("Robustness", "Complexity")
 # Areas under a curve of the model's output, which reflect its confidence and link.
 AREAS = ("selectivity", "deletion", "insertion", "pixel_flipping", "region_perturbation", "irof")
-# In the units of one model's features or logits.
-OWN_UNITS = ("relative_representation_stability", "relative_output_stability", "infidelity")
+# In the units of one model's features or logits, or summed over its own blocks.
+OWN_UNITS = ("relative_representation_stability", "relative_output_stability", "infidelity", "randomisation")
 
 
 class Record(BaseModel):
