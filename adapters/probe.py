@@ -165,6 +165,10 @@ class Probe:
         """Compute once for this probe and those made from it: for what does not depend on their images."""
         return self._family.ledger.once(self._family.memory, (self.model, key), compute)
 
+    def forget(self) -> None:
+        """Free what is remembered. It may hold probes of this family, which only the collector would find."""
+        self._family.memory.clear()
+
     @torch.no_grad()
     def logits_of(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""

@@ -1,5 +1,6 @@
 """The classifier: RGB in [0, 1] goes in, a logit a class comes out."""
 
+import gc
 import hashlib
 import math
 import re
@@ -83,7 +84,9 @@ class Classifier(nn.Module):
         return known[name][1]
 
     def forget_derived(self) -> None:
-        _DERIVED.pop(self, None)
+        """At once: a traced graph refers to itself, and would wait long for the collector."""
+        if _DERIVED.pop(self, None):
+            gc.collect()
 
     def _tensors(self) -> Iterator[Tensor]:
         for module in self.modules():

@@ -39,6 +39,8 @@ class Bench:
         return self._built[1]
 
     def clear(self) -> None:
+        if self._built:
+            self._built[1].forget_derived()
         self._built = None
 
     def within_memory(self, resume: Callable[[], None]) -> None:

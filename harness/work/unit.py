@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -129,6 +130,8 @@ class _Work:
         for scorer, group in groups.items():
             for (item, position, job), score in zip(group, scorer([job for *_, job in group]), strict=True):
                 self._finish(item, position, score, job.case.samples or {})
+        for *_, job in chain.from_iterable(groups.values()):
+            job.case.probe.forget()
 
     def _case(self, item: Item, subject: Subject, cell: Cell, samples: dict[str, Any]) -> Case:
         def of(explainer: ChosenExplainer, **more: Any) -> Case:
