@@ -53,7 +53,7 @@ metrics:
 quick:
   dataset: {size: 128}
   # After so short a training, few images may be right in every model.
-  cohort: {select: all, target: predicted, limit: 8}
+  cohort: {select: all, target: predicted, limit: 6}
   training: {epochs: 6, batch_size: 16}
   models:
     resnet: {arch: resnet50.a1_in1k, learning_rate: 1e-3}
@@ -73,4 +73,4 @@ quick:
     ig_sampled: {steps: 6, baseline: {name: sampled, draws: 1}}
   metrics:
     randomisation:
-      explainer_options: {lime: {samples: 32}, partition_shap: {samples: 32}, iba: {steps: 5}}
+      explainer_options: {lime: {samples: 32}, partition_shap: {samples: 32}}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from harness import progress
+from harness.allocator import tidy_now_and_then
 from harness.members import Members
 from harness.refusal import Refusal
 from harness.study import Study
@@ -42,6 +43,7 @@ class Bench:
         if self._built:
             self._built[1].forget_derived()
         self._built = None
+        tidy_now_and_then()
 
     def within_memory(self, resume: Callable[[], None]) -> None:
         """Call it until it returns, with half the batch size after each lack of memory."""

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from adapters import Probe
 from adapters.ledger import Account
+from harness.allocator import tidy_now_and_then
 from harness.cells import Cell, ChosenExplainer
 from harness.members import Member
 from harness.metrics.case import Case, Subject, finite
@@ -103,6 +104,7 @@ class _Work:
             map_ = outcome[0].cpu().numpy()
             self.emit(Explained(item.member, key, map_, sorted(account.sources), account.seconds / images))
         item.explainers.remove(key)
+        tidy_now_and_then()
 
     def _map(self, item: Item, explainer: ChosenExplainer) -> Any:
         if (item.member, explainer.key) not in self.maps:
@@ -144,6 +146,7 @@ class _Work:
         is_screened = self.cells[position].metric.is_screened
         self.emit(Scored(item.member, position, score, samples if is_screened else {}))
         del item.cells[position]
+        tidy_now_and_then()
 
 
 def _maps(explainer: ChosenExplainer, probe: Probe) -> Iterator[tuple[Tensor, Account, int]]:
