@@ -51,7 +51,9 @@ def show(capsys):
     def show(title, figures, against):
         with capsys.disabled():
             units = ("s in all", "s scoring", "GiB")
-            print(f"\n{title}:", *(f"{a:.2f} {u} ({a / b:.2f}×);" for a, b, u in zip(figures, against, units)))  # noqa: B905
+            print(
+                f"\n{title}:", *(f"{a:.2f} {u} ({a / b:.2f}×);" for a, b, u in zip(figures, against, units))
+            )
 
     return show
 
