@@ -49,11 +49,9 @@ def alone(tmp_path_factory):
 @pytest.fixture
 def show(capsys):
     def show(title, figures, against):
+        rows = zip(figures, against, ("s in all", "s scoring", "GiB"), strict=True)
         with capsys.disabled():
-            units = ("s in all", "s scoring", "GiB")
-            print(
-                f"\n{title}:", *(f"{a:.2f} {u} ({a / b:.2f}×);" for a, b, u in zip(figures, against, units))
-            )
+            print(f"\n{title}:", *(f"{a:.2f} {unit} ({a / b:.2f}×);" for a, b, unit in rows))
 
     return show
 
