@@ -48,7 +48,7 @@ def _advice(standings: Standings, model: str, family: str, order: list[str]) -> 
         return ""
     if family == "Randomisation":  # A control does not change at all, so beating it is no recommendation.
         behind = joined(label for label in order if label not in unbeaten)
-        rest = f"; those of {behind} change less" if behind else ""
+        rest = f"; those of {behind} stay further from chance" if behind else ""
         return f"Under randomisation, the maps of {joined(best)} are shown to change{rest}."
     passed = dict.fromkeys(r.metric for r in results if r.explainer in best and standings.beats_controls(r))
     if len(best) == 1:
