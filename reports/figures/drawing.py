@@ -11,7 +11,8 @@ from matplotlib.lines import Line2D
 
 from reports.atomic import replacing
 from reports.charts.kinds import Chart, Curves, Dots, Series
-from reports.figures.lettering import FONT, label, paragraph, room
+from reports.figures.font import LEAN_FONT, register_lean_font
+from reports.figures.lettering import label, paragraph, room
 from reports.figures.panels import PAINTERS, line_style, marker
 
 WIDTH = 7.2
@@ -19,7 +20,8 @@ WIDTH = 7.2
 NARROWEST = 3.5
 LINE = 0.14
 STYLE: dict[Any, Any] = {
-    "font.family": FONT, "font.size": 7, "axes.titlesize": 8, "axes.linewidth": 0.5, "lines.linewidth": 1.1,
+    "font.family": LEAN_FONT, "font.size": 7, "axes.titlesize": 8, "axes.linewidth": 0.5,
+    "lines.linewidth": 1.1,
     "axes.spines.top": False, "axes.spines.right": False, "axes.titley": 1, "xtick.major.width": 0.5,
     "ytick.major.width": 0.5, "text.parse_math": False, "legend.frameon": False, "savefig.dpi": 200,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
@@ -31,6 +33,7 @@ SAVING: dict[str, dict[str, Any]] = {
 
 
 def save(chart: Chart, paths: Sequence[Path]) -> None:
+    register_lean_font()
     with style.context(["default", STYLE]):
         figure = draw(chart)
         for path in paths:

@@ -141,7 +141,7 @@ def _number(axis: Axis, ticks: int, whole: bool = False) -> None:
 
 PAINTERS: dict[type, tuple[Callable[[Any], Box], Callable[[Axes, Any, bool], None]]] = {
     Dots: (_dots_box, _dots),
-    Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.5, shared_left=0.25), _curves),
+    Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.5, shared_left=0.35), _curves),
     HeatMap: (_heat_box, _heat_map),
     Mosaic: (_mosaic_box, _mosaic),
 }
