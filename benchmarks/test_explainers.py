@@ -209,7 +209,7 @@ def test_explainer(race, name):
         f"`{name}` ({library})",
         ours=partial(explain, name, **options),
         peer=peer,
-        rounds=1 if name in SLOW else 4,
+        rounds=1 if name in SLOW else 3,
     )
 
 

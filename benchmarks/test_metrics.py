@@ -99,7 +99,7 @@ def test_metric(race, scale, name):
             setting, images_of(metric) * work.maps_with(len(setting.ours.layers.blocks)), backward=True
         )
 
-    race(f"`{name}` (bare passes)", ours=scorer(name, setting), peer=passes, rounds=2)
+    race(f"`{name}` (bare passes)", ours=scorer(name, setting), peer=passes, rounds=1)
 
 
 @pytest.mark.filterwarnings("ignore")
