@@ -1,6 +1,7 @@
 """Each metric on one image's I×G map: beside its bare model passes, or beside Quantus if it needs none."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -129,14 +130,14 @@ def test_agreement(race, scale):
 
 
 def test_road(race, scale):
-    """One curve of 19 points for the peer. Ours also makes the random order's curve."""
+    """Both sides make two curves of 19 points: the map's, and that of a random order."""
     setting = setting_of(scale)
     map_ = probe_of(setting).explain("input_x_gradient").numpy()
+    orders = map_, np.random.default_rng(0).random(map_.shape, np.float32)
 
     def peer():
-        for percent in range(5, 100, 5):
-            ROADMostRelevantFirst(100 - percent)(
-                setting.images[:1], map_, [ClassifierOutputTarget(0)], setting.peer
-            )
+        for order, percent in product(orders, range(5, 100, 5)):
+            metric = ROADMostRelevantFirst(100 - percent)
+            metric(setting.images[:1], order, [ClassifierOutputTarget(0)], setting.peer)
 
     race("`road` (grad-cam)", ours=scorer("road", setting), peer=peer, rounds=1)
