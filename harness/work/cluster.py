@@ -78,10 +78,9 @@ def cluster(study: Study) -> Iterator[Cluster]:
         client = stack.enter_context(_connect(address))
         client.register_plugin(Briefing(study, name))
         pool = Cluster(client, name, asked.workers or 1, may_work)
-        if asked.scheduler:
-            stack.callback(_dismiss, client, pool, name)
-            if not client.nthreads():
-                progress.say(f"Waiting for a worker to join {asked.scheduler}.")
+        stack.callback(_dismiss, client, pool, name)
+        if asked.scheduler and not client.nthreads():
+            progress.say(f"Waiting for a worker to join {asked.scheduler}.")
         yield pool
 
 

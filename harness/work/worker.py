@@ -1,15 +1,19 @@
 """A Dask worker's side: it opens the study once, and does one task at a time."""
 
 import pickle
+import random
+import runpy
+import sys
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, cast
 
 import cloudpickle
 import torch
-from distributed import Queue, WorkerPlugin, get_client, get_worker
+from distributed import Client, Queue, WorkerPlugin, get_worker
 
 from harness.allocator import keep_freed_memory
 from harness.machine import Machine
@@ -32,6 +36,9 @@ class Briefing(WorkerPlugin):
         self.machine = study.machine.asked
         self.versions = _versions(study)
         self.entries, self.dataset = cloudpickle.dumps(own_entries()), cloudpickle.dumps(study.dataset)
+
+    def setup(self, worker: Any) -> None:
+        _give_dask_its_own_random()
 
     @cached_property
     def bench(self) -> Bench:
@@ -59,12 +66,23 @@ class Briefing(WorkerPlugin):
 
     @cached_property
     def results(self) -> Queue:
-        return self.opened.enter_context(closing(Queue(self.name, get_client())))
+        """Through a client of its own: the worker's would outlive the run, and call its scheduler for ever."""
+        worker = get_worker()
+        client = Client(worker.scheduler.address, security=worker.security, set_as_default=False)
+        return self.opened.enter_context(closing(Queue(self.name, self.opened.enter_context(client))))
 
     def teardown(self, worker: Any) -> None:
         self.is_dismissed = True
         vars(self).pop("bench", None)
         vars(self).pop("opened", ExitStack()).close()
+
+
+def _give_dask_its_own_random() -> None:
+    """Its event loop draws from Python's global stream, which a task has seeded and is watching."""
+    own = SimpleNamespace(**runpy.run_module("random"))
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("dask.", "distributed.")) and vars(module).get("random") is random:
+            vars(module)["random"] = own
 
 
 def _versions(study: Study) -> list[str]:

@@ -78,6 +78,24 @@ def test_a_scheduler_gives_the_local_scores_with_the_callers_own_explainer(
         assert not any(client.run(lambda dask_worker: "harness" in str(list(dask_worker.plugins))).values())
 
 
+def test_a_plug_in_that_draws_from_pythons_stream_repeats_on_a_worker(finished, scheduler):
+    source = """
+        import random, time
+        from harness import register_metric
+
+        @register_metric("drawn", family="Mine", better="higher")
+        def drawn(case):
+            time.sleep(0.3)  # The worker's monitor and heartbeat get their turn.
+            return random.random()
+    """
+    metric = {"drawn": {"explainers": ["gradient"]}}
+    settings = {"plugins": [finished.write("drawn.py", source)], "metrics": [metric], "controls": False}
+    far = finished.run(settings, scheduler=scheduler).scores
+    assert (
+        far["value"].tolist() == finished.run(settings, out=finished.folder / "here").scores["value"].tolist()
+    )
+
+
 def test_bad_ways_to_run_are_refused(project, monkeypatch):
     monkeypatch.setattr("harness.work.cluster.CONNECT_SECONDS", 0.3)
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
