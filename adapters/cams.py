@@ -17,8 +17,8 @@ from adapters.probe import Probe
 PLACES = (2, 3)
 
 
-def _cam(name: str, tag: str, reference: str) -> Callable[[Any], Any]:
-    return register(name, tag=tag, needs=["feature_map"], cost=SHARED, reference=reference)
+def _cam(name: str, tag: str, reference: str, revision: int = 1) -> Callable[[Any], Any]:
+    return register(name, tag=tag, needs=["feature_map"], cost=SHARED, reference=reference, revision=revision)
 
 
 def _weighted(activation: Tensor, weights: Tensor) -> Tensor:
@@ -36,11 +36,12 @@ def gradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     return _weighted(probe.activation(layer), probe.activation_gradient(layer).mean(PLACES, keepdim=True))
 
 
-@_cam("gradcam_plus_plus", "GC++", "Chattopadhay et al. 2018")
-def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNegativeFloat = 1e-6) -> Tensor:
+@_cam("gradcam_plus_plus", "GC++", "Chattopadhay et al. 2018", revision=2)
+def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNegativeFloat = 0) -> Tensor:
     """Grad-CAM on positive gradients, each place weighted by the second and third derivatives."""
     activation, gradient = probe.activation(layer), probe.activation_gradient(layer)
-    shares = gradient**2 / (2 * gradient**2 + _total(activation) * gradient**3 + epsilon)
+    # The paper's g² / (2g² + Σa·g³) without the powers, which underflow.
+    shares = 1 / (2 + _total(activation) * gradient + (epsilon / gradient**2 if epsilon else 0))
     return _weighted(activation, torch.where(gradient > 0, shares * gradient, 0).sum(PLACES, keepdim=True))
 
 

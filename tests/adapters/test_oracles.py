@@ -79,9 +79,21 @@ def assert_near(found, expected, share=1e-3):
 def test_cams_are_pytorch_grad_cams(name, peer):
     body = network("torchvision resnet")
     probe = probe_of(body)
-    ours = probe.explain(name, layer="layer2")[0]
+    ours = probe.explain(name, layer="layer2", **{"epsilon": 1e-6} if "plus" in name else {})[0]
     theirs = peer(body, [body.layer2])(probe.images.requires_grad_(), [ClassifierOutputTarget(1)])[0]
     assert_near(stretched(ours), stretched(theirs))
+
+
+@pytest.mark.parametrize("scale", [1, 1e-2, 1e-22])
+def test_gradcam_plus_plus_is_the_published_formula_however_small_the_gradient(scale):
+    body = small_cnn()
+    body[-1].weight.data *= scale
+    probe = probe_of(body, 16)
+    activation, g = body[:5](probe.images)[0].double(), body[-1].weight[1].double() / 64
+    alpha = g**2 / (2 * g**2 + activation.sum((1, 2)) * g**3)
+    cam = torch.einsum("c,chw->hw", 64 * alpha * g.relu(), activation)
+    expected = interpolate(cam[None, None], 16, mode="bilinear")[0]
+    assert_near(probe.explain("gradcam_plus_plus").double(), expected)
 
 
 def test_fullgrad_is_pytorch_grad_cams():
