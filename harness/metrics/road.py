@@ -45,7 +45,7 @@ def _steps_fit(options: dict[str, Any], size: int) -> None:
 
 @register_metric(
     "road", family="Faithfulness", better="higher", title="ROAD", chance=0.0, uses=(), work=_work,
-    check=_steps_fit, screening={"until": SCORED_PERCENT},
+    summary="median", check=_steps_fit, screening={"until": SCORED_PERCENT},
     axes=(HIDDEN_SHARE, lambda options: OUTPUTS[options["output"]]), reference="Rong et al. 2022",
     differs=["Our own. Quantus's fails on RGB, scores only its first batch, and gives no value an image."],
 )  # fmt: skip

@@ -4,6 +4,7 @@ import torch
 from pytest import approx
 from pytorch_grad_cam.metrics.road import NoisyLinearImputer
 
+from harness.metrics import METRICS
 from tests.networks import classifier_of, images, linear
 
 
@@ -58,6 +59,17 @@ def test_a_logit_near_zero_has_a_status_and_a_negative_one_keeps_its_sign(make_c
     assert with_logit(1e-6).status == "logit_near_zero"
     assert with_logit(-2).value == approx(with_logit(2).value, rel=1e-4)
     assert with_logit(-2).value > 0
+
+
+def test_one_small_logit_does_not_decide_the_summary(make_case, score):
+    def value(logit, sign):
+        network = linear()
+        network[1].bias.data[1] += logit - network(images(1, seed=3))[0, 1].detach()
+        model = classifier_of(network)
+        return score("road", make_case(model=model, map_=sign * make_case(model=model).map), baseline="black")
+
+    values = [*(value(logit, 1).value for logit in (2, 3, 4, 5)), value(0.1, -1).value]
+    assert np.mean(values) < 0 < getattr(np, METRICS["road"].summarised_by)(values)
 
 
 def test_accuracy_falls_from_right_to_wrong(make_case, score):
