@@ -1,20 +1,6 @@
-"""Turn a classifier and images into maps."""
+"""Turn a classifier and images into maps. `methods/` holds the explainers; the rest is what they stand on."""
 
-from adapters import (  # noqa: F401  (they register themselves)
-    attention,
-    bottleneck,
-    cams,
-    controls,
-    deeplift,
-    fullgrad,
-    gradients,
-    guided,
-    inherent,
-    masking,
-    precomputed,
-    rules,
-    segments,
-)
+from adapters import methods  # noqa: F401  (they register themselves)
 from adapters.explainer import EXPLAINERS, Explainer, register
 from adapters.maps import Undefined
 from adapters.probe import Probe

@@ -1,5 +1,6 @@
 """The registry of explainers."""
 
+import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args
@@ -7,6 +8,7 @@ from typing import Any, Literal, TypeVar, get_args
 from torch import Tensor
 
 from adapters.cost import Cost
+from adapters.ledger import FROM_FILE
 from adapters.options import OptionError, defaults, resolve_options
 from adapters.registry import Entry, Registry
 from model_zoo.spelling import require_among, suggestion
@@ -47,6 +49,11 @@ class Explainer(Entry):
         """The function's own options, and the sign."""
         own = dict(options)
         return own, "signed" if "sign" in defaults(self.function) else str(own.pop("sign", "signed"))
+
+    def sources(self, options: Mapping[str, Any]) -> set[str]:
+        """What stands for its own part in a map's account."""
+        file = FROM_FILE + json.dumps([self.name, options], default=str)
+        return {self.name, file} if self.from_file else {self.name}
 
     def needs_with(self, options: Mapping[str, Any]) -> set[str]:
         return set(self.needs(**self.split(options)[0]) if callable(self.needs) else self.needs)

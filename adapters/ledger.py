@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+BACKGROUND = ":background"
+"""Stands among explainers' names for the use of background images."""
+FROM_FILE = ":file "
+"""Likewise, before the name and options of an explainer that reads files."""
 
 
 @dataclass
@@ -40,9 +44,9 @@ class Ledger:
     @contextmanager
     def free(self) -> Iterator[None]:
         """For work that is done once for a model, and belongs to no map."""
-        start = self.clock()
+        start, booked = self.clock(), self._booked
         yield
-        self._booked += self.clock() - start
+        self._booked = booked + self.clock() - start
 
     def once(self, memory: Memory, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute what `memory` lacks. Either way, the open account is charged with it in full."""

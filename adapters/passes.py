@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from adapters.lean_norms import LeanNorms
 from model_zoo import Classifier
 from model_zoo.classifier import pooled_features
+from model_zoo.fast import lean
 from model_zoo.taps import as_feature_map
 
 CPU_PIXELS = 8 * 224**2
@@ -39,17 +38,6 @@ def finished_at(device: torch.device) -> float:
     return time.perf_counter()
 
 
-@dataclass(frozen=True)
-class Stages:
-    """A network as an affine map and all that follows it."""
-
-    affine: Callable[[Tensor], Tensor]
-    rest: Callable[[Tensor], Tensor]
-
-    def __call__(self, encoded: Tensor) -> Tensor:
-        return self.rest(self.affine(encoded))
-
-
 def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
     return outputs.gather(1, targets[:, None])[:, 0]
 
@@ -58,13 +46,6 @@ def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:
 def input_gradient(network: Callable[[Tensor], Tensor], encoded: Tensor, targets: Tensor) -> Tensor:
     encoded = encoded.detach().requires_grad_()
     return torch.autograd.grad(of_targets(network(encoded), targets).sum(), encoded)[0]
-
-
-def lean(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """A forward pass whose backward pass is for the input alone."""
-    # On a GPU the saving is less than the cost of watching every call.
-    with LeanNorms() if x.is_cpu and torch.is_grad_enabled() else nullcontext():
-        return network(x.clone())
 
 
 def check_layer(model: Classifier, layer: str) -> None:

@@ -1,42 +1,35 @@
 """The probe: one classifier, one batch of images and their targets."""
 
-import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from adapters.background import Background
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
 from adapters.ledger import Account, Ledger, Memory
-from adapters.maps import Undefined, as_maps
-from adapters.passes import Pass, Stages, batches, default_batch_size, finished_at, lean
+from adapters.maps import as_maps
+from adapters.passes import Pass, default_batch_size, finished_at
 from adapters.preserving import preserved
+from adapters.quick import QuickPasses, Stages
 from model_zoo import Classifier, Layers
-from model_zoo.fast import BATCH_GAIN, Fused, Incremental, can_follow, fused
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
 from model_zoo.traits import described, lacking
 
 T = TypeVar("T")
-BACKGROUND = ":background"
-"""Stands among explainers' names for the use of background images."""
-FROM_FILE = ":file "
-"""Likewise, before the name and options of an explainer that reads files."""
 
 
-@dataclass
 class _Family:
     """What a probe shares with those made from it."""
 
-    background: Callable[[int], Tensor] | None
-    suite_seed: int
-    guards: int = 0
-    ledger: Ledger = field(default_factory=Ledger)
-    memory: Memory = field(default_factory=dict)
+    def __init__(self, background: Callable[[int], Tensor] | None, suite_seed: int) -> None:
+        self.suite_seed, self.ledger = suite_seed, Ledger()
+        self.background = Background(background, self.ledger)
+        self.memory: Memory = {}
+        self.guards = 0
 
 
 class Probe:
@@ -65,7 +58,6 @@ class Probe:
         """The images' ids, unless they have been changed."""
         self._family = _Family(background, suite_seed)
         self._done: Memory = {}
-        self._incremental: Incremental | None = None
 
     def __len__(self) -> int:
         return len(self._images)
@@ -96,20 +88,7 @@ class Probe:
     @property
     def quick_network(self) -> Stages:
         """What `network` computes, for less work. It has no layers to hook, and no second derivative."""
-        fast = self._fused
-        return (
-            Stages(fast.stem, fast.after_stem) if fast else Stages(nn.Identity(), partial(lean, self.network))
-        )
-
-    @property
-    def _fused(self) -> Fused | None:
-        """A plug-in may have changed the model, or put hooks on it."""
-        with self._family.ledger.free():
-            return None if self._family.guards else fused(self.model)
-
-    def _prepared(self, name: str, make: Callable[[], T]) -> T:
-        with self._family.ledger.free():
-            return self.model.derived(name, make)
+        return self._quick.network(as_it_is=self._family.guards > 0)
 
     @property
     def layers(self) -> Layers:
@@ -142,24 +121,11 @@ class Probe:
 
     def background(self, count: int) -> Tensor:
         """Up to `count` seeded images of the data set, at this probe's size: the same whatever the cohort."""
-        return self._resized(self._pool(count))
+        return self._family.background.first(count, self._images)
 
     def others(self, count: int) -> Iterator[Tensor]:
         """Up to `count` times a background image for each image, never itself or its clean original."""
-        *pool, spare = self._pool(count + 1)
-        if not pool:
-            raise Undefined("no_background")
-        for other in pool:
-            yield self._resized(torch.stack([spare if own.equal(other) else other for own in self._origins]))
-
-    def _pool(self, count: int) -> Tensor:
-        if self._family.background is None:
-            raise Undefined("no_background")
-        self._family.ledger.account.sources.add(BACKGROUND)
-        return self._family.background(count).to(self._images)
-
-    def _resized(self, images: Tensor) -> Tensor:
-        return functional.interpolate(images, self._images.shape[2:], mode="bilinear")
+        return self._family.background.other_than(self._origins, count, self._images)
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once for this probe and those made from it: for what does not depend on their images."""
@@ -169,27 +135,9 @@ class Probe:
         """Free what is remembered. It may hold probes of this family, which only the collector would find."""
         self._family.memory.clear()
 
-    @torch.no_grad()
     def logits_of(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The logits of `count` images, which `images` makes from their numbers, a batch at a time."""
-        # One tensor for all: thousands of small ones would lie between the freed activations and pin them.
-        logits = self._images.new_empty(count, len(self.model.card.classes))
-        network = self._following()
-        size = self.batch_size * (BATCH_GAIN if isinstance(network, Incremental) else 1)
-        for batch in batches(count, size, self.model.device):
-            logits[batch] = network(self.model.encode(images(batch)))
-        return logits
-
-    def _following(self) -> Callable[[Tensor], Tensor]:
-        """The network for images that come one after another, also over several calls."""
-        # On a GPU, finding what has changed would make the host wait for every batch.
-        if not (self._images.is_cpu and (fast := self._fused)):
-            return self.quick_network
-        if not self._prepared("can follow", lambda: can_follow(fast, self.model.example())):
-            return fast
-        if self._incremental is None or self._incremental.network is not fast:
-            self._incremental = Incremental(fast, self.batch_size)
-        return self._incremental
+        return self._quick.logits(count, images, as_it_is=self._family.guards > 0)
 
     def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
         """The same for the target alone, in a probe of one image."""
@@ -255,6 +203,10 @@ class Probe:
         """What goes into the maps of a block: explainers' names, `BACKGROUND` if it is used, and seconds."""
         return self._family.ledger.opened()
 
+    def preparing(self) -> AbstractContextManager[None]:
+        """For work that is done once, such as an import or a copy of the model: no map is charged with it."""
+        return self._family.ledger.free()
+
     def time_exactly(self) -> None:
         """A GPU's work has a duration only if the host waits for it, which slows every step."""
         self._family.ledger.clock = partial(finished_at, self.model.device)
@@ -263,13 +215,7 @@ class Probe:
         return self._family.ledger.once(self._done, key, compute)
 
     def _explained(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
-        sources = self._family.ledger.account.sources
-        sources.add(explainer.name)
-        if explainer.from_file:
-            sources.add(FROM_FILE + json.dumps([explainer.name, options], default=str))
-        return self._compute(explainer, options)
-
-    def _compute(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
+        self._family.ledger.account.sources |= explainer.sources(options)
         if len(self) == 1 or not explainer.one_image:
             with (
                 seeded_globally(derive_seed(self.seeds[0], explainer.name), self._images.device) as has_drawn,
@@ -294,6 +240,10 @@ class Probe:
             self._family.guards -= 1
             self._done.clear()
             self._done.update(shared)
+
+    @cached_property
+    def _quick(self) -> QuickPasses:
+        return QuickPasses(self.model, self.batch_size, self._family.ledger)
 
     @cached_property
     def _encoded(self) -> Tensor:

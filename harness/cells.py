@@ -1,20 +1,16 @@
-"""The suite's explainers and metrics, looked up and checked, and the cells that they make for a model."""
+"""A study's explainers and metrics, and the cells that they make for a model."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from adapters import EXPLAINERS, Explainer, guided
-from adapters.controls import CONTROLS
-from adapters.options import resolve_options
-from harness.metrics import METRICS, Case, Metric
+from adapters import EXPLAINERS, Explainer
+from adapters.methods.guided import unusual_guide
+from harness.metrics import Case, Metric
 from harness.metrics.metric import Job, Scorer, one_by_one
-from harness.refusal import refusing
 from harness.store import digest
-from harness.suite.schema import ExplainerSpec, MetricSpec, Suite
-from model_zoo.spelling import require_among
 
 
 @dataclass(frozen=True)
@@ -35,10 +31,7 @@ class ChosenExplainer:
 
     @property
     def guide(self) -> Explainer | None:
-        """Where it is not the one that the method's name is known for."""
-        is_guided = self.entry.is_builtin and "guide" in self.options
-        guide = guided.guide_of(self.options["guide"])[0] if is_guided else None
-        return guide if guide and guide.name != guided.DEFAULT else None
+        return unusual_guide(self.entry, self.options)
 
     @property
     def tag(self) -> str:
@@ -107,18 +100,6 @@ class Grid:
     explainers: tuple[ChosenExplainer, ...]
     metrics: tuple[ChosenMetric, ...]
 
-    @classmethod
-    def of(cls, suite: Suite, place: str) -> "Grid":
-        controls = {
-            name: ExplainerSpec() for name in CONTROLS if suite.controls and name not in suite.explainers
-        }
-        explainers, metrics = {}, []
-        for label, spec in (suite.explainers | controls).items():
-            explainers[label] = _choose_explainer(label, spec, suite, f"{place}: explainers.{label}")
-        for label, metric in suite.metrics.items():
-            metrics.append(_choose_metric(label, metric, suite, explainers, f"{place}: metrics.{label}"))
-        return cls(tuple(explainers.values()), tuple(metrics))
-
     def explainers_for(self, model: str, traits: Collection[str]) -> list[ChosenExplainer]:
         return [explainer for explainer in self.explainers if explainer.applies_to(model, traits)]
 
@@ -148,70 +129,3 @@ class Grid:
 
 def control(name: str) -> ChosenExplainer:
     return ChosenExplainer(name, EXPLAINERS[name], {}, ())
-
-
-def _choose_explainer(label: str, spec: ExplainerSpec, suite: Suite, place: str) -> ChosenExplainer:
-    with refusing(place):
-        entry = EXPLAINERS[spec.method or label]
-        options = entry.resolve(_with_guide(spec.options, suite), beside=ExplainerSpec.model_fields)
-    with refusing(f"{place}.models"):
-        require_among(suite.models, *spec.models or ())
-    return ChosenExplainer(
-        label, entry, options, suite.models if spec.models is None else spec.models, spec.tag
-    )
-
-
-def _with_guide(options: dict[str, Any], suite: Suite, around: tuple[str, ...] = ()) -> dict[str, Any]:
-    """A guide may be another explainer of the suite, by its label."""
-    label = options.get("guide")
-    if not isinstance(label, str) or (spec := suite.explainers.get(label)) is None:
-        return options
-    if label in around:
-        raise ValueError(f'"{label}" guides itself. Choose another guide.')
-    own = _with_guide(spec.options, suite, (*around, label))
-    return options | {"guide": {"method": spec.method or label, **own}}
-
-
-def _choose_metric(
-    label: str, spec: MetricSpec, suite: Suite, explainers: Mapping[str, ChosenExplainer], place: str
-) -> ChosenMetric:
-    with refusing(place):
-        entry = METRICS[spec.method or label]
-        options = resolve_options(entry.function, spec.options, beside=MetricSpec.model_fields)
-        if entry.check:
-            entry.check(options, suite.dataset.size)
-    for key, known in (
-        ("models", suite.models),
-        ("explainers", explainers),
-        ("explainer_options", explainers),
-    ):
-        with refusing(f"{place}.{key}"):
-            require_among(known, *getattr(spec, key) or ())
-    chosen, explains_again = [], entry.work and entry.work(options, suite.dataset.size).maps_with(1)
-    for name, explainer in explainers.items():
-        # A map from a file cannot be made again for a changed image.
-        if (spec.explainers is None or name in spec.explainers) and not (
-            explains_again and explainer.entry.from_file
-        ):
-            with refusing(f"{place}.explainer_options.{name}"):
-                given = explainer.options | _with_guide(spec.explainer_options.get(name, {}), suite)
-                chosen.append(replace(explainer, options=explainer.entry.resolve(given)))
-    with refusing(place):
-        models = _models_for(entry, spec, suite)
-        if entry.per == "pair" and len(chosen) < 2:
-            raise ValueError(f"{entry.name} compares explainers, and has only one. Add another.")
-    through_quantus = spec.engine == "quantus" and bool(entry.quantus)
-    caps = entry.screening if suite.precision == "screening" else {}
-    screened = options | {name: min(options[name] or most, most) for name, most in caps.items()}
-    return ChosenMetric(label, entry, screened, models, tuple(chosen), through_quantus, options)
-
-
-def _models_for(entry: Metric, spec: MetricSpec, suite: Suite) -> Collection[str]:
-    named = spec.models or tuple(suite.models)
-    if entry.per != "cell":
-        return named
-    trained = [name for name in named if suite.models[name].init]
-    if not trained or (spec.models and len(trained) < len(named)):
-        given = next(name for name in named if name not in trained)
-        raise ValueError(f'{entry.name} retrains a model, and "{given}" does not train. Give it an `init`.')
-    return trained

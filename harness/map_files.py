@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adapters import EXPLAINERS
-from adapters.probe import BACKGROUND, FROM_FILE
+from adapters.ledger import BACKGROUND, FROM_FILE
 from harness.cells import ChosenExplainer
 from harness.members import Member, Members
 from harness.models import Model

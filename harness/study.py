@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.cells import Grid
+from harness.choosing import grid_of
 from harness.data import Dataset, Images
 from harness.machine import Asked, Machine, arithmetic
 from harness.model_order import Origin, origins
@@ -90,7 +91,7 @@ def study_of(
 ) -> Iterator[Study]:
     """Inside `plugged_in`. A worker gives the driver's data set."""
     with arithmetic(tf32=suite.arithmetic == "tf32"):
-        grid, ordered = Grid.of(suite, place), origins(suite, place)
+        grid, ordered = grid_of(suite, place), origins(suite, place)
         trains = any(origin.trains for origin in ordered.values())
         dataset = dataset or reconciled_dataset(suite, place, ordered)
         images = Images(dataset, folder / "cache", splits=("train", "val", "test") if trains else ("test",))

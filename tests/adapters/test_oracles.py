@@ -19,8 +19,8 @@ from zennit.composites import DeconvNet, EpsilonPlusFlat, ExcitationBackprop, Gu
 from zennit.torchvision import ResNetCanonizer
 
 from adapters import Probe
-from adapters.bottleneck import capacity
-from adapters.segments import segment
+from adapters.methods.bottleneck import capacity
+from adapters.methods.segments import segment
 from model_zoo.seeding import derive_seed
 from tests.networks import calibrated, classifier_of, fresh, images, linear, small_cnn
 

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from adapters import EXPLAINERS, Probe, register
-from adapters.probe import BACKGROUND
+from adapters.ledger import BACKGROUND
 from tests.networks import classifier_of, images, small_cnn
 
 

@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from harness import Refusal
-from harness.cells import Grid
+from harness.choosing import grid_of
 from harness.model_order import origins
 from harness.suite import load_suite, shipped_suites
 
@@ -121,7 +121,7 @@ def test_bad_suites_name_the_file_the_key_and_the_fix(write, text, message):
     file = write("child.yaml", f"extends: base/base.yaml\n{text}")
     with pytest.raises(Refusal, match=f"child.yaml.*{message}"):
         suite = load_suite(file)
-        Grid.of(suite, str(file))
+        grid_of(suite, str(file))
         origins(suite, str(file))
 
 
@@ -137,7 +137,7 @@ def test_shipped_suites_are_valid_from_any_folder(name, quick, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     suite = load_suite(name, quick=quick)
     assert suite == load_suite(f"suites/{name}.yaml", quick=quick)
-    assert [metric.label for metric in Grid.of(suite, name).metrics] == list(suite.metrics)
+    assert [metric.label for metric in grid_of(suite, name).metrics] == list(suite.metrics)
     assert origins(suite, name).keys() == suite.models.keys()
 
 

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from adapters.cost import Cost
 from adapters.explainer import register
-from adapters.passes import input_gradient, lean
+from adapters.passes import input_gradient
 from adapters.probe import Probe
+from model_zoo.fast import lean
 
 
 @register(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from adapters.passes import lean
 from model_zoo import Classifier
+from model_zoo.fast import lean
 from model_zoo.graph import SUMS, agree, module_of
 from model_zoo.traits import graph_of
 

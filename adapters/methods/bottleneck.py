@@ -11,8 +11,9 @@ from torch.nn import functional
 from adapters.cost import Cost, Count
 from adapters.explainer import register
 from adapters.maps import blurred
-from adapters.passes import batches, lean, of_targets
+from adapters.passes import batches, of_targets
 from adapters.probe import Probe
+from model_zoo.fast import lean
 from model_zoo.taps import as_feature_map
 
 BACKGROUND_IMAGES = 32

@@ -12,8 +12,9 @@ from torch.overrides import TorchFunctionMode
 from adapters.cost import Cost
 from adapters.explainer import register
 from adapters.maps import as_maps, unit_range
-from adapters.passes import input_gradient, lean
+from adapters.passes import input_gradient
 from adapters.probe import Probe
+from model_zoo.fast import lean
 from model_zoo.taps import as_feature_map
 
 

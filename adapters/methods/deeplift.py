@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from adapters.baselines import Baseline, Draws, Hider, averaged, draws_of
-from adapters.canonical import Stepwise
 from adapters.cost import Cost
 from adapters.explainer import register
+from adapters.methods.canonical import Stepwise
 from adapters.passes import of_targets
 from adapters.probe import Probe
 from model_zoo import Classifier

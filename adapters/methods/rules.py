@@ -7,9 +7,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from adapters.canonical import Stepwise, canonical
 from adapters.cost import Cost
 from adapters.explainer import register
+from adapters.methods.canonical import Stepwise, canonical
 from adapters.passes import of_targets
 from adapters.probe import Probe
 

@@ -1,6 +1,7 @@
 """Batch norm's backward pass when only the input's gradient is wanted."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -39,3 +40,10 @@ class LeanNorms(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         return (_norm if func is functional.batch_norm else func)(*args, **kwargs or {})
+
+
+def lean(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A forward pass whose backward pass is for the input alone."""
+    # On a GPU the saving is less than the cost of watching every call.
+    with LeanNorms() if x.is_cpu and torch.is_grad_enabled() else nullcontext():
+        return network(x.clone())

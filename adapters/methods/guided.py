@@ -1,6 +1,6 @@
 """A CAM sharpened by another explainer's map."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -27,6 +27,33 @@ def guide_of(guide: Any) -> tuple[Explainer, dict[str, Any]]:
 
 
 Guide = Annotated[Any, AfterValidator(lambda guide: guide_of(guide) and guide)]
+
+
+def with_labelled_guide(
+    explainer: Explainer, options: Mapping[str, Any], labelled: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Any]:
+    """A guide may be a label of the suite. `labelled` has each as a mapping of `method` and its options."""
+
+    def written_out(guided: Explainer, given: Mapping[str, Any], around: tuple[str, ...]) -> dict[str, Any]:
+        label = given.get("guide")
+        if not (_is_guided(guided) and isinstance(label, str) and label in labelled):
+            return dict(given)
+        if label in around:
+            raise ValueError(f'"{label}" guides itself. Choose another guide.')
+        guide = labelled[label]
+        return {**given, "guide": written_out(EXPLAINERS[guide["method"]], guide, (*around, label))}
+
+    return written_out(explainer, options, ())
+
+
+def unusual_guide(explainer: Explainer, options: Mapping[str, Any]) -> Explainer | None:
+    """The guide, where it is not the one that the method's name is known for."""
+    guide = guide_of(options["guide"])[0] if _is_guided(explainer) else None
+    return guide if guide and guide.name != DEFAULT else None
+
+
+def _is_guided(explainer: Explainer) -> bool:
+    return explainer.function.__module__ == __name__
 
 
 def _needs(guide: Guide, **_: Any) -> set[str]:

@@ -1,0 +1,40 @@
+"""Images of the data set that do not depend on the cohort, for baselines and statistics."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from adapters.ledger import BACKGROUND, Ledger
+from adapters.maps import Undefined
+
+
+@dataclass(frozen=True)
+class Background:
+    """Its images come at the size and on the device of `like`."""
+
+    source: Callable[[int], Tensor] | None
+    ledger: Ledger
+
+    def first(self, count: int, like: Tensor) -> Tensor:
+        return _resized(self._pool(count, like), like)
+
+    def other_than(self, originals: Tensor, count: int, like: Tensor) -> Iterator[Tensor]:
+        """Up to `count` batches, with an image for each original that is never that original."""
+        *pool, spare = self._pool(count + 1, like)
+        if not pool:
+            raise Undefined("no_background")
+        for other in pool:
+            yield _resized(torch.stack([spare if own.equal(other) else other for own in originals]), like)
+
+    def _pool(self, count: int, like: Tensor) -> Tensor:
+        if self.source is None:
+            raise Undefined("no_background")
+        self.ledger.account.sources.add(BACKGROUND)
+        return self.source(count).to(like)
+
+
+def _resized(images: Tensor, like: Tensor) -> Tensor:
+    return functional.interpolate(images, like.shape[2:], mode="bilinear")

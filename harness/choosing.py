@@ -1,0 +1,88 @@
+"""Look up a suite's explainers and metrics, and check their options."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from adapters import EXPLAINERS, Explainer
+from adapters.methods.controls import CONTROLS
+from adapters.methods.guided import with_labelled_guide
+from adapters.options import resolve_options
+from harness.cells import ChosenExplainer, ChosenMetric, Grid
+from harness.metrics import METRICS, Metric
+from harness.refusal import refusing
+from harness.suite.schema import ExplainerSpec, MetricSpec, Suite
+from model_zoo.spelling import require_among
+
+
+def grid_of(suite: Suite, place: str) -> Grid:
+    controls = {name: ExplainerSpec() for name in CONTROLS if suite.controls and name not in suite.explainers}
+    explainers, metrics = {}, []
+    for label, spec in (suite.explainers | controls).items():
+        explainers[label] = _choose_explainer(label, spec, suite, f"{place}: explainers.{label}")
+    for label, metric in suite.metrics.items():
+        metrics.append(_choose_metric(label, metric, suite, explainers, f"{place}: metrics.{label}"))
+    return Grid(tuple(explainers.values()), tuple(metrics))
+
+
+def _choose_explainer(label: str, spec: ExplainerSpec, suite: Suite, place: str) -> ChosenExplainer:
+    with refusing(place):
+        entry = EXPLAINERS[spec.method or label]
+        options = entry.resolve(_with_guide(entry, spec.options, suite), beside=ExplainerSpec.model_fields)
+    with refusing(f"{place}.models"):
+        require_among(suite.models, *spec.models or ())
+    return ChosenExplainer(
+        label, entry, options, suite.models if spec.models is None else spec.models, spec.tag
+    )
+
+
+def _with_guide(entry: Explainer, options: dict[str, Any], suite: Suite) -> dict[str, Any]:
+    labelled = {key: {"method": spec.method or key, **spec.options} for key, spec in suite.explainers.items()}
+    return with_labelled_guide(entry, options, labelled)
+
+
+def _choose_metric(
+    label: str, spec: MetricSpec, suite: Suite, explainers: Mapping[str, ChosenExplainer], place: str
+) -> ChosenMetric:
+    with refusing(place):
+        entry = METRICS[spec.method or label]
+        options = resolve_options(entry.function, spec.options, beside=MetricSpec.model_fields)
+        if entry.check:
+            entry.check(options, suite.dataset.size)
+    for key, known in (
+        ("models", suite.models),
+        ("explainers", explainers),
+        ("explainer_options", explainers),
+    ):
+        with refusing(f"{place}.{key}"):
+            require_among(known, *getattr(spec, key) or ())
+    chosen, explains_again = [], entry.work and entry.work(options, suite.dataset.size).maps_with(1)
+    for name, explainer in explainers.items():
+        # A map from a file cannot be made again for a changed image.
+        if (spec.explainers is None or name in spec.explainers) and not (
+            explains_again and explainer.entry.from_file
+        ):
+            with refusing(f"{place}.explainer_options.{name}"):
+                changed = _with_guide(explainer.entry, spec.explainer_options.get(name, {}), suite)
+                chosen.append(
+                    replace(explainer, options=explainer.entry.resolve(explainer.options | changed))
+                )
+    with refusing(place):
+        models = _models_for(entry, spec, suite)
+        if entry.per == "pair" and len(chosen) < 2:
+            raise ValueError(f"{entry.name} compares explainers, and has only one. Add another.")
+    through_quantus = spec.engine == "quantus" and bool(entry.quantus)
+    caps = entry.screening if suite.precision == "screening" else {}
+    screened = options | {name: min(options[name] or most, most) for name, most in caps.items()}
+    return ChosenMetric(label, entry, screened, models, tuple(chosen), through_quantus, options)
+
+
+def _models_for(entry: Metric, spec: MetricSpec, suite: Suite) -> Collection[str]:
+    named = spec.models or tuple(suite.models)
+    if entry.per != "cell":
+        return named
+    trained = [name for name in named if suite.models[name].init]
+    if not trained or (spec.models and len(trained) < len(named)):
+        given = next(name for name in named if name not in trained)
+        raise ValueError(f'{entry.name} retrains a model, and "{given}" does not train. Give it an `init`.')
+    return trained
