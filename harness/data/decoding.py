@@ -1,11 +1,11 @@
-"""Image and mask files, read by their content and not by their extension."""
+"""Image files, read by their content and not by their extension."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from harness.data import dicom
 from harness.data.faults import BadFile
@@ -14,12 +14,7 @@ from harness.data.intensity import brightness, eight_bit
 
 MOST_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-QUARTER_TURNS = {
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+TAG = ExifTags.Base
 ONLY_2D = "Only 2D images are supported: save the slice or frame that you want as an image."
 
 
@@ -28,7 +23,7 @@ def check_header(file: str) -> None:
     for kind, suffixes in (("volume", VOLUME_SUFFIXES), ("video", VIDEO_SUFFIXES)):
         if file.lower().endswith(suffixes):
             raise BadFile(file, f"is a {kind}", ONLY_2D)
-    with _reading(file):
+    with reading(file):
         width, height, frames = dicom.shape(file) if is_dicom(file) else _shape(file)
     if frames > 1:
         raise BadFile(file, f"is a volume or a video of {frames:,} frames", ONLY_2D)
@@ -38,52 +33,57 @@ def check_header(file: str) -> None:
 
 def read_image(file: str) -> Image.Image:
     """The upright image, in eight-bit grey or RGB."""
-    with _reading(file):
+    with reading(file):
         if is_dicom(file):
             return Image.fromarray(dicom.displayed(file))
-        with _opened(file) as stored:
-            image = ImageOps.exif_transpose(stored)
+        image = upright(file)
         if image.mode.startswith(("I", "F")):
-            return Image.fromarray(eight_bit(brightness(np.asarray(image))))
+            grey = brightness(np.asarray(image))
+            return Image.fromarray(eight_bit(1 - grey if _white_is_zero(file) else grey))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def read_mask(file: str, image_file: str, values: tuple[int, ...] | None) -> np.ndarray:
-    """Which pixels are inside, upright like the image but at the mask's own resolution."""
-    with _reading(file):
-        if is_dicom(file):
-            return np.atleast_3d(dicom.stored_values(file)).max(axis=2) > 0
-        with _opened(file) as stored:
-            lossy, mask = stored.format == "JPEG", ImageOps.exif_transpose(stored)
-        mask = _turned_like(mask, image_file)
-        return np.isin(np.asarray(mask), values) if values else _inside(mask, lossy=lossy)
+def upright(file: str) -> Image.Image:
+    """Any image but DICOM, turned as its EXIF says. Grey keeps its depth; colours have eight bits."""
+    with opened(file) as stored:
+        deep = _has_deep_colours(stored)
+        image = ImageOps.exif_transpose(stored)
+    if deep:
+        colours = Image.fromarray(eight_bit(brightness(_deep_colours(file))))
+        return Image.merge(image.mode, colours.split() + image.split()[3:])
+    return image
 
 
-def _inside(mask: Image.Image, *, lossy: bool) -> np.ndarray:
-    if mask.has_transparency_data and not (opaque := np.asarray(mask.convert("RGBA"))[..., 3] > 0).all():
-        return opaque
-    single_channel = len(mask.getbands()) == 1 and mask.mode != "P"
-    level = np.asarray(mask) if single_channel else np.asarray(mask.convert("RGB")).max(axis=2)
-    if mask.mode == "P" and (level.all() or not level.any()):
-        return np.asarray(mask) > 0  # No colour is black, or all are: the first is the background.
-    return level > (level.max() / 2 if lossy else 0)
+def _has_deep_colours(image: ImageFile.ImageFile) -> bool:
+    """Whether they have 16 bits, in an order that OpenCV reads."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format != "TIFF":
+        return image.format == "PNG" and ";16" in str(image.tile[0].args)
+    tags = image.getexif()
+    deep, planar = np.max(tags[TAG.BitsPerSample]) == 16, tags.get(TAG.PlanarConfiguration) == 2
+    if deep and planar and image.info["compression"] == "raw":  # Pillow would scramble it.
+        raise ValueError("its 16-bit colours are stored plane by plane; save it as PNG")
+    return deep and not planar
 
 
-def _turned_like(mask: Image.Image, image_file: str) -> Image.Image:
-    """A mask that lies on its side was drawn on the stored pixels, without the image's EXIF rotation."""
-    if is_dicom(image_file):
-        return mask
-    with _opened(image_file) as image:
-        turn = QUARTER_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        # Pillow reports a TIFF's size already turned.
-        stored_wide = (image.width - image.height) * (-1 if image.format == "TIFF" else 1)
-    return mask.transpose(turn) if turn is not None and stored_wide * (mask.width - mask.height) > 0 else mask
+def _deep_colours(file: str) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colours, which leaves 12-bit data all but black."""
+    import cv2  # Slow to import, and few files need it.
+
+    return np.asarray(cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH))
+
+
+def _white_is_zero(file: str) -> bool:
+    """Pillow inverts such a TIFF only up to eight bits."""
+    with opened(file) as image:
+        return image.format == "TIFF" and image.getexif().get(TAG.PhotometricInterpretation) == 0
 
 
 def _shape(file: str) -> tuple[int, int, int]:
-    with _opened(file) as image:
+    with opened(file) as image:
         width, height = image.size
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # MPO: a photo and previews
         if frames > 1 and image.format == "TIFF":
@@ -93,7 +93,7 @@ def _shape(file: str) -> tuple[int, int, int]:
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[Image.Image]:
+def opened(file: str) -> Iterator[ImageFile.ImageFile]:
     # Given a name and not a stream, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
     with Path(file).open("rb") as stream, Image.open(stream, formats=FORMATS) as image:
         yield image
@@ -104,7 +104,8 @@ def _too_large(file: str) -> BadFile:
 
 
 @contextmanager
-def _reading(file: str) -> Iterator[None]:
+def reading(file: str) -> Iterator[None]:
+    """Turn whatever is wrong with a file into `BadFile`."""
     try:
         yield
     except FileNotFoundError as error:

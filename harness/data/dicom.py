@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi
+from pydicom.pixels import apply_color_lut
 
 from harness.data.intensity import eight_bit, stretched
+
+PALETTE = tuple(f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green", "Blue"))
 
 
 def shape(file: str) -> tuple[int, int, int]:
@@ -24,25 +26,65 @@ def stored_values(file: str) -> np.ndarray:
 def displayed(file: str) -> np.ndarray:
     """Eight-bit grey or RGB, after rescale, window and inversion."""
     scan = pydicom.dcmread(file)
-    values = scan.pixel_array
+    values = scan.pixel_array  # YBR comes as RGB.
     if scan.PhotometricInterpretation == "PALETTE COLOR":
-        colours = apply_color_lut(values, scan)[..., :3]
-        return eight_bit(colours / np.iinfo(colours.dtype).max)
+        return eight_bit(_coloured(values, scan))
     if values.ndim == 3:
         return eight_bit(values / (2**scan.BitsStored - 1))
     grey = _grey(values, scan)
     return eight_bit(1 - grey if scan.PhotometricInterpretation == "MONOCHROME1" else grey)
 
 
+def _coloured(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
+    descriptor = scan.RedPaletteColorLookupTableDescriptor
+    if "SegmentedRedPaletteColorLookupTableData" in scan:
+        return apply_color_lut(stored, scan)[..., :3] / (2 ** descriptor[2] - 1)
+    colours = np.dstack([_looked_up(stored, descriptor, scan[f"{name}Data"].value, scan) for name in PALETTE])
+    # Some writers declare eight bits, and fill sixteen.
+    return colours / (255 if descriptor[2] == 8 and colours.max() <= 255 else 65535)
+
+
 def _grey(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
-    values = apply_modality_lut(stored, scan)
-    centre, width = _first(scan.get("WindowCenter")), _first(scan.get("WindowWidth"))
+    values, view = _rescaled(stored, scan), _group(scan, "FrameVOILUTSequence")
+    centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
     if centre is not None and width is not None and width > 0:
-        return _windowed(values.astype(np.float32), centre, width, scan.get("VOILUTFunction"))
-    if scan.get("VOILUTSequence"):
-        bits = scan.VOILUTSequence[0].LUTDescriptor[2]
-        return apply_voi(np.rint(values).astype(np.int32), scan) / (2**bits - 1)
-    return stored / 255 if stored.dtype == np.uint8 and scan.BitsStored == 8 else stretched(values)
+        return _windowed(values, centre, width, view.get("VOILUTFunction"))
+    if view.get("VOILUTSequence"):
+        table = view.VOILUTSequence[0]
+        return _looked_up(values, table.LUTDescriptor, table.LUTData, scan) / (
+            2 ** table.LUTDescriptor[2] - 1
+        )
+    if stored.dtype == np.uint8 and scan.BitsStored == 8 and not scan.get("ModalityLUTSequence"):
+        return stored / 255
+    return stretched(values, values[~_padding(stored, scan)])
+
+
+def _rescaled(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
+    modality = _group(scan, "PixelValueTransformationSequence")
+    if modality.get("ModalityLUTSequence"):
+        table = modality.ModalityLUTSequence[0]
+        return _looked_up(stored, table.LUTDescriptor, table.LUTData, scan)
+    slope, intercept = _first(modality.get("RescaleSlope")), _first(modality.get("RescaleIntercept"))
+    return stored.astype(np.float32) * (slope or 1) + (intercept or 0)
+
+
+def _group(scan: pydicom.Dataset, name: str) -> pydicom.Dataset:
+    """Where a step's settings stand: enhanced files, such as mammograms, keep them in functional groups."""
+    groups = [
+        *scan.get("PerFrameFunctionalGroupsSequence", []),
+        *scan.get("SharedFunctionalGroupsSequence", []),
+    ]
+    return next((group[name][0] for group in groups if group.get(name)), scan)
+
+
+def _looked_up(values: np.ndarray, descriptor: Any, data: Any, scan: pydicom.Dataset) -> np.ndarray:
+    """pydicom holds the index in the entries' type, so with eight-bit entries it wraps around at 256."""
+    count, first = descriptor[0] or 2**16, descriptor[1]
+    if isinstance(data, bytes):
+        word = "<u2" if scan.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        data = np.frombuffer(data, word if len(data) >= 2 * count else "u1")
+    index = np.rint(values.astype(np.float32) - first).clip(0, count - 1)
+    return np.asarray(data, np.float32)[index.astype(np.int32)]
 
 
 def _windowed(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:
@@ -52,6 +94,16 @@ def _windowed(values: np.ndarray, centre: float, width: float, function: str | N
     if function == "LINEAR_EXACT" or width <= 1:
         return (values - centre) / width + 0.5
     return (values - (centre - 0.5)) / (width - 1) + 0.5
+
+
+def _padding(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
+    """The pixels that only fill the frame, often with a value far from any tissue's."""
+    ends = [
+        end for name in ("PixelPaddingValue", "PixelPaddingRangeLimit") if (end := scan.get(name)) is not None
+    ]
+    ends = np.array(ends, dtype=int).astype(stored.dtype)  # Some writers give a negative one as unsigned.
+    padding = (ends.min() <= stored) & (stored <= ends.max()) if len(ends) else np.zeros(stored.shape, bool)
+    return padding & ~padding.all()
 
 
 def _first(element: Any) -> float | None:

@@ -16,15 +16,16 @@ from tqdm import tqdm
 from harness.data.cache import Cache, Header
 from harness.data.cells import plain
 from harness.data.dataset import Dataset, Rows
-from harness.data.decoding import check_header, read_image, read_mask
+from harness.data.decoding import check_header, read_image
 from harness.data.faults import BadFile, row_refusal
 from harness.data.files import below
 from harness.data.geometry import Geometry
 from harness.data.leaks import duplicate_hashes, refuse_shared_content
+from harness.data.masks import read_mask
 from harness.data.splits import SPLITS
 from harness.refusal import Refusal
 
-REVISION = 1  # Raise it when decoding or resizing changes, so that caches are filled again.
+REVISION = 2  # Raise it when decoding or resizing changes, so that caches are filled again.
 THREADS = min(8, os.cpu_count() or 1)
 TIMED = 8
 CHUNK = 256
@@ -157,7 +158,7 @@ class Images:
         image = read_image(self._files[row])
         geometry, mask = self._geometry(*image.size), np.zeros((size, size), dtype=bool)
         if self._masks[row]:
-            mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading.mask_values))
+            mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading))
         return image.size, geometry.image(image), mask
 
     def _refuse(self, faults: list[tuple[int, BadFile]]) -> None:

@@ -10,9 +10,9 @@ def eight_bit(brightness: np.ndarray) -> np.ndarray:
     return np.rint(np.clip(brightness, 0, 1) * 255).astype(np.uint8)
 
 
-def stretched(values: np.ndarray) -> np.ndarray:
-    """Brightness from the lowest value to the highest."""
-    low, high = float(values.min()), float(values.max())
+def stretched(values: np.ndarray, span: np.ndarray) -> np.ndarray:
+    """Brightness from the lowest value in `span` to the highest."""
+    low, high = float(span.min()), float(span.max())
     return (values.astype(np.float32) - low) / ((high - low) or 1)
 
 
@@ -23,5 +23,5 @@ def brightness(values: np.ndarray) -> np.ndarray:
     whites = [1] if values.dtype.kind == "f" else [2**bits - 1 for bits in BIT_DEPTHS]
     low, high = float(values.min()), float(values.max())
     if low < 0 or high > whites[-1]:
-        return stretched(values)
+        return stretched(values, values)
     return values.astype(np.float32) / next(white for white in whites if high <= white)

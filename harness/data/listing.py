@@ -20,6 +20,8 @@ class Reading:
     """Applied to each resized image."""
     mask_values: tuple[int, ...] | None = None
     """The values that count as inside, where masks are maps of several regions."""
+    unturned_masks: bool = False
+    """The masks were drawn on the stored pixels, without the images' EXIF rotation."""
     draw: Callable[[str, int], tuple[np.ndarray, np.ndarray]] | None = None
     """For generated data: the image and its mask, from an id and a size."""
 

@@ -54,7 +54,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         root=root,
         accept_leaks=spec.accept_leaks,
         reading=listing.reading,
-        version=f"{loader.name} {loader.version} {sorted(options.items())}",
+        version=f"{loader.name} {loader.version} {sorted(options.items())} {listing.reading.unturned_masks}",
     )
 
 

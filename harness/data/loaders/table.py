@@ -6,7 +6,8 @@ import pandas as pd
 
 from harness.data.cells import NO_VALUE, plain
 from harness.data.files import is_stray
-from harness.data.listing import Listing
+from harness.data.listing import Listing, Reading
+from harness.data.masks import are_unturned
 from harness.data.registry import register_dataset
 from harness.data.sheets import read_sheet
 from harness.data.splits import SPELLINGS
@@ -34,7 +35,8 @@ def table(root: Path, *, multilabel: bool = False) -> Listing:
         rows["group"] = rows.pop(units[0])
     if "split" not in rows:
         _refuse_misnamed_split(rows.drop(columns="label"), file)
-    return Listing(rows, multilabel=multilabel)
+    unturned = "mask" in rows and are_unturned(rows["file"], rows["mask"], file.parent)
+    return Listing(rows, multilabel=multilabel, reading=Reading(unturned_masks=unturned))
 
 
 def _only_csv(folder: Path) -> Path:

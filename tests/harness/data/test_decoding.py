@@ -1,12 +1,15 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 from pydicom.dataset import Dataset
 from pydicom.uid import JPEG2000Lossless, RLELossless
 
-from harness.data.decoding import check_header, read_image, read_mask
+from harness.data.decoding import check_header, read_image
 from harness.data.faults import BadFile
 from harness.data.geometry import Geometry
+from harness.data.listing import Reading
+from harness.data.masks import read_mask
 from tests.harness.data.layouts import patch_image, write_dicom, write_image
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (40, 1))
@@ -58,7 +61,41 @@ def test_exif_turns_the_image_and_its_mask(tmp_path, name, drawn):
     image = write_image(tmp_path / name, CORNER.astype(np.uint8) * 255, exif=exif(6))
     mask = write_image(tmp_path / "mask.png", drawn.astype(np.uint8))
     assert np.array_equal(seen(image) > 0, np.rot90(CORNER, -1))
-    assert np.array_equal(read_mask(str(mask), str(image), None), np.rot90(CORNER, -1))
+    assert np.array_equal(read_mask(str(mask), str(image), Reading()), np.rot90(CORNER, -1))
+
+
+def test_one_mask_on_its_side_shows_that_those_of_upside_down_photographs_need_turning(
+    tmp_path, load, prepared, sheet
+):
+    def masks_lie_on_images(drawn):
+        for orientation, mask in drawn.items():
+            write_image(
+                tmp_path / f"{orientation}.jpg", CORNER.astype(np.uint8) * 255, exif=exif(orientation)
+            )
+            write_image(tmp_path / f"{orientation}.png", mask)
+        images = prepared(load("table", sheet("image,label,mask", "3.jpg,a,3.png", "6.jpg,b,6.png")))
+        return all(((images.pixels([n])[0, ..., 0] > 127) == images.mask(n, 0)).mean() > 0.95 for n in (0, 1))
+
+    assert masks_lie_on_images({3: CORNER, 6: CORNER})
+    assert masks_lie_on_images({3: np.rot90(CORNER, 2), 6: np.rot90(CORNER, -1)})
+
+
+def test_a_mask_on_its_side_that_no_exif_explains_is_refused(tmp_path):
+    image, mask = write_image(tmp_path / "a.png", CORNER), write_image(tmp_path / "mask.png", CORNER.T)
+    with pytest.raises(BadFile, match="is 20×30, and its image 30×20"):
+        read_mask(str(mask), str(image), Reading())
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_deep_colours_are_scaled_as_deep_grey_is(tmp_path, name, white):
+    cv2.imwrite(tmp_path / name, np.rint(COLOUR[..., ::-1] / 255 * white).astype(np.uint16))
+    assert (seen(tmp_path / name) == COLOUR).all()
+
+
+def test_a_deep_tiff_in_which_zero_is_white_is_inverted(tmp_path):
+    file = write_image(tmp_path / "a.tif", RAMP.astype(np.uint16) * 257, tiffinfo={262: 0})
+    assert (seen(file) == 255 - RAMP).all()
 
 
 def palette_mask(palette):
@@ -75,6 +112,7 @@ MASKS = {
     "blue.png": (CORNER[..., None] * [0, 0, 1]).astype(np.uint8),
     "opaque.png": (CORNER[..., None] * [255, 255, 255, 0] + [0, 0, 0, 255]).astype(np.uint8),
     "overlay.png": (CORNER[..., None] * [0, 0, 0, 128]).astype(np.uint8),
+    "framed.png": np.dstack([*[CORNER] * 3, np.indices(CORNER.shape)[0] < 18]).astype(np.uint8) * 255,
     "palette.png": palette_mask([0, 0, 0, 128, 0, 0]),
     "viridis.png": palette_mask([68, 1, 84, 253, 231, 37]),
 }
@@ -83,7 +121,7 @@ MASKS = {
 @pytest.mark.parametrize("name", MASKS)
 def test_a_mask_reads_alike_however_it_was_saved(tmp_path, name):
     image, mask = write_image(tmp_path / "image.png", COLOUR), write_image(tmp_path / name, MASKS[name])
-    assert np.array_equal(read_mask(str(mask), str(image), None), CORNER)
+    assert np.array_equal(read_mask(str(mask), str(image), Reading()), CORNER)
 
 
 @pytest.mark.parametrize("syntax", [None, RLELossless, JPEG2000Lossless])
@@ -106,12 +144,62 @@ def test_dicom_without_a_window_spans_its_values(tmp_path):
     assert (seen(file) == RAMP).all()
 
 
-def test_dicom_follows_its_lookup_table(tmp_path):
+def item(**tags):
+    one = Dataset()
+    one.update(tags)
+    return [one]
+
+
+def lookup(descriptor, data):
     table = Dataset()
-    table.add_new("LUTDescriptor", "US", [4, 0, 16])
-    table.add_new("LUTData", "US", [0, 257, 25700, 65535])
-    file = write_dicom(tmp_path / "a.dcm", np.array([[0, 1, 2, 3]], dtype=np.uint16), VOILUTSequence=[table])
-    assert seen(file).tolist() == [[0, 1, 100, 255]]
+    table.add_new("LUTDescriptor", "US", descriptor)
+    table.add_new("LUTData", "OW" if isinstance(data, bytes) else "US", data)
+    return [table]
+
+
+def palette(count, bits, data):
+    names = [f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green", "Blue")]
+    tags = {f"{name}Descriptor": [count, 0, bits] for name in names} | {f"{name}Data": data for name in names}
+    return {"photometric": "PALETTE COLOR", **tags}
+
+
+QUARTERS = np.arange(1024) // 4
+SHOWN_ALIKE = {
+    "16-bit table": {"VOILUTSequence": lookup([1024, 0, 16], (QUARTERS * 257).tolist())},
+    "8-bit table": {"VOILUTSequence": lookup([1024, 0, 8], QUARTERS.tolist())},
+    "packed table": {"VOILUTSequence": lookup([1024, 0, 8], QUARTERS.astype("u1").tobytes())},
+    "12-bit modality table": {"ModalityLUTSequence": lookup([1024, 0, 12], QUARTERS.tolist())},
+    "empty rescale": {"RescaleSlope": None, "RescaleIntercept": None},
+    "16-bit palette": palette(1024, 16, (QUARTERS * 257).astype("<u2").tobytes()),
+    "8-bit palette": palette(1024, 8, QUARTERS.astype("u1").tobytes()),
+    "8-bit palette in words": palette(1024, 8, QUARTERS.astype("<u2").tobytes()),
+}
+
+
+@pytest.mark.parametrize("name", SHOWN_ALIKE)
+def test_dicom_follows_its_lookup_tables(tmp_path, name):
+    file = write_dicom(
+        tmp_path / "a.dcm", np.array([[0, 4, 400, 1020]], dtype=np.uint16), **SHOWN_ALIKE[name]
+    )
+    assert np.atleast_3d(seen(file))[0, :, 0].tolist() == [0, 1, 100, 255]
+
+
+def test_enhanced_dicom_has_its_rescale_and_window_in_functional_groups(tmp_path):
+    file = write_dicom(
+        tmp_path / "a.dcm",
+        np.array([[0, 1000, 1100, 4000]], dtype=np.uint16),
+        SharedFunctionalGroupsSequence=item(FrameVOILUTSequence=item(WindowCenter=128, WindowWidth=256)),
+        PerFrameFunctionalGroupsSequence=item(
+            PixelValueTransformationSequence=item(RescaleSlope=1, RescaleIntercept=-1000)
+        ),
+    )
+    assert seen(file).tolist() == [[0, 0, 100, 255]]
+
+
+def test_padding_takes_no_grey_levels_from_the_image(tmp_path):
+    stored = np.array([[-30000, 0, 400, 1020]], dtype=np.int16)
+    file = write_dicom(tmp_path / "a.dcm", stored, bits=16, PixelPaddingValue=-30000)
+    assert seen(file).tolist() == [[0, 0, 100, 255]]
 
 
 def test_colour_dicom_keeps_its_colours(tmp_path):
