@@ -53,7 +53,7 @@ def reading_notes() -> Notes:
         "no other. Where some images have no value, n counts those that have one."
     )
     intervals = (
-        "Intervals come from resampling patients or lesions. They cover the choice of images, not the "
+        "Intervals take the patient or lesion as the unit. They cover the choice of images, not the "
         f"randomness of training. A value from fewer than {MIN_GROUPS} patients or lesions has none."
     )
     tests = (

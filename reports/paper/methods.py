@@ -16,7 +16,8 @@ Part = str | list[Work]
 
 STATISTICS = (
     "Intervals are at 95% and treat the patient or lesion as the unit of sampling: means by the "
-    "leave-one-out jackknife with Student's quantile and a correction for skew, medians by Woodruff's "
+    "leave-one-out jackknife with Student's quantile and a correction for skew (on the log scale for "
+    "positive scores, and the logit scale for those between 0 and 1), medians by Woodruff's "
     "method, and shares and task scores by Wilson's. They cover the choice of images, not the randomness of "
     "training. Explainers and models were compared by paired two-sided t tests on the images that both had, "
     "with Holm's correction within each metric"

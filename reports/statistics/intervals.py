@@ -26,12 +26,23 @@ def mean_interval(values: NDArray, groups: NDArray) -> Interval:
     return Interval(spread.mean, low, high)
 
 
+@np.errstate(all="ignore")
 def score_interval(values: NDArray, groups: NDArray) -> Interval:
-    """Of a mean score. Most metrics end at 0, and many at 1: where the values do, so does the interval."""
-    value, low, high = mean_interval(values, groups)
-    floor = np.where((values < 0).any(1), -np.inf, 0)
-    ceiling = np.where((abs(values) > 1).any(1), np.inf, 1)
-    return Interval(value, np.maximum(low, floor), np.minimum(high, ceiling))
+    """Of a mean score. Scores that end at 0, or at 0 and 1, are skewed away from their bounds.
+
+    A small sample mostly misses the long tail, and has the less spread the nearer its mean is to the bound.
+    So the interval is formed for the mean's logarithm or logit, by the delta method, and carried back.
+    """
+    mean, low, high = mean_interval(values, groups)
+    positive, within_one = ~(values < 0).any(1) & (mean > 0), ~(abs(values) > 1).any(1)
+    rest = np.where(within_one, 1 - mean, 1)
+    odds = [mean / rest * np.exp((end - mean) / (mean * rest)) for end in (low, high)]
+    bent_low, bent_high = (np.where(within_one, 1 / (1 + 1 / end), end) for end in odds)
+    # Where one outlier makes the mean, the exponential would run away.
+    furthest = np.maximum(high, 2 * np.fmax.reduce(values, axis=1, initial=0))
+    bent = positive & (rest > 0)
+    low, high = np.where(bent, bent_low, low), np.where(bent, np.minimum(bent_high, furthest), high)
+    return Interval(mean, low, np.where(within_one, np.minimum(high, 1), high))
 
 
 def share_interval(values: NDArray, groups: NDArray) -> Interval:

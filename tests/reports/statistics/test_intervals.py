@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import special, stats
 
 from reports.statistics.intervals import mean_interval, median_interval, score_interval, share_interval
 from reports.statistics.jackknife import jackknife
@@ -27,10 +27,18 @@ def test_intervals_cover_the_truth_93_to_97_times_in_100(coverage, interval, pat
     assert 0.93 <= coverage(interval, patients, most) <= 0.97
 
 
-@pytest.mark.parametrize(("patients", "least"), [(6, 0.89), (14, 0.91), (40, 0.93)])
-def test_the_mean_of_skewed_scores_is_covered_nearly_as_often(coverage, patients, least):
-    truth = np.exp(0.7**2 * 1.09 / 2)
-    assert least <= coverage(score_interval, patients, 4, lambda values: np.exp(0.7 * values), truth) <= 0.97
+SKEWED = {
+    "log-normal": (lambda z: np.exp(0.7 * z), np.exp(0.7**2 * 1.09 / 2)),
+    "near 0": (lambda z: stats.norm.cdf(z - 1.2), stats.norm.cdf(-1.2 / np.sqrt(2.09))),
+    "near 1": (lambda z: stats.norm.cdf(z + 1.2), stats.norm.cdf(1.2 / np.sqrt(2.09))),
+    "not skewed": (lambda z: z + 10, 10),
+}
+
+
+@pytest.mark.parametrize("shape", SKEWED)
+@pytest.mark.parametrize("patients", [6, 14, 40])
+def test_the_mean_of_bounded_scores_is_covered_as_often(coverage, shape, patients):
+    assert 0.93 <= coverage(score_interval, patients, 4, *SKEWED[shape]) <= 0.97
 
 
 @pytest.mark.parametrize("patients", [14, 40])
@@ -65,6 +73,17 @@ def test_an_interval_needs_five_groups_with_a_value_however_many_images(interval
     assert np.isnan(interval(values, np.arange(100) // 20).low).tolist() == [True, False]
 
 
-def test_the_interval_of_a_share_stays_between_0_and_1():
-    _, low, high = score_interval(np.array([[0.01, 0.02, 0.5, 0.98, 0.99]]), np.arange(5))
-    assert (low, high) == (0, 1)
+def test_symmetric_shares_have_students_interval_of_the_logit():
+    values = np.array([0.01, 0.02, 0.5, 0.98, 0.99])
+    reach = stats.t.ppf(0.975, 4) * stats.sem(values) / 0.5**2
+    found = score_interval(values[None], np.arange(5))
+    assert np.ravel(found) == approx([0.5, *special.expit([-reach, reach])])
+
+
+def test_one_outlier_does_not_blow_the_interval_up_and_equal_scores_have_no_width():
+    values = np.array([[0, 0, 0, 0, 0, 60], *(np.full(6, level) for level in (0, 0.5, 1, 3))])
+    _, low, high = score_interval(values, np.arange(6))
+    assert 0 < low[0] < 10
+    assert high[0] == 120
+    assert low[1:] == approx(values[1:, 0])
+    assert high[1:] == approx(values[1:, 0])
