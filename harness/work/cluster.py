@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 
-from distributed import Client, Future, KilledWorker, Queue
+from distributed import Client, Future, KilledWorker, Queue, Security
 
 from harness import progress
 from harness.refusal import Refusal
@@ -70,12 +70,13 @@ class Cluster:
 def cluster(study: Study) -> Iterator[Cluster]:
     asked, name = study.machine.asked, f"harness-{uuid.uuid4().hex}"
     with ExitStack() as stack:
+        security = Security() if asked.scheduler else Security.temporary()
         if asked.scheduler:
             # A cluster's workers may come and go, as its jobs do.
             address, may_work = asked.scheduler, lambda: True
         else:
-            address, may_work = stack.enter_context(local_scheduler(study.machine))
-        client = stack.enter_context(_connect(address))
+            address, may_work = stack.enter_context(local_scheduler(study.machine, security))
+        client = stack.enter_context(_connect(address, security))
         client.register_plugin(Briefing(study, name))
         pool = Cluster(client, name, asked.workers or 1, may_work)
         stack.callback(_dismiss, client, pool, name)
@@ -84,9 +85,9 @@ def cluster(study: Study) -> Iterator[Cluster]:
         yield pool
 
 
-def _connect(address: str) -> Client:
+def _connect(address: str, security: Security) -> Client:
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS, security=security, set_as_default=False)
     except (OSError, ValueError) as error:
         raise Refusal(
             f"--scheduler {address}: no Dask scheduler answers there. Give the address that "

@@ -1,4 +1,4 @@
-"""A Dask scheduler with worker processes on this machine, all on loopback."""
+"""A Dask scheduler with worker processes on this machine, on loopback and behind a key of their own."""
 
 import logging
 import os
@@ -6,11 +6,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import dask
 import torch
-from distributed import LocalCluster
+from distributed import LocalCluster, Security
 
 from harness.machine import Machine
 
@@ -21,22 +22,25 @@ QUIET = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
 }
 STOP_SECONDS = 5
+KEY_FILE = "key.pem"
 
 
 @contextmanager
-def local_scheduler(machine: Machine) -> Iterator[tuple[str, Callable[[], bool]]]:
+def local_scheduler(machine: Machine, security: Security) -> Iterator[tuple[str, Callable[[], bool]]]:
     """Its address, and whether any worker is left.
 
-    Workers are commands of their own, so a user's script needs no `__main__` guard.
+    Workers are commands of their own, so a user's script needs no `__main__` guard. They run whatever they
+    are sent, so without TLS any other user of the machine could run code as this one.
     """
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        Path(scratch, KEY_FILE).write_text(security.tls_worker_key + security.tls_worker_cert, "ascii")
         stack.enter_context(dask.config.set({"distributed.scheduler.http.routes": []}))
         processes: list[subprocess.Popen[bytes]] = []
         stack.callback(_stop, processes)
         scheduler = LocalCluster(
             n_workers=0, host=LOOPBACK, dashboard_address=f"{LOOPBACK}:0", silence_logs=logging.CRITICAL,
-            scheduler_kwargs={"dashboard": False},
+            scheduler_kwargs={"dashboard": False}, security=security,
         )  # fmt: skip
         address = stack.enter_context(scheduler).scheduler_address
         processes += [_start(address, machine, index, scratch) for index in range(machine.asked.workers or 1)]
@@ -52,6 +56,7 @@ def _start(address: str, machine: Machine, index: int, scratch: str) -> subproce
         "host": LOOPBACK, "dashboard-address": f"{LOOPBACK}:0", "nthreads": threads, "memory-limit": "0",
         "local-directory": scratch, "death-timeout": "30",
     }  # fmt: skip
+    options |= dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), str(Path(scratch, KEY_FILE)))
     flags = [f"--{name}={value}" for name, value in options.items()]
     command = [sys.executable, "-m", "dask", "worker", address, "--no-dashboard", *flags]
     environment |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}

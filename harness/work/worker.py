@@ -6,6 +6,7 @@ import runpy
 import sys
 import threading
 from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -66,9 +67,11 @@ class Briefing(WorkerPlugin):
 
     @cached_property
     def results(self) -> Queue:
-        """Through a client of its own: the worker's would outlive the run, and call its scheduler for ever."""
+        """Through a client of its own: the worker's would outlive the run and keep calling."""
         worker = get_worker()
-        client = Client(worker.scheduler.address, security=worker.security, set_as_default=False)
+        security = copy(worker.security)  # A worker has been given no client's key.
+        security.tls_client_key, security.tls_client_cert = security.tls_worker_key, security.tls_worker_cert
+        client = Client(worker.scheduler.address, security=security, set_as_default=False)
         return self.opened.enter_context(closing(Queue(self.name, self.opened.enter_context(client))))
 
     def teardown(self, worker: Any) -> None:

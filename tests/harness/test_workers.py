@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 import torch
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
 
 import adapters
 import harness
@@ -47,6 +47,18 @@ def test_local_workers_train_and_score_on_loopback_and_survive_a_death(project, 
     given = {"models.cnn": {"init": False, "weights": run.folder / "models/cnn.safetensors"}}
     assert_same_scores(run.scores, project.run(settings | given, out=project.folder / "local").scores)
     assert run.failures.empty
+
+
+def test_local_workers_take_no_orders_without_the_runs_key(finished, monkeypatch):
+    def run(pool, tasks):
+        address, stranger = pool._client.scheduler.address, Security.temporary()
+        for way in ({"address": address.replace("tls:", "tcp:")}, {"address": address, "security": stranger}):
+            with pytest.raises((OSError, RuntimeError)):
+                Client(**way, timeout=0.5, set_as_default=False)
+        raise harness.Refusal("Both were turned away.")
+
+    monkeypatch.setattr(Cluster, "run", run)
+    assert "turned away" in finished.refusal(workers=2)
 
 
 @pytest.fixture
