@@ -1,4 +1,4 @@
-"""The command line. Exit status: 0 done, 1 finished with cells that failed, 2 refused."""
+"""The command line. Exit status: 0 done, 1 cells or a write failed, 2 refused, 130 interrupted."""
 
 import sys
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from harness import api
-from harness.refusal import Refusal
+from harness.refusal import NO_ROOM, Refusal, refusing
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
@@ -96,23 +96,14 @@ def report(
     anonymous
         Leave out the patients' images and ids, for a report that may be shared.
     """
-    from reports import Run, print_leaderboard, write_reports
+    from harness.folder.reporting import FORMATS, report_again
+    from reports import print_leaderboard
 
     if not runs:
         raise Refusal("report: name at least one run's folder, such as runs/demo.")
-    try:
-        opened = [Run(folder) for folder in runs]
-        folder = out or (runs[0] if len(runs) == 1 else runs[0].resolve().parent / "combined")
-        formats = (format,) if format else ("md", "tex", "html")
-        written = write_reports(opened, folder, formats, anonymous=anonymous)
-    except ValueError as error:
-        raise Refusal(str(error)) from error
-    except OSError as error:
-        raise Refusal(
-            f"{error.filename}: cannot be written ({error.strerror}). Choose another --out."
-        ) from error
+    opened, folder, written = report_again(runs, out, (format,) if format else FORMATS, anonymous=anonymous)
     print_leaderboard(opened)
-    print(f"Wrote {len(written)} files into {written[0].parent}.", file=sys.stderr)
+    print(f"Wrote {written} files into {folder}.", file=sys.stderr)
 
 
 @app.command(name="list")
@@ -127,10 +118,13 @@ def list_(what: Literal["explainers", "metrics", "models", "datasets", "suites"]
 def fetch(dataset: str, /) -> None:
     """Show a public data set's licence, and download it to ./data/NAME."""
     from harness import data
-    from harness.refusal import refusing
 
     with refusing("fetch"):
         print(f"{dataset} is in {data.fetch(dataset, Path('data') / dataset)}.")
+
+
+def _remedy(error: OSError) -> str:
+    return "make room on the disk" if error.errno in NO_ROOM else "mend that"
 
 
 def main() -> None:
@@ -144,7 +138,11 @@ def main() -> None:
         print(refusal, file=sys.stderr)
         status = REFUSED
     except OSError as error:
-        print(f"{error}. What was finished is kept: mend that, then run the same command.", file=sys.stderr)
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        print(
+            f"{cause}. What was finished is kept: {_remedy(error)}, then run the same command.",
+            file=sys.stderr,
+        )
         status = FAILED
     except KeyboardInterrupt:
         print("Stopped. What was finished is kept: run the same command to go on.", file=sys.stderr)

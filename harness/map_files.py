@@ -3,9 +3,6 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from adapters import EXPLAINERS
 from adapters.ledger import BACKGROUND, FROM_FILE
@@ -14,7 +11,6 @@ from harness.members import Member, Members
 from harness.models import Model
 from harness.store import digest
 from harness.work.unit import Explained
-from reports import replacing
 
 
 class MapFiles:
@@ -34,8 +30,9 @@ class MapFiles:
         return self.store.get(self._slot(explainer, member))[1]
 
     def keep(self, explainer: ChosenExplainer, result: Explained) -> Path:
+        assert result.map is not None
         self.store.put(self._slot(explainer, result.member), (result.sources, result.seconds))
-        save_array(result.map, path := self.path(explainer, result.member))
+        self.store.put_array(path := self.path(explainer, result.member), result.map)
         return path
 
     def versions(self, sources: Iterable[str], member: Member | None = None) -> dict[str, str | None]:
@@ -57,8 +54,3 @@ class MapFiles:
         return digest(
             "map of", self.model.fingerprint, member.pixels, member.target, member.seed, explainer.key
         )
-
-
-def save_array(array: Any, path: Path) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        np.save(file, array)

@@ -9,13 +9,14 @@ from adapters.passes import check_layer
 from harness.refusal import Refusal, refusing
 from harness.store import Store, digest, file_digest
 from harness.study import Study
-from harness.work.blueprint import Blueprint
+from harness.work.blueprint import Blueprint, content_of
 from harness.work.training import Train
 from model_zoo import Card, Classifier, Request, recipes
 from model_zoo.architectures import source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
 from model_zoo.traits import TRAITS, described, lacking
 from model_zoo.weights import read_card
+from reports import file_name
 
 FACTS_REVISION = 2
 """Raise it when the same request comes to give other facts."""
@@ -37,6 +38,7 @@ class Model:
     def __init__(self, name: str, study: Study, store: Store, parent: "Model | None") -> None:
         self.name, self.study, self.store, self.parent = name, study, store, parent
         self.spec, self.origin = study.suite.models[name], study.origins[name]
+        self.place = f"{study.place}: models.{name}"
         self.request = Request(
             arch=self.spec.arch,
             classes=study.dataset.classes,
@@ -81,10 +83,19 @@ class Model:
     def training(self, key: str) -> Train:
         """`key` names its checkpoint."""
         start = self._blueprint(self.parent.finished if self.parent else self.origin.source, True)
-        return Train(start, self.recipe, self.study.folder.resolve() / "checkpoints" / f"{key}.unfinished")
+        return Train(start, self.recipe, self.checkpoint(key))
+
+    def checkpoint(self, key: str) -> Path:
+        return self.study.folder.resolve() / "checkpoints" / f"{key}.unfinished"
 
     def _blueprint(self, source: Blueprint | str | Path | None, to_train: bool) -> Blueprint:
-        return Blueprint(f"{self.study.place}: models.{self.name}", self.request, source, to_train)
+        return Blueprint(self.place, self.request, source, to_train, self._user_files)
+
+    @cached_property
+    def _user_files(self) -> dict[Path, str]:
+        """Its network's file and its given weights, as they were when the run began."""
+        files = source_file(self.spec.arch), self.origin.source
+        return {file: content_of(file) for file in files if isinstance(file, Path) and file.is_file()}
 
     @cached_property
     def first_facts(self) -> Facts:
@@ -96,7 +107,7 @@ class Model:
     def _source(self) -> str | None:
         """A file's hash, or a name such as imagenet."""
         source = self.origin.source
-        return file_digest(source) if isinstance(source, Path) else source
+        return self._user_files[source] if isinstance(source, Path) else source
 
     @cached_property
     def facts(self) -> Facts:
@@ -131,6 +142,10 @@ class Model:
         return self.store.file("weights", self.key, ".safetensors")
 
     @property
+    def exported_name(self) -> str:
+        return f"models/{file_name(self.name)}.safetensors"
+
+    @property
     def file(self) -> Path | str | None:
         """Where the finished weights are."""
         return self.weights_file if self.origin.trains else self.origin.source
@@ -140,7 +155,7 @@ class Model:
         if not self.origin.trains:
             return True
         try:
-            return read_card(self.weights_file) is not None
+            return read_card(self.weights_file) is not None and not self.store.is_damaged(self.weights_file)
         except ValueError:
             return False
 
@@ -196,7 +211,18 @@ def checked_models(study: Study, store: Store) -> dict[str, Model]:
         models[name] = Model(name, study, store, models[origin.parent] if origin.parent else None)
         _ = models[name].first_facts
     _refuse_if_idle(study, models)
+    _refuse_if_overwritten(study, models)
     return models
+
+
+def _refuse_if_overwritten(study: Study, models: dict[str, Model]) -> None:
+    written = {(study.folder / m.exported_name).resolve() for m in models.values() if m.origin.trains}
+    for model in models.values():
+        if model.origin.source in written:
+            raise Refusal(
+                f"{model.place}: {model.origin.source} is also where this run puts its trained weights. "
+                "Name a copy of the file, or choose another --out."
+            )
 
 
 def _refuse_if_idle(study: Study, models: dict[str, Model]) -> None:

@@ -70,7 +70,7 @@ def refuse_if_lucky(model: Model, logits: Tensor) -> None:
     # A handful of images cannot show significance; there, halfway to perfect is enough.
     if score <= chance + min(ONE_SIDED_95 * error, (1 - chance) / 2 - 1e-9) + 1e-12:
         raise Refusal(
-            f"{study.place}: models.{model.name}: no better than chance on the {len(labels)} test images "
+            f"{model.place}: no better than chance on the {len(labels)} test images "
             f"({name} {score:.2f}, chance {chance:.2f}). Check the order of dataset.classes, and the model's "
             "`mean`, `std` and dataset.size. To explain it as it is, set cohort.select: all."
         )

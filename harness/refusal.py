@@ -1,7 +1,11 @@
 """The one way to turn down bad input."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The errors of a disk that takes no more."""
 
 
 class Refusal(Exception):

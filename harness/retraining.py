@@ -1,9 +1,10 @@
 """Remove and retrain for one model: which retrainings the store lacks, and the cells that they give."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
-from harness.cells import Cell, ChosenExplainer, control
+from adapters import EXPLAINERS
+from harness.cells import Cell, control
 from harness.map_files import MapFiles
 from harness.metrics.score import Score
 from harness.models import Model
@@ -18,6 +19,7 @@ class Retraining:
         self.cells = list(model.study.grid.whole_cells(model.name, model.first_facts.traits))
         self._random = control("random")
         self._failures: dict[str, Score] = {}
+        self._keys: dict[str, str] = {}
 
     def wanted(self) -> dict[tuple[str, str], Cell]:
         """A cell for each explainer and metric, and one for each metric's random order."""
@@ -52,14 +54,21 @@ class Retraining:
                 failure or Score.of(partial(cell.metric.entry.function, values, **cell.metric.options)),
             )
 
+    @cached_property
+    def _test(self) -> tuple[list[str], list[str]]:
+        return self.study.content("test")
+
     def _key(self, cell: Cell, percent: int) -> str:
-        explainer: ChosenExplainer = cell.explainer
-        model, test = self.model, self.study.content("test")
-        hiding = explainer.key, percent, cell.metric.options["baseline"], cell.metric.entry.version
-        return digest("retrained", model.key, model.fingerprint, self.study.suite.seed, hiding, test)
+        hiding = cell.explainer.key, percent, cell.metric.options["baseline"], cell.metric.entry.version
+        if (known := repr(hiding)) not in self._keys:
+            model, seed = self.model, self.study.suite.seed
+            self._keys[known] = digest("retrained", model.key, model.fingerprint, seed, hiding, self._test)
+        return self._keys[known]
 
     def _run_key(self, cell: Cell, percent: int) -> str:
-        return digest(self._key(cell, percent), cell.explainer.entry.version)
+        """Of a checkpoint. Which plug-ins the explainer asks for is known only at the end, so all count."""
+        plugins = sorted(entry.version for entry in EXPLAINERS.loaded() if not entry.is_builtin)
+        return digest(self._key(cell, percent), cell.explainer.entry.version, *plugins)
 
     def _accuracy(self, cell: Cell, percent: int, maps: MapFiles) -> Score | None:
         key = self._key(cell, percent)
@@ -74,6 +83,5 @@ class Retraining:
             self._failures[key] = result.accuracy
         else:
             self.store.put(key, (result.accuracy.value, maps.versions(result.sources)))
-            self.store.commit()
-        task.trainings[result.percent].checkpoint.unlink(missing_ok=True)
+            task.trainings[result.percent].checkpoint.unlink(missing_ok=True)
         advance()

@@ -11,6 +11,7 @@ from harness import progress
 from harness.cohort import Cohort, select_cohort
 from harness.export import export
 from harness.folder import claim
+from harness.folder.reporting import publish_reports
 from harness.members import Members
 from harness.models import Model, checked_models
 from harness.predictions import logits_on_test, predict_on_test, refuse_if_lucky
@@ -21,7 +22,7 @@ from harness.store import open_store
 from harness.study import Study
 from harness.trainer import train
 from harness.work.bench import Pool, ThisProcess
-from reports import Run, write_reports
+from reports import Run
 
 
 def run_study(study: Study) -> Run:
@@ -37,10 +38,9 @@ def run_study(study: Study) -> Run:
             ]
             _score(scorings, pool)
             retrained = _retrain(scorings, pool)
-        store.commit()
         export(study, cohort, scorings, retrained, logits)
         run = Run(study.folder)
-        write_reports([run], study.folder)
+        publish_reports([run], study.folder)
         return run
 
 

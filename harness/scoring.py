@@ -5,10 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from harness.cells import Cell, ChosenExplainer
-from harness.map_files import MapFiles, save_array
+from harness.map_files import MapFiles
 from harness.members import Member, Members
 from harness.metrics.score import Score
 from harness.models import Model
@@ -35,17 +33,22 @@ class Scoring:
         self._explainers = {e.key: e for e in (*self.shown, *(e for c in self.cells for e in c.explainers))}
         self._inputs = {member: members.inputs(member) for member in cohort}
         self._paths = {m: {k: self.maps.path(e, m) for k, e in self._explainers.items()} for m in cohort}
-        self.files = {m: {k: p for k, p in self._paths[m].items() if _is_whole(p)} for m in cohort}
-        """Each image's stored maps, by their explainer's key."""
+        self._missing = {
+            m: {key for key, path in self._paths[m].items() if not self.store.has_array(path)} for m in cohort
+        }
         self.scores = {member: dict(self._stored(member)) for member in cohort}
         """Each image's scores so far, by their cell's position."""
+
+    def files(self, member: Member) -> dict[str, Path]:
+        """The image's stored maps, by their explainer's key."""
+        return {key: path for key, path in self._paths[member].items() if key not in self._missing[member]}
 
     @property
     def maps_left(self) -> int:
         return sum(len(self.explainers_left(member)) for member in self.cohort)
 
     def explainers_left(self, member: Member) -> list[ChosenExplainer]:
-        return [explainer for key, explainer in self._explainers.items() if key not in self.files[member]]
+        return [explainer for key, explainer in self._explainers.items() if key in self._missing[member]]
 
     def cells_left(self, member: Member) -> dict[int, Cell]:
         return {i: cell for i, cell in enumerate(self.cells) if i not in self.scores[member]}
@@ -84,39 +87,33 @@ class Scoring:
 
     def _stored(self, member: Member) -> Iterator[tuple[int, Score]]:
         for position, cell in enumerate(self.cells):
-            if record := self._current(member, cell, cell.metric.key):
+            record = self._current(member, cell, cell.metric.key)
+            if record and not (member.is_pictured and self.store.is_damaged(self.picture(member, cell))):
                 yield position, Score.from_record(record)
 
     def _item(self, member: Member) -> Item:
         left = self.cells_left(member)
         cells = {i: self._current(member, cell, cell.metric.samples_key) or {} for i, cell in left.items()}
-        return Item(member, [e.key for e in self.explainers_left(member)], dict(self.files[member]), cells)
+        return Item(member, [e.key for e in self.explainers_left(member)], self.files(member), cells)
 
     def _keep(self, advance: Callable[[], object], result: Explained | Scored) -> None:
         if isinstance(result, Scored):
             self._keep_score(*result)
         elif result.map is not None:
-            path = self.maps.keep(self._explainers[result.explainer], result)
-            self._paths[result.member][result.explainer] = self.files[result.member][result.explainer] = path
+            member, key = result.member, result.explainer
+            self._paths[member][key] = self.maps.keep(self._explainers[key], result)
+            self._missing[member].discard(key)
         advance()
 
     def _keep_score(self, member: Member, position: int, score: Score, samples: dict[str, Any]) -> None:
         cell = self.cells[position]
         self.scores[member][position] = Score.from_record(score.record)
         # An error may be the machine's, and a missing map may turn up: the next run tries again.
-        if score.is_error or any(explainer.key not in self.files[member] for explainer in cell.explainers):
+        if score.is_error or any(explainer.key in self._missing[member] for explainer in cell.explainers):
             return
         if score.picture is not None:
-            save_array(score.picture, self.picture(member, cell))
+            self.store.put_array(self.picture(member, cell), score.picture)
         used = self.maps.versions(score.sources, member)
         if samples and score.value is not None:
             self.store.put(self._key(member, cell, cell.metric.samples_key), (samples, used))
         self.store.put(self._key(member, cell, cell.metric.key), (score.record, used))
-
-
-def _is_whole(file: Path) -> bool:
-    try:
-        np.load(file, mmap_mode="r")
-    except (OSError, ValueError, EOFError):
-        return False
-    return True

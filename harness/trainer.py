@@ -1,22 +1,27 @@
 """Train a study's models, each after its parent, and store their weights."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from safetensors import SafetensorError
 from tqdm import tqdm
 
 from harness import progress
 from harness.data.fingerprints import fingerprints
-from harness.export.files import export_weights
+from harness.export.weights import export_early
 from harness.models import Model
 from harness.work.bench import Pool, Progress
 from model_zoo.weights import Weights, read_card
-from reports import replacing
+from reports.atomic import drafting
 
 
-def train(models: Iterable[Model], pool: Pool) -> None:
+def train(models: Sequence[Model], pool: Pool) -> None:
     waiting = [model for model in models if not model.is_ready]
+    for model in set(models) - set(waiting):  # A kill may have come between its weights and this.
+        model.checkpoint(model.key).unlink(missing_ok=True)
     while wave := [model for model in waiting if model.parent not in waiting]:
         with ExitStack() as bars:
             pool.run((model.training(model.key), _Receiver(model, bars)) for model in wave)
@@ -32,11 +37,9 @@ class _Receiver:
         if isinstance(result, Progress):
             self._show(result)
             return
-        model = self.model
-        with replacing(model.weights_file) as temporary:
-            result.trained_on(_seen(model)).write(temporary)
-        model.training(model.key).checkpoint.unlink(missing_ok=True)
-        export_weights(model)
+        _keep(self.model, result.trained_on(_seen(self.model)))
+        self.model.checkpoint(self.model.key).unlink(missing_ok=True)
+        export_early(self.model)
         if self.bar is not None:
             self.bar.close()
 
@@ -49,6 +52,20 @@ class _Receiver:
         if state.note:
             self.bar.set_postfix_str(state.note)
         self.bar.update(state.done - self.bar.n)
+
+
+def _keep(model: Model, weights: Weights) -> None:
+    # In a folder, since safetensors has temporary files of its own. It has its own errors too.
+    with model.store.writing(model.weights_file) as temporary, drafting(temporary.parent) as draft:
+        try:
+            weights.write(draft / "weights")
+        except SafetensorError as error:
+            if not (number := re.search(r"os error (\d+)", str(error))):
+                raise
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+        with (draft / "weights").open("r+b") as file:
+            os.fsync(file.fileno())  # The checkpoint goes next, and the power may fail.
+        (draft / "weights").replace(temporary)
 
 
 def _seen(model: Model) -> list[str]:

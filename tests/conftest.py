@@ -54,6 +54,13 @@ class Project:
         (self.folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
         return self.folder / name
 
+    def plugin(self, body, name="mine"):
+        """The settings that add an explainer of one line."""
+        source = (
+            f"import torch\nfrom adapters import register\n@register({name!r})\ndef f(probe):\n    {body}\n"
+        )
+        return {"plugins": [self.write("plugin.py", source)], f"explainers.{name}": {}}
+
     def create(self):
         self.write("tiny.py", TINY_NETWORK)
         self.write("suite.yaml", yaml.safe_dump(TINY_SUITE, sort_keys=False))

@@ -1,16 +1,18 @@
-"""Resized images on disk, a file each: a header, the pixels, then the mask."""
+"""Resized images on disk, a file each: a header, the pixels, then the mask, each with its checksum."""
 
 import hashlib
 import os
 import struct
-import uuid
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-HEADER = struct.Struct("<32s32sII")
+from reports import replacing
+
+HEADER, CHECKSUM = struct.Struct("<32s32sII"), struct.Struct("<I")
 
 
 class Header(NamedTuple):
@@ -23,41 +25,47 @@ class Header(NamedTuple):
 
 @dataclass(frozen=True)
 class Cache:
+    """What is absent or damaged is None."""
+
     folder: Path
     size: int
+    _verified: set[str] = field(default_factory=set)
+    """Training reads an image in every epoch; its checksum is computed in the first."""
 
     def write(
         self, key: str, stamp: bytes, frame: tuple[int, int], pixels: np.ndarray, mask: np.ndarray
     ) -> Header:
         colours = pixels.tobytes()
         header = Header(stamp, hashlib.sha256(colours).digest(), *frame)
-        draft = self.folder / f"{uuid.uuid4().hex}.part"
-        draft.write_bytes(HEADER.pack(*header) + colours + np.packbits(mask).tobytes())
-        draft.replace(self.folder / key)
+        parts = HEADER.pack(*header), colours, np.packbits(mask).tobytes()
+        with replacing(self.folder / key) as temporary:
+            temporary.write_bytes(b"".join(part + CHECKSUM.pack(zlib.crc32(part)) for part in parts))
         return header
 
     def header(self, key: str) -> Header | None:
-        """None unless the entry is there in full."""
-        try:
-            with (self.folder / key).open("rb", buffering=0) as entry:
-                start = entry.read(HEADER.size)
-                whole = entry.seek(0, os.SEEK_END) == self._mask_offset + (self.size**2 + 7) // 8
-        except OSError:
+        part = self._part(key, 0)
+        return Header(*HEADER.unpack(part)) if part else None
+
+    def pixels(self, key: str) -> np.ndarray | None:
+        if not (part := self._part(key, 1, verify=key not in self._verified)):
             return None
-        return Header(*HEADER.unpack(start)) if whole else None
+        self._verified.add(key)
+        return np.frombuffer(part, np.uint8).reshape(self.size, self.size, 3)
 
-    def pixels(self, key: str) -> np.ndarray:
-        return self._bytes(key, HEADER.size, 3 * self.size**2).reshape(self.size, self.size, 3)
-
-    def mask(self, key: str) -> np.ndarray:
-        bits = np.unpackbits(self._bytes(key, self._mask_offset, -1), count=self.size**2)
+    def mask(self, key: str) -> np.ndarray | None:
+        if not (part := self._part(key, 2)):
+            return None
+        bits = np.unpackbits(np.frombuffer(part, np.uint8), count=self.size**2)
         return bits.reshape(self.size, self.size).astype(bool)
 
-    @property
-    def _mask_offset(self) -> int:
-        return HEADER.size + 3 * self.size**2
-
-    def _bytes(self, key: str, offset: int, count: int) -> np.ndarray:
-        with (self.folder / key).open("rb") as entry:
-            entry.seek(offset)
-            return np.frombuffer(entry.read(count), dtype=np.uint8)
+    def _part(self, key: str, index: int, *, verify: bool = True) -> bytes | None:
+        spans = [size + CHECKSUM.size for size in (HEADER.size, 3 * self.size**2, (self.size**2 + 7) // 8)]
+        try:
+            with (self.folder / key).open("rb") as entry:
+                if entry.seek(0, os.SEEK_END) != sum(spans):
+                    return None
+                entry.seek(sum(spans[:index]))
+                part, checksum = entry.read(spans[index] - CHECKSUM.size), entry.read(CHECKSUM.size)
+        except OSError:
+            return None
+        return part if not verify or checksum == CHECKSUM.pack(zlib.crc32(part)) else None

@@ -35,7 +35,7 @@ class Images:
     """The images of some splits, cached in `folder`. Call `prepare` before asking for pixels or masks."""
 
     def __init__(self, dataset: Dataset, folder: Path, splits: Sequence[str] = SPLITS) -> None:
-        self.dataset = dataset
+        self.dataset, self.splits = dataset, splits
         self._cache = Cache(folder, dataset.size)
         self._needed: list[int] = np.flatnonzero(dataset.table["split"].isin(splits)).tolist()
         self._ids, self._files, self._masks = (
@@ -57,12 +57,7 @@ class Images:
         """Check, then decode and resize whatever is not in the cache."""
         self.check()
         if rows := self._uncached():
-            try:
-                self._cache.folder.mkdir(parents=True, exist_ok=True)
-                self._decode_all(rows)
-            except OSError as error:
-                cause = f"{self._cache.folder}: cannot write the image cache ({error.strerror})"
-                raise Refusal(f"{cause}. Make room, or choose another folder with --out.") from error
+            self._decode_all(rows)
         if self._may_leak():  # The same picture, saved twice in different ways
             digests = pd.Series({row: header.digest.hex() for row, header in self._headers.items()})
             refuse_shared_content(
@@ -87,12 +82,12 @@ class Images:
         """Eight-bit RGB, (N, size, size, 3)."""
         pixels = np.empty((len(rows), self.dataset.size, self.dataset.size, 3), dtype=np.uint8)
         for position, row in enumerate(rows):
-            pixels[position] = self._cache.pixels(self._key(int(row)))
+            pixels[position] = self._cached(self._cache.pixels, int(row))
         return pixels
 
     def mask(self, row: int, target: int) -> np.ndarray | None:
         """The row's mask, or else its boxes of the class `target`. None if that marks no pixel."""
-        mask, name = self._cache.mask(self._key(row)), plain(self.dataset.classes[target])
+        mask, name = self._cached(self._cache.mask, row), plain(self.dataset.classes[target])
         boxes = [box[1:] for box in self.dataset.table["boxes"].iloc[row] if plain(box[0]) == name]
         if boxes and not mask.any():
             header = self._headers[row]
@@ -105,12 +100,25 @@ class Images:
             (h.digest if (h := self._headers.get(row)) else self._stamp(row)).hex() for row in map(int, rows)
         ]
 
+    def _cached(self, read: Callable[[str], np.ndarray | None], row: int) -> np.ndarray:
+        """An entry that is damaged or gone is decoded again, if its files are still what they were."""
+        key, header = self._key(row), self._headers.get(row)
+        if (found := read(key)) is None and header and header.stamp == self._stamp(row):
+            with _quiet_decoders():
+                _fault(self._decode, row)
+            found = read(key)
+        if found is None:
+            (self._cache.folder / key).unlink(missing_ok=True)
+            raise Refusal(f"{self._cache.folder}: the image {self._ids[row]} is damaged or gone. Run again.")
+        return found
+
     def _key(self, row: int) -> str:
-        source = self._files[row] or self._ids[row]
+        """Below the root, so that the data set may move."""
+        source = below(self.dataset.root, self._files[row]) or self._ids[row]
         return _hash(source, self.dataset.size, self.dataset.resize).hex()[:32]
 
     def _stamp(self, row: int) -> bytes:
-        states = [(file, _state(file)) for file in (self._files[row], self._masks[row]) if file]
+        states = [_state(file) for file in (self._files[row], self._masks[row]) if file]
         return _hash(REVISION, self.dataset.version, self._key(row), states)
 
     def _current_header(self, row: int) -> Header | None:
@@ -183,7 +191,7 @@ def _state(file: str) -> tuple[int, ...]:
         status = Path(file).stat()
     except (OSError, ValueError):
         return ()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _hash(*parts: object) -> bytes:

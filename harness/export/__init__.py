@@ -1,16 +1,21 @@
 """Write a run's files from what the store holds."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from torch import Tensor
 
 from harness.cohort import Cohort
-from harness.export.description import write_description
-from harness.export.files import export_maps, export_weights
+from harness.export.description import DESCRIPTION, write_description
+from harness.export.maps import stored_maps, write_pictures
 from harness.export.tables import write_tables
+from harness.export.weights import RESULTS, stored_weights
+from harness.folder.publishing import Published, files_in
+from harness.folder.reporting import REPORTS
 from harness.retraining import Retraining
 from harness.scoring import Scoring
 from harness.study import Study
+from reports.atomic import drafting
 
 
 def export(
@@ -20,11 +25,23 @@ def export(
     retrained: Mapping[str, Retraining],
     logits: dict[str, Tensor],
 ) -> None:
-    # Until all is written the folder is no finished run, so old and new tables are never read together.
-    (study.folder / "run.json").unlink(missing_ok=True)
-    write_tables(study, scorings, retrained, logits)
-    export_maps(study, scorings)
-    for scoring in scorings:
-        if scoring.model.origin.trains:
-            export_weights(scoring.model)
-    write_description(study, cohort, scorings)
+    """Files of an earlier model, explainer or cohort go, unless the suite reads them."""
+    with drafting(study.folder) as draft:
+        write_tables(draft, study, scorings, retrained, logits)
+        write_pictures(draft, study, scorings[0].cohort)
+        files = files_in(draft) | stored_maps(scorings) | stored_weights(s.model for s in scorings)
+        # Last, since a folder without it is no finished run.
+        files[DESCRIPTION] = write_description(draft, study, cohort, scorings)
+        results, inputs = Published(study.folder, RESULTS), _inputs(study)
+        folder = study.folder.resolve()
+        read = {
+            name for name in results.hashes if not inputs.isdisjoint((folder / name, (folder / name).parent))
+        }
+        results.publish(files, spare=read - files.keys(), outdates=Published(study.folder, REPORTS))
+
+
+def _inputs(study: Study) -> set[Path]:
+    """Weight files, and folders of maps."""
+    sources = [origin.source for origin in study.origins.values()]
+    sources += [explainer.options.get("folder") for explainer in study.suite.explainers.values()]
+    return {Path(source) for source in sources if isinstance(source, str | Path)}

@@ -5,6 +5,7 @@ import platform
 from collections import Counter
 from dataclasses import asdict
 from importlib.metadata import distributions
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -14,12 +15,13 @@ from harness.models import Model
 from harness.scoring import Scoring
 from harness.store import digest
 from harness.study import Study
-from reports import FORMAT_VERSION, replacing
+from reports import FORMAT_VERSION
 
+DESCRIPTION = "run.json"
 PACKAGES = ("saliency-harness", "torch", "timm", "quantus", "captum", "zennit", "shap", "numpy", "pillow")
 
 
-def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> None:
+def write_description(folder: Path, study: Study, cohort: Cohort, scorings: list[Scoring]) -> Path:
     description = {
         "format_version": FORMAT_VERSION,
         "name": study.suite.name,
@@ -43,10 +45,9 @@ def write_description(study: Study, cohort: Cohort, scorings: list[Scoring]) -> 
         },
         "metrics": {metric.label: _metric(metric, study, scorings) for metric in study.grid.metrics},
     }
-    with replacing(study.folder / "run.json") as temporary:
-        temporary.write_text(
-            json.dumps(description, indent=1, ensure_ascii=False, default=str), encoding="utf-8"
-        )
+    file = folder / DESCRIPTION
+    file.write_text(json.dumps(description, indent=1, ensure_ascii=False, default=str), encoding="utf-8")
+    return file
 
 
 def _versions() -> dict[str, str]:
@@ -56,7 +57,7 @@ def _versions() -> dict[str, str]:
 
 def _dataset(study: Study) -> dict[str, Any]:
     dataset = study.dataset
-    content = [study.content(split) for split in (("train", "val", "test") if study.trains else ("test",))]
+    content = [study.content(split) for split in study.images.splits]
     facts = {key: getattr(dataset, key) for key in ("name", "title", "classes", "multilabel", "size")}
     return facts | {"hash": digest(content)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, compress
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -52,7 +53,11 @@ class Measured(NamedTuple):
 
 
 def write_tables(
-    study: Study, scorings: list[Scoring], retrained: Mapping[str, Retraining], logits: dict[str, Tensor]
+    folder: Path,
+    study: Study,
+    scorings: list[Scoring],
+    retrained: Mapping[str, Retraining],
+    logits: dict[str, Tensor],
 ) -> None:
     measured, models = list(_measured(study, scorings, retrained)), [scoring.model for scoring in scorings]
     single = [m for m in measured if m.cell.other is None]
@@ -67,14 +72,14 @@ def write_tables(
         table = pd.DataFrame(rows[name], columns=columns).astype(dict.fromkeys({"value"} & {*columns}, float))
         table = _a_row_a_point(table) if name == "curves" else table
         table.insert(0, "dataset", study.dataset.name)
-        write_table(table, study.folder / f"{name}.csv")
+        write_table(table, folder / f"{name}.csv")
     tables = {
         "images": _images(study, [member.row for member in scorings[0].cohort]),
         "task": pd.DataFrame([_task(study, model, logits[model.name]) for model in models]),
         "predictions": pd.concat([_predictions(study, model, logits[model.name]) for model in models]),
     }
     for name, table in tables.items():
-        write_table(table, study.folder / f"{name}.csv")
+        write_table(table, folder / f"{name}.csv")
 
 
 def _measured(
@@ -106,8 +111,9 @@ def _pairs(measured: Measured) -> Iterator[tuple[Any, ...]]:
 
 def _costs(scoring: Scoring) -> Iterator[tuple[Any, ...]]:
     """The median, since the first batch also imports libraries and picks kernels."""
+    files = {member: scoring.files(member) for member in scoring.cohort}
     for explainer in scoring.shown:
-        members = [member for member, files in scoring.files.items() if explainer.key in files]
+        members = [member for member in files if explainer.key in files[member]]
         if seconds := [scoring.maps.seconds(explainer, member) for member in members]:
             yield scoring.model.name, explainer.label, median(seconds), len(seconds)
 

@@ -10,7 +10,7 @@ from harness.refusal import Refusal
 from harness.suite.merging import Layer, merge, without_dropped
 from harness.suite.paths import anchored
 from harness.suite.schema import Suite
-from harness.suite.validation import refuse_unknown_keys, validate
+from harness.suite.validation import refuse_idle_training_keys, refuse_unknown_keys, validate
 from harness.suite.yaml_text import parse_yaml, read_yaml
 from model_zoo.spelling import suggestion
 
@@ -44,15 +44,22 @@ def load_suite(
     block = layer.pop("quick", None)
     if isinstance(block, dict):
         refuse_unknown_keys(without_dropped(merge({}, block)), f"{place}: quick")
-    if quick:
-        if not isinstance(block, dict):
-            raise Refusal(
-                f"{place}: --quick needs a `quick` block, and this suite has none. Add one, or use --set."
-            )
-        layer = merge(layer, block, revive=False)
+    plain = _overridden(layer, overrides)
+    if quick and not isinstance(block, dict):
+        raise Refusal(
+            f"{place}: --quick needs a `quick` block, and this suite has none. Add one, or use --set."
+        )
+    layer = _overridden(merge(layer, block, revive=False), overrides) if quick else plain
+    suite = validate({"name": "study"} | without_dropped(_without_absent(layer)), place)
+    # A quick block may be a parent's, where the model did train.
+    refuse_idle_training_keys(suite, plain, place)
+    return suite
+
+
+def _overridden(layer: Layer, overrides: list[Layer]) -> Layer:
     for override in overrides:
         layer = merge(layer, {key: value for key, value in override.items() if key != "quick"})
-    return validate({"name": "study"} | without_dropped(_without_absent(layer)), place)
+    return layer
 
 
 def _without_absent(layer: Layer) -> Layer:

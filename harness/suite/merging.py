@@ -3,12 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from harness.suite.schema import TRAINING_KEYS
+
 Layer = dict[str, Any]
 NAMED = ("models", "explainers", "metrics")
 
 
 def merge(base: Layer, over: Mapping[str, Any], *, revive: bool = True) -> Layer:
-    """A dropped model, explainer or metric stays as `False`. Unless `revive`, `over` cannot bring it back."""
+    """A dropped model, explainer or metric stays as `False`. Unless `revive`, `over` cannot bring it back.
+
+    A model that stops training does not inherit how it trained.
+    """
     merged = dict(base)
     for key, value in over.items():
         if key in NAMED:
@@ -58,6 +63,12 @@ def _merge_named(base: Any, over: Any, *, revive: bool) -> Any:
         if below is not False or revive:
             entry = {} if entry is None or entry is True else entry
             is_mapping = isinstance(entry, Mapping)
+            if (
+                is_mapping
+                and isinstance(below, dict)
+                and (entry.get("init") is False or entry.get("weights"))
+            ):
+                below = {key: value for key, value in below.items() if key not in TRAINING_KEYS}
             merged[name] = (
                 _merge_plain(below if isinstance(below, dict) else {}, entry) if is_mapping else entry
             )

@@ -71,6 +71,10 @@ class TrainingSpec(Section):
     mixed_precision: bool | None = None
 
 
+TRAINING_KEYS = (*TrainingSpec.model_fields, "training")
+"""Those of a model that say how it trains."""
+
+
 class LayersSpec(Section):
     features: Text | None = None
     middle: Text | None = None

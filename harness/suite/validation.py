@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from harness.refusal import Refusal
-from harness.suite.schema import Suite
+from harness.suite.schema import TRAINING_KEYS, Suite
 from model_zoo.spelling import suggestion
 
 
@@ -28,6 +28,18 @@ def refuse_unknown_keys(layer: dict[str, Any], place: str) -> None:
         for error in failure.errors():
             if error["type"] == "extra_forbidden":
                 raise _refusal(error, place) from None
+
+
+def refuse_idle_training_keys(suite: Suite, layer: dict[str, Any], place: str) -> None:
+    """Those that `layer` gives to a model that does not train."""
+    models = layer.get("models")
+    for name, model in suite.models.items():
+        given = models.get(name) if isinstance(models, dict) else None
+        if not model.init and isinstance(given, dict) and (keys := [k for k in given if k in TRAINING_KEYS]):
+            raise Refusal(
+                f"{place}: models.{name}.{keys[0]}: this model does not train. "
+                "Remove the key, or give its start as `init` in place of `weights`."
+            )
 
 
 def _refusal(error: ErrorDetails, place: str) -> Refusal:

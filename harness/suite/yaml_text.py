@@ -58,12 +58,14 @@ def parse_yaml(text: str | bytes, place: str) -> Any:
         raise Refusal(f"{place}{line}: not valid YAML: {error.problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise Refusal(f"{place}: not readable as text. Save it as UTF-8.") from error
+    except (ValueError, LookupError, AttributeError) as error:
+        raise Refusal(f"{place}: not valid YAML: a value is too long, or does not fit its !!tag.") from error
     except RecursionError as error:
         raise Refusal(f"{place}: nested more than {DEEPEST} levels deep.") from error
 
 
 def _count(root: yaml.Node | None, place: str) -> None:
-    level, total = [root] if root else [], 0
+    level, total, characters = [root] if root else [], 0, 0
     for _ in range(DEEPEST):
         below: list[Any] = []
         for node in level:
@@ -73,6 +75,10 @@ def _count(root: yaml.Node | None, place: str) -> None:
                     if isinstance(node, yaml.SequenceNode)
                     else [n for pair in node.value for n in pair]
                 )
+            else:
+                characters += len(node.value)
+            if characters > MOST_BYTES:
+                raise Refusal(f"{place}: expands to more than {MOST_BYTES // 2**20} MiB. Check its aliases.")
             if total + len(below) > MOST_VALUES:
                 raise Refusal(f"{place}: expands to more than {MOST_VALUES:,} values. Check its aliases.")
         level, total = below, total + len(below)

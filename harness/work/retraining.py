@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from adapters.baselines import Baseline, hiders
 from harness.metrics.case import finite
 from harness.metrics.removal import removal_steps
 from harness.metrics.score import Score
+from harness.refusal import NO_ROOM
 from harness.work.bench import Bench, Emit
 from harness.work.blueprint import Blueprint
 from harness.work.training import Train
@@ -45,21 +46,23 @@ class Retrain:
         study, model, size = bench.study, bench.classifier(self.trained), bench.study.dataset.size
         # On disk, since a byte for every pixel of a data set may not fit in memory.
         with TemporaryFile(dir=study.folder / "cache") as file:
-            shape = len(study.dataset.table), size, size
-            percentiles, sources = np.memmap(file, np.uint8, "w+", shape=shape), set[str]()
+            sources = set[str]()
             try:
-                bench.within_memory(lambda: self._rank(bench, model, percentiles, sources))
+                bench.within_memory(lambda: self._rank(bench, model, file, sources))
             except Exception as error:
                 for percent in self.trainings:
-                    emit(Retrained(percent, Score.failed(error)))
+                    emit(Retrained(percent, _failed(error)))
                 return
+            percentiles = np.memmap(file, np.uint8, "r").reshape(-1, size, size)
             for percent, train in self.trainings.items():
-                examples = partial(self._without, bench, model, percentiles, percent)
-                emit(
-                    Retrained(percent, Score.of(partial(_accuracy, bench, train, examples)), sorted(sources))
-                )
+                try:
+                    examples = partial(self._without, bench, model, percentiles, percent)
+                    accuracy = Score.of(partial(float, _accuracy(bench, train, examples)))
+                except Exception as error:
+                    accuracy = _failed(error)
+                emit(Retrained(percent, accuracy, sorted(sources)))
 
-    def _rank(self, bench: Bench, model: Classifier, percentiles: NDArray[Any], sources: set[str]) -> None:
+    def _rank(self, bench: Bench, model: Classifier, file: IO[bytes], sources: set[str]) -> None:
         """The predicted class is explained: a map of the label would write the label into a test image."""
         rows = np.concatenate([bench.study.ordered(split) for split in ("train", "val", "test")])
         for batch in np.array_split(rows, -(-len(rows) // bench.batch_size)):
@@ -69,7 +72,12 @@ class Retrain:
                 maps = finite(probe.explain(self.explainer, **self.options))
             sources |= account.sources
             for row, map_, seed in zip(batch, maps, probe.seeds, strict=True):
-                percentiles[row] = (removal_steps(map_, 1, seed) * 100 // map_.numel()).cpu().numpy()
+                # Not through a memory map, where a full disk kills the process.
+                file.seek(int(row) * map_.numel())
+                file.write(
+                    (removal_steps(map_, 1, seed) * 100 // map_.numel()).byte().cpu().numpy().tobytes()
+                )
+        file.flush()
 
     def _without(
         self, bench: Bench, model: Classifier, percentiles: NDArray[Any], percent: int, rows: Rows
@@ -81,6 +89,13 @@ class Retrain:
             return hider(torch.from_numpy(percentiles[batch] < percent).to(model.device))
 
         return Examples(bench.study.dataset.labels(rows), images)
+
+
+def _failed(error: Exception) -> Score:
+    """A full disk stops the run: every other retraining would fail too."""
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        raise error
+    return Score.failed(error)
 
 
 def _accuracy(bench: Bench, train: Train, examples: Callable[[Rows], Examples]) -> float:

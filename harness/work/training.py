@@ -1,10 +1,11 @@
 """The task that trains a model, saving its state after every epoch."""
 
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import torch
@@ -64,8 +65,9 @@ class Train:
                 done, f"epoch {len(training.history)}: loss {epoch.loss:.3f}, validation F1 {epoch.f1:.3f}"
             )
         )
-        with replacing(self.checkpoint) as temporary, temporary.open("wb") as file:
-            torch.save(training.state_dict(), file)
+        torch.save(training.state_dict(), content := BytesIO())  # Writing itself, torch hides a full disk.
+        with replacing(self.checkpoint) as temporary:
+            temporary.write_bytes(content.getbuffer())
 
     def _resume(self, training: Training) -> None:
         if state := self._state():
@@ -79,6 +81,9 @@ class Train:
 
     def _state(self) -> dict[str, Any] | None:
         try:
+            with ZipFile(self.checkpoint) as archive:
+                if archive.testzip():  # torch writes checksums, and does not read them.
+                    return None
             return torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+        except Exception:  # Damage shows as errors of many kinds.
             return None

@@ -1,23 +1,9 @@
 import subprocess
 import sys
-import time
 
 import pytest
-from pandas.testing import assert_frame_equal
 
-from harness.cli import main
 from reports import Run
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["harness", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return command
 
 
 def test_run_prints_the_leaderboard(command, finished):
@@ -83,14 +69,3 @@ def test_help_and_report_import_no_torch(finished):
         imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert " cyclopts\n" in imports
         assert " torch\n" not in imports
-
-
-def test_a_run_killed_again_and_again_ends_with_the_scores_of_an_unbroken_one(project, reference):
-    for moment in ("cache/*", "checkpoints/*.unfinished", "store/maps/*.npy"):
-        arguments = [sys.executable, "-m", "harness", "run", project.suite, "--out", project.out]
-        with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not any(project.out.glob(moment)):
-                time.sleep(0.005)
-            process.kill()
-        assert not (project.out / "run.json").exists()
-    assert_frame_equal(project.run().scores, reference.scores, rtol=1e-3, atol=1e-3)

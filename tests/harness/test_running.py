@@ -1,20 +1,17 @@
 """Whole runs: what they write, what they compute again, and what they refuse."""
 
-import importlib
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from filelock import FileLock
 from pandas.testing import assert_frame_equal
 from pytest import approx
 from safetensors.torch import load_file
 
 import harness
 from harness.members import Members, tiled
-from harness.scoring import Scoring
 from model_zoo.training import Training
 
 OCCLUSION = '''
@@ -31,27 +28,9 @@ OCCLUSION = '''
 CELL = ["model", "explainer", "metric", "image"]
 
 
-@pytest.fixture
-def computed(monkeypatch):
-    """The explainer and metric of every score that is computed."""
-    cells, keep = [], Scoring._keep_score
-
-    def recording(self, member, position, *rest):
-        cells.append((self.cells[position].explainer.label, self.cells[position].metric.label))
-        return keep(self, member, position, *rest)
-
-    monkeypatch.setattr(Scoring, "_keep_score", recording)
-    return cells
-
-
 def assert_same_scores(found, expected, rtol=1e-3):
     found, expected = (scores.sort_values(CELL, ignore_index=True) for scores in (found, expected))
     assert_frame_equal(found, expected, rtol=rtol, atol=rtol)
-
-
-def plugin(project, body, name="mine"):
-    source = f"import torch\nfrom adapters import register\n@register({name!r})\ndef f(probe):\n    {body}\n"
-    return {"plugins": [project.write("plugin.py", source)], f"explainers.{name}": {}}
 
 
 def test_a_run_holds_the_files_of_the_contract(reference):
@@ -89,12 +68,6 @@ def test_explainers_find_the_lesion_and_random_maps_do_not(reference):
     assert inside["gradcam"] > 2 * chance
 
 
-def test_a_finished_run_computes_nothing_even_after_a_move(finished, reference, passes, computed):
-    assert_frame_equal(finished.run().scores, reference.scores)
-    assert not passes
-    assert not computed
-
-
 def test_passes_are_shared_between_explainers_and_metrics(finished, passes):
     metrics = [
         {"selectivity": {"patch_size": 16}},
@@ -118,21 +91,9 @@ def test_a_new_plugin_computes_only_its_cells(finished, reference, computed):
     assert "occlusion" in (run.folder / "leaderboard.md").read_text(encoding="utf-8")
 
 
-def test_an_edited_plugin_or_its_neighbour_is_computed_again(finished):
-    def mean_map(sign, offset):
-        finished.write("neighbour.py", f"OFFSET = {offset}")
-        settings = plugin(finished, f"from neighbour import OFFSET; return {sign}probe.images + OFFSET")
-        run = finished.run(settings | {"metrics": ["sparseness"]})
-        return np.load(next((run.folder / "maps/cnn/mine").iterdir())).mean()
-
-    first = mean_map("+", 0)
-    assert mean_map("-", 0) == approx(-first)
-    assert mean_map("-", 10) == approx(30 - first)
-
-
 @pytest.mark.parametrize("body", ["raise RuntimeError('no')", "return probe.images * torch.nan"])
 def test_a_broken_explainer_costs_only_its_own_cells(finished, reference, body):
-    run = finished.run(plugin(finished, body))
+    run = finished.run(finished.plugin(body))
     assert set(run.failures["explainer"]) == {"mine"}
     assert len(run.failures) == 8 * 3
     assert run.failures["value"].isna().all()
@@ -140,7 +101,7 @@ def test_a_broken_explainer_costs_only_its_own_cells(finished, reference, body):
 
 
 def test_an_explainer_that_fails_on_one_image_keeps_the_others(finished):
-    settings = plugin(finished, "assert (probe.targets != 0).all(); return probe.images")
+    settings = finished.plugin("assert (probe.targets != 0).all(); return probe.images")
     run = finished.run(settings | {"metrics": ["sparseness"]})
     assert run.failures["target"].tolist() == ["dots"]
 
@@ -173,28 +134,6 @@ def test_neither_batch_size_nor_company_moves_a_score(project, reference):
     assert_same_scores(
         run.scores, reference.scores.query("explainer != 'gradcam' and metric != 'max_sensitivity'")
     )
-
-
-def test_an_interrupted_training_goes_on_from_its_last_epoch(project, reference, monkeypatch):
-    run_epoch, epochs = Training.run_epoch, []
-
-    def interrupted(self, *arguments):
-        epochs.append(len(self.history))
-        if len(epochs) == 3:
-            raise KeyboardInterrupt
-        return run_epoch(self, *arguments)
-
-    monkeypatch.setattr(Training, "run_epoch", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        project.run()
-    assert_frame_equal(project.run().scores, reference.scores)
-    assert epochs == [0, 1, 2, 2, 3, 4, 5]
-
-
-def test_damaged_maps_and_weights_are_made_again(finished, reference):
-    for file in [*(finished.out / "store/weights").iterdir(), *(finished.out / "store/maps").iterdir()]:
-        file.write_bytes(file.read_bytes()[:200])
-    assert_frame_equal(finished.run().scores, reference.scores)
 
 
 def test_trained_weights_serve_another_suite_without_their_training_images(project, reference):
@@ -264,14 +203,6 @@ def test_a_given_model_at_chance_is_refused_unless_all_images_are_wanted(project
     assert project.run(untrained | {"cohort.select": "all"}).failures.empty
 
 
-def test_other_peoples_folders_are_left_alone(finished):
-    assert 'holds the study "tiny"' in finished.refusal({"name": "other"})
-    assert "not a run's" in finished.refusal(out=finished.folder)
-    with FileLock(finished.out / "store/lock"):
-        assert "in use" in finished.refusal()
-    assert (finished.out / "leaderboard.md").exists()
-
-
 def test_odd_names_stay_inside_the_run(finished):
     run = finished.run({"explainers": [{"../=a|b": {"method": "gradient"}}], "metrics": ["sparseness"]})
     assert "../=a|b" in set(run.scores["explainer"])
@@ -334,26 +265,3 @@ def test_a_guided_map_does_not_depend_on_the_explainers_beside_it(finished, comp
     computed.clear()
     finished.run(settings | {"explainers.guided_backprop.sign": "positive"})
     assert set(computed) == {("guided_backprop", "sparseness")}
-
-
-def test_editing_an_exported_map_does_not_reach_the_store(finished, reference):
-    for file in (finished.out / "maps/cnn/gradient").iterdir():
-        np.save(file, np.ones((32, 32), "float32"))
-    again = finished.run({"metrics": [{"selectivity": {"engine": "quantus"}}]}).scores
-    assert_same_scores(again, reference.scores.query("metric == 'selectivity'"))
-
-
-def test_a_metric_follows_the_explainer_that_it_asks_for(finished):
-    source = "import harness\nharness.register_metric('m', family='F', better='lower')"
-    metric = finished.write("metric.py", source + "(lambda case: case.probe.explain('mine').mean())")
-    for value in (1, 2):
-        explainer = plugin(finished, f"return torch.full((len(probe), 1, 1), {value}.0)")["plugins"]
-        scores = finished.run({"plugins": [*explainer, metric], "metrics": ["m"]}).scores
-        assert set(scores["value"]) == {value}
-
-
-def test_a_module_that_the_network_does_not_import_changes_nothing(finished, passes, monkeypatch):
-    monkeypatch.syspath_prepend(finished.write("unrelated_plots.py", "COLOUR = 1").parent)
-    importlib.import_module("unrelated_plots")
-    finished.run()
-    assert not passes

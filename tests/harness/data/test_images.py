@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -64,6 +65,28 @@ def test_a_truncated_cache_is_filled_again(dataset, prepared, tmp_path, kept):
     for entry in (tmp_path / "run" / "cache").iterdir():
         os.truncate(entry, kept)
     assert np.array_equal(prepared(dataset).pixels([0, 1]), SQUARES[:2])
+
+
+@pytest.mark.parametrize("position", [40, 500, -10], ids=["header", "pixels", "mask"])
+def test_a_flipped_bit_in_the_cache_is_mended(dataset, prepared, tmp_path, position):
+    digests = prepared(dataset).digests([0, 1])
+    for entry in (tmp_path / "run" / "cache").iterdir():
+        content = bytearray(entry.read_bytes())
+        content[position] ^= 1
+        entry.write_bytes(content)
+    cached = prepared(dataset)
+    assert cached.digests([0, 1]) == digests
+    assert np.array_equal(cached.pixels([0, 1]), SQUARES[:2])
+    assert np.array_equal(cached.mask(0, 0), np.tri(16))
+
+
+def test_a_cache_deleted_during_a_run_never_gives_another_image(dataset, prepared, tmp_path):
+    cached = prepared(dataset)
+    shutil.rmtree(tmp_path / "run" / "cache")
+    write_image(tmp_path / "a.bmp", SQUARES[2][:8])
+    assert np.array_equal(cached.pixels([1]), SQUARES[1:2])
+    with pytest.raises(Refusal, match="the image a is damaged or gone"):
+        cached.pixels([0])
 
 
 def test_one_picture_has_one_digest_in_any_format(dataset, prepared, tmp_path):

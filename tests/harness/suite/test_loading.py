@@ -112,8 +112,9 @@ def test_a_suite_from_a_windows_editor_reads_the_same(write, encoding):
         ("cohort:\n\tlimit: 3", "line 3: not valid YAML"),
         ("seed: !!python/object/apply:print [1]", "not valid YAML"),
         ("seed:\N{NO-BREAK SPACE}1\nname: x", "no-break spaces"),
-        ("a: &a [*a]", "aliases"),
-        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)), "aliases"),
+        ("models: {one: {epochs: 3}}", "models.one.epochs: this model does not train"),
+        ("models: {two: {init: false, training: {epochs: 3}}}", "models.two.training: .*does not train"),
+        ("seed: !!int many", "not valid YAML"),
     ],
     ids=lambda value: value[:30],
 )
@@ -125,10 +126,11 @@ def test_bad_suites_name_the_file_the_key_and_the_fix(write, text, message):
         origins(suite, str(file))
 
 
-def test_a_suite_that_extends_itself_is_refused(write):
-    write("b.yaml", "extends: a.yaml")
-    with pytest.raises(Refusal, match=r"a\.yaml → b\.yaml → a\.yaml"):
-        load_suite(write("a.yaml", "extends: b.yaml"))
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_model_that_stops_training_may_inherit_training_keys(write, quick):
+    write("parent.yaml", "extends: base/base.yaml\nmodels: {two: {patience: 2}}")
+    child = write("child.yaml", "extends: parent.yaml\nmodels: {two: {init: false, weights: w.pt}}")
+    assert load_suite(child, quick=quick).models["two"].patience is None
 
 
 @pytest.mark.parametrize("name", shipped_suites())

@@ -1,0 +1,79 @@
+"""A run's folder has one study, and one writer at a time."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from harness.refusal import Refusal
+from reports.atomic import is_partial, replacing, sweep
+
+MARKER, LOCK = Path("store", "study.txt"), Path("store", "lock")
+WORK = ("cache", "checkpoints", "store")
+
+
+def has_store(folder: Path) -> bool:
+    return (folder / MARKER).is_file()
+
+
+def check_folder(folder: Path, study: str) -> None:
+    if has_store(folder):
+        if (other := (folder / MARKER).read_text(encoding="utf-8", errors="replace")) not in (study, ""):
+            raise Refusal(
+                f'{folder} holds the study "{other}", not "{study}". '
+                f"Choose another --out, or set `name: {other}` to continue that study."
+            )
+    elif folder.exists() and not (folder.is_dir() and _is_unused(folder)):
+        raise Refusal(f"{folder} holds files that are not a run's. Choose a new or empty folder with --out.")
+
+
+def _is_unused(folder: Path) -> bool:
+    """It may hold hidden files, and what a run has made before it could write its marker."""
+    entries = (*folder.iterdir(), *folder.glob("store/*"))
+    return all(
+        entry in (folder / "store", folder / LOCK) or is_partial(entry) or entry.name.startswith(".")
+        for entry in entries
+    )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / LOCK, blocking=False)
+    try:
+        (folder / LOCK).parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise Refusal(
+            f"{folder} is in use by another run or report. Wait for it to end, or use another folder."
+        ) from None
+    except OSError as error:
+        raise Refusal(f"{folder} cannot be written ({error.strerror}). Choose another --out.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim(folder: Path, study: str) -> Iterator[None]:
+    check_folder(folder, study)
+    is_new, is_abandoned = not folder.exists(), False
+    try:
+        with locked(folder):
+            check_folder(folder, study)  # Another study may have been quicker.
+            if not has_store(folder):
+                with replacing(folder / MARKER) as temporary:
+                    temporary.write_text(study, encoding="utf-8")
+            sweep([*folder.iterdir(), *(path for name in WORK for path in (folder / name).rglob(".*"))])
+            try:
+                yield
+            except Refusal:
+                is_abandoned = is_new and not (folder / "cache").exists()  # No work has begun.
+                raise
+    finally:
+        if is_abandoned:
+            shutil.rmtree(folder / "store", ignore_errors=True)
+            with suppress(OSError):
+                folder.rmdir()

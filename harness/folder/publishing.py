@@ -1,0 +1,97 @@
+"""Put a set of files where the user also keeps things: never old beside new, and never over the user's."""
+
+import json
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from harness import progress
+from harness.refusal import Refusal
+from harness.store import file_digest
+from reports.atomic import drafting, replacing
+
+ASIDE = "set-aside"
+
+
+class Published:
+    """The files of one kind that we wrote into a folder. One that has changed since is the user's."""
+
+    def __init__(self, folder: Path, kind: str, *, in_run: bool = True) -> None:
+        """In a run's folder, a user's file that is in the way is set aside. Elsewhere it is refused."""
+        self.folder, self._record, self._in_run = folder, folder / f".{kind}.json", in_run
+        self.hashes = self._recorded()
+        """By name, the contents that we may have left there: two while it is being replaced."""
+
+    def intact(self) -> dict[str, Path]:
+        return {name: self.folder / name for name in self.hashes if self._hash(name) in self.hashes[name]}
+
+    def publish(
+        self, files: Mapping[str, Path], *, spare: Collection[str] = (), outdates: "Published | None" = None
+    ) -> None:
+        """Copy these in place of the earlier set. The last goes first and comes last, to mark a whole."""
+        wanted = {name: file_digest(file) for name, file in files.items()}
+        found = {name: self._hash(name) for name in (*wanted, *self.hashes) if name not in spare}
+        ours = {name for name, content in found.items() if content in self.hashes.get(name, ())}
+        changed, gone = {name for name in wanted if found[name] != wanted[name]}, ours - wanted.keys()
+        in_the_way = sorted(name for name in changed - ours if found[name] is not None)
+        if in_the_way and not self._in_run:
+            raise Refusal(
+                f"{self.folder / in_the_way[0]} would be overwritten, and it is yours or you have edited it. "
+                "Move it, or choose another --out."
+            )
+        if changed or gone:
+            *_, last = files
+            names = [name for name in files if name in changed or name == last]
+            with drafting(self.folder) as draft:
+                copies = {name: shutil.copyfile(files[name], draft / str(i)) for i, name in enumerate(names)}
+                self._write_record(self.hashes | {n: [wanted[n], *self.hashes.get(n, ())] for n in names})
+                if outdates:
+                    outdates._remove(outdates.intact())
+                self._set_aside(in_the_way)
+                self._remove([*reversed(names), *gone])
+                for name, copy in copies.items():
+                    (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(copy, self.folder / name)
+        spared = {name: hashes for name, hashes in self.hashes.items() if name in spare}
+        self._write_record(spared | {name: [content] for name, content in wanted.items()})
+
+    def _hash(self, name: str) -> str | None:
+        path = self.folder / name
+        return file_digest(path) if path.is_file() else "a folder" if path.exists() else None
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):  # Up to the first that is not empty
+                for parent in Path(name).parents[:-1]:
+                    (self.folder / parent).rmdir()
+
+    def _set_aside(self, names: list[str]) -> None:
+        if names:
+            aside = next(path for n in count(1) if not (path := self.folder / ASIDE / str(n)).exists())
+            for name in names:
+                (aside / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.folder / name, aside / name)
+            what = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
+            progress.say(f"Moved {what} to {aside}: not as the harness wrote it, and the name is needed.")
+
+    def _recorded(self) -> dict[str, list[str]]:
+        try:
+            record = {name: list(hashes) for name, hashes in json.loads(self._record.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError):
+            return {}
+        return {
+            name: h for name, h in record.items() if not Path(name).anchor and ".." not in Path(name).parts
+        }
+
+    def _write_record(self, hashes: dict[str, list[str]]) -> None:
+        if hashes != self.hashes:
+            with replacing(self._record) as temporary:
+                temporary.write_text(json.dumps(hashes), encoding="utf-8")
+            self.hashes = hashes
+
+
+def files_in(draft: Path) -> dict[str, Path]:
+    return {file.relative_to(draft).as_posix(): file for file in sorted(draft.rglob("*")) if file.is_file()}
