@@ -19,11 +19,13 @@ def graph_of(model: Classifier) -> fx.GraphModule | None:
 
 
 def _has_attention(model: Classifier) -> bool:
+    from timm.layers import Attention
     from timm.models import VisionTransformer
 
     body = model.network.body
     is_vit = isinstance(body, VisionTransformer) and body.global_pool in ("token", "avg")
-    return is_vit and all(hasattr(block, "attn") for block in body.get_submodule("blocks").children())
+    blocks = body.get_submodule("blocks").children() if is_vit else ()
+    return is_vit and all(isinstance(getattr(block, "attn", None), Attention) for block in blocks)
 
 
 def _in_graph(test: Callable[[fx.GraphModule], bool]) -> Callable[[Classifier], bool]:

@@ -1,6 +1,6 @@
 """Explainers that follow a vision transformer's attention from the patches to the class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -31,7 +31,8 @@ def attention_weights(body: Any) -> Iterator[list[Tensor]]:
 def _rolled_out(body: Any, mixings: list[Tensor]) -> Tensor:
     """The patches' shares in what the head reads, where each block keeps a token and adds this mixing."""
     share = torch.zeros_like(mixings[0][:, :1])
-    share[..., slice(1) if body.global_pool == "token" else slice(body.num_prefix_tokens, None)] = 1
+    read = 2 if hasattr(body, "dist_token") else 1  # A distilled ViT averages a head on each.
+    share[..., slice(read) if body.global_pool == "token" else slice(body.num_prefix_tokens, None)] = 1
     start = share = share / share.sum(-1, keepdim=True)
     for mixing in reversed(mixings):
         share = share + share @ mixing
@@ -39,9 +40,11 @@ def _rolled_out(body: Any, mixings: list[Tensor]) -> Tensor:
     return as_feature_map((share - start).mT)
 
 
-@register(
-    "attention_rollout", tag="Roll", needs=["attention"], cost=Cost(1), reference="Abnar and Zuidema 2020"
-)
+def _attention(name: str, tag: str, cost: Cost, reference: str) -> Callable[[Any], Any]:
+    return register(name, tag=tag, needs=["attention"], cost=cost, reference=reference, revision=2)
+
+
+@_attention("attention_rollout", "Roll", Cost(1), "Abnar and Zuidema 2020")
 def attention_rollout(probe: Probe) -> Tensor:
     """The product over blocks of half attention and half identity. It is the same for every class."""
     body = probe.model.network.body
@@ -50,13 +53,7 @@ def attention_rollout(probe: Probe) -> Tensor:
     return _rolled_out(body, [heads.mean(1) for heads in weights]) / 2 ** len(weights)
 
 
-@register(
-    "attention_relevance",
-    tag="AR",
-    needs=["attention"],
-    cost=Cost(gradient=1),
-    reference="Chefer et al., ICCV 2021",
-)
+@_attention("attention_relevance", "AR", Cost(gradient=1), "Chefer et al., ICCV 2021")
 def attention_relevance(probe: Probe) -> Tensor:
     """The rollout of attention times its gradient, rectified and averaged over heads."""
     body = probe.model.network.body

@@ -23,7 +23,7 @@ def _third(input: Tensor, weight: Tensor, bias: Tensor | None = None, *_: Any, *
     return bias
 
 
-def _of_layer_norm(_x: Tensor, _shape: Any, weight: Any = None, bias: Tensor | None = None, **_: Any) -> Any:
+def _of_norm(_x: Tensor, _over: Any, weight: Any = None, bias: Tensor | None = None, **_: Any) -> Any:
     return bias
 
 
@@ -37,44 +37,51 @@ def _of_batch_norm(
 BIASES: dict[Any, Callable[..., Tensor | None]] = {
     functional.conv2d: _third,
     functional.linear: _third,
-    functional.layer_norm: _of_layer_norm,
+    functional.layer_norm: _of_norm,
+    functional.group_norm: _of_norm,
     functional.batch_norm: _of_batch_norm,
 }
+CHANNELS_LAST = (functional.linear, functional.layer_norm)
 
 
 class BiasGradients(TorchFunctionMode):
-    """Hands bias × gradient to `take` for each biased step that has places, before any ReLU fused with it."""
+    """Hands bias × gradient, (N, C, h, w), to `take` for each biased step, before any ReLU fused with it."""
 
     def __init__(self, take: Callable[[Tensor], None]) -> None:
         super().__init__()
         self.take = take
+        self.finest = 0
+        """The side of the largest map that a convolution has given."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         output = func(*args, **kwargs or {})
         if func in BIASES and output.ndim in (3, 4) and output.requires_grad:
+            if func is functional.conv2d:
+                self.finest = max(self.finest, output.shape[-1])
             bias = BIASES[func](*args, **kwargs or {})
             if bias is not None and bias.ndim == 1:
-                channels_first = func in (functional.conv2d, functional.batch_norm)
                 output = output.clone() if output._is_view() else output  # A view loses its hook in place.
-                output.register_hook(
-                    partial(self._seen, bias.view(-1, *[1] * (output.ndim - 2) * channels_first))
-                )
+                output.register_hook(partial(self._seen, bias, func in CHANNELS_LAST))
         return output
 
-    def _seen(self, bias: Tensor, gradient: Tensor) -> None:
-        self.take(gradient * bias)
+    def _seen(self, bias: Tensor, channels_last: bool, gradient: Tensor) -> None:
+        term = (gradient if channels_last else gradient.movedim(1, -1)) * bias
+        planes = as_feature_map(term) if term.ndim == 3 else term.movedim(-1, 1)
+        height, width = planes.shape[2:]
+        # A linear layer may also run across places, as in MLP-Mixer, or over an attention matrix.
+        if height == width and not (channels_last and 0 < self.finest < width):
+            self.take(planes)
 
 
-@register("fullgrad", tag="FG", cost=Cost(gradient=1), reference="Srinivas and Fleuret 2019")
+@register("fullgrad", tag="FG", cost=Cost(gradient=1), reference="Srinivas and Fleuret 2019", revision=2)
 def fullgrad(probe: Probe) -> Tensor:
     """Sum of |input × gradient| and of every |bias × gradient|, each channel stretched to [0, 1]."""
     images, encoded = probe.images, probe.encoded
     by_size: dict[int, Tensor] = {}
 
-    def add(term: Tensor) -> None:
-        planes = as_feature_map(term)
+    def add(planes: Tensor) -> None:
         # A layer that works window by window has no plane of the whole image.
         if len(planes) == len(images):
             side = planes.shape[-1]

@@ -271,20 +271,32 @@ def test_the_bottlenecks_capacity_is_a_kl_divergence():
     assert_close(capacity(standard, mask), kl_divergence(Normal(mask * standard, 1 - mask), Normal(0, 1)))
 
 
-def test_attention_is_rolled_out_as_published():
-    model = fresh("vit_tiny_patch16_224")
+@pytest.mark.parametrize(
+    ("arch", "read"), [("vit_tiny_patch16_224", 1), ("deit_tiny_distilled_patch16_224", 2)]
+)
+def test_attention_is_rolled_out_as_published(arch, read):
+    model = fresh(arch)
     probe, body, weights = Probe(model, images(1, 64), torch.tensor([1])), model.network.body, []
     found = [probe.explain(name) for name in ("attention_rollout", "attention_relevance")]
     for block in body.blocks:
         block.attn.fused_attn = False
         block.attn.attn_drop.register_forward_hook(lambda _, __, out: weights.append(out))
     gradients = torch.autograd.grad(model(probe.images.requires_grad_())[0, 1], weights)
-    rollout = relevance = torch.eye(17)
+    rollout = relevance = torch.eye(16 + read)
     for attention, gradient in zip(weights, gradients, strict=True):
-        rollout = (attention[0].mean(0) + torch.eye(17)) / 2 @ rollout
+        rollout = (attention[0].mean(0) + torch.eye(16 + read)) / 2 @ rollout
         relevance = relevance + (attention * gradient)[0].clamp(min=0).mean(0) @ relevance
     for map_, matrix in zip(found, (rollout, relevance), strict=True):
-        assert_near(map_, interpolate(matrix[0, 1:].view(1, 1, 4, 4), 64, mode="bilinear")[0])
+        assert_near(map_, interpolate(matrix[:read, read:].mean(0).view(1, 1, 4, 4), 64, mode="bilinear")[0])
+
+
+def test_differential_attention_is_not_rolled_out():
+    """Half of its heads are subtracted, so their mean is not how it mixes tokens."""
+    vit = timm.models.VisionTransformer(
+        16, 8, num_classes=3, embed_dim=8, depth=2, num_heads=1, attn_layer="diff"
+    )
+    with pytest.raises(ValueError, match="needs a timm ViT"):
+        probe_of(vit, 16).explain("attention_rollout")
 
 
 def test_attention_relevance_finds_the_patch_that_a_class_reads():
@@ -310,3 +322,30 @@ def test_fullgrad_finds_a_bias_that_is_passed_by_keyword():
     usual, other = small_cnn(), small_cnn()
     other[0].__class__ = ByKeyword
     assert_near(probe_of(other, 16).explain("fullgrad"), probe_of(usual, 16).explain("fullgrad"))
+
+
+class AcrossPlaces(nn.Linear):
+    """As in MLP-Mixer: its output is (N, channels, places)."""
+
+    def forward(self, x):
+        return super().forward(x.flatten(2)).view_as(x)
+
+
+@pytest.mark.parametrize(
+    ("make", "counts"),
+    [
+        (lambda: nn.GroupNorm(2, 16), True),
+        (lambda: timm.layers.LayerNorm2d(16), True),  # Channels last, and as many of them as rows.
+        (lambda: nn.Sequential(nn.Conv2d(16, 300, 1, bias=False), AcrossPlaces(256, 256)), False),
+    ],
+)
+def test_fullgrad_counts_a_bias_where_it_has_places(make, counts):
+    torch.manual_seed(0)
+    layer, head = make(), [nn.Tanh(), nn.Flatten(), nn.LazyLinear(3)]
+    body = nn.Sequential(nn.Conv2d(3, 16, 1, bias=False), layer, *head)
+    x = images(1, 16, seed=4).requires_grad_()
+    if counts:
+        nn.init.normal_(layer.bias)
+    by_input, by_layer = torch.autograd.grad(body[2:](y := body[:2](x))[0, 1], [x, y])
+    terms = [*(x * by_input)[0].detach(), *(by_layer[0] if counts else [])]
+    assert_near(probe_of(body, 16).explain("fullgrad")[0], sum(stretched(term.abs()) for term in terms))
