@@ -8,6 +8,7 @@ from pydantic import Field
 # Limits far above real use, so that a slip of the keyboard is refused and does not fill the memory.
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Steps = Annotated[int, Field(ge=1, le=5_000)]
+Grid = Annotated[int, Field(ge=2, le=128)]
 
 
 @dataclass(frozen=True)

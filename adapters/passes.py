@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from model_zoo import Classifier
-from model_zoo.classifier import pooled_features
 from model_zoo.fast import lean
 from model_zoo.taps import as_feature_map
 
@@ -70,7 +69,7 @@ class Pass:
                 f'the layer "{layer}" runs {len(outputs)} times in a pass; choose one that runs once'
             )
         self._outputs, self._score = outputs, of_targets(logits, targets).sum()
-        self.logits, self.pooled = logits.detach(), pooled_features(pooled[-1].detach())
+        self.logits, self.pooled = logits.detach(), as_feature_map(pooled[-1].detach()).mean((2, 3))
 
     @property
     def activation(self) -> Tensor:

@@ -17,7 +17,7 @@ from model_zoo.card import Card
 from model_zoo.encoding import Encoding
 from model_zoo.layers import Layers
 from model_zoo.spelling import suggestion
-from model_zoo.taps import as_feature_map, tap
+from model_zoo.taps import INPUT, POOL_INPUT, tap
 from model_zoo.weights import Weights
 
 T = TypeVar("T")
@@ -76,8 +76,8 @@ class Classifier(nn.Module):
         return self.encode(image.to(self.encode.mean))
 
     def derived(self, name: str, make: Callable[[], T]) -> T:
-        """Something made from the weights, such as a rewritten copy. It is kept until they change."""
-        state = [(tensor.data_ptr(), tensor._version) for tensor in self._tensors()]
+        """Something made from the model, such as a rewritten copy. It is kept until the model changes."""
+        state = list(self._state())
         known = _DERIVED.setdefault(self, {})
         if name not in known or known[name][0] != state:
             known[name] = state, make()
@@ -88,9 +88,15 @@ class Classifier(nn.Module):
         if _DERIVED.pop(self, None):
             gc.collect()
 
-    def _tensors(self) -> Iterator[Tensor]:
+    def _state(self) -> Iterator[object]:
+        """What a copy takes over: each module's mode, hooks and tensors."""
         for module in self.modules():
-            yield from (t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None)
+            yield module.training, vars(module).get("explaining")
+            yield from (*module._forward_pre_hooks, *module._forward_hooks)
+            yield from (*module._backward_pre_hooks, *module._backward_hooks)
+            for tensor in (*module._parameters.values(), *module._buffers.values()):
+                if tensor is not None:
+                    yield tensor.data_ptr(), tensor._version
 
     def weights(self) -> Weights:
         return Weights(self.network.body.state_dict(), self.card)
@@ -111,7 +117,9 @@ class Classifier(nn.Module):
 
     def layer(self, name: str) -> nn.Module:
         """A module by its name in the bare network, or by its role: features, middle or pooled."""
-        return self.module(self._path(name))
+        if (path := self._path(name)) == POOL_INPUT or path.endswith(INPUT):
+            raise ValueError(f'no module puts out the layer "{name}" of this model. Name a module instead.')
+        return self.module(path)
 
     def _path(self, name: str) -> str:
         path = getattr(self.layers, name) if name in ("features", "middle", "pooled") else name
@@ -123,7 +131,7 @@ class Classifier(nn.Module):
         try:
             return self.network.body.get_submodule(path)
         except AttributeError:
-            names = (name for name, _ in self.network.body.named_modules())
+            names = (name for name, _ in self.network.body.named_modules() if name)
             raise ValueError(f'the model has no layer "{path}". {suggestion(path, names)}') from None
 
     @contextmanager
@@ -142,8 +150,3 @@ class Classifier(nn.Module):
         for weight in self.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.to(memory_format=memory_format)
-
-
-def pooled_features(output: Tensor) -> Tensor:
-    """The `pooled` layer's output as one vector an image."""
-    return as_feature_map(output).mean((2, 3))

@@ -3,6 +3,7 @@
 import warnings
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -58,20 +59,21 @@ def _prepared(model: Classifier) -> nn.Module:
 )
 def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
     """The logit's change from a baseline, shared out by the rescale rule."""
-    network = probe.model.derived("deeplift", partial(_prepared, probe.model))
-    return averaged(probe, baseline, partial(_from_baseline, probe, network))
+    with probe.preparing():
+        from captum.attr import DeepLift
+
+        method = DeepLift(probe.model.derived("deeplift", partial(_prepared, probe.model)))
+    return averaged(probe, baseline, partial(_from_baseline, probe, method))
 
 
-def _from_baseline(probe: Probe, network: nn.Module, hider: Hider) -> Tensor:
-    from captum.attr import DeepLift
-
+def _from_baseline(probe: Probe, method: Any, hider: Hider) -> Tensor:
     start, passes = probe.model.encode(hider.filling), []
     # Captum's own delta would take two more passes for logits that it has just computed.
     with (
-        network.register_forward_hook(lambda _, __, logits: passes.append(logits.detach())),
+        method.model.register_forward_hook(lambda _, __, logits: passes.append(logits.detach())),
         warnings.catch_warnings(action="ignore"),
     ):
-        maps = DeepLift(network).attribute(probe.encoded.requires_grad_(), start, probe.targets).detach()
+        maps = method.attribute(probe.encoded.requires_grad_(), start, probe.targets).detach()
     ends, starts = (of_targets(logits, probe.targets) for logits in passes[0].chunk(2))
     missed = (maps.sum((1, 2, 3)) - (ends - starts)).abs()
     if (missed > INCOMPLETE * maps.abs().sum((1, 2, 3)) + 1e-3).any():

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adapters.baselines import Baseline, Hider, averaged, draws_of
-from adapters.cost import Cost, Count
+from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
 from adapters.passes import batches
 from adapters.probe import Probe
@@ -59,7 +59,7 @@ def rise(
     probe: Probe,
     *,
     samples: Count = 4000,
-    grid: Annotated[int, Field(ge=2, le=128)] = 7,
+    grid: Grid = 7,
     keep: Annotated[float, Field(gt=0, lt=1)] = 0.5,
     baseline: Baseline = "neutral",
 ) -> Tensor:

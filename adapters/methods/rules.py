@@ -24,7 +24,8 @@ Composite = Literal[
 )
 def guided_backprop(probe: Probe) -> Tensor:
     """The gradient, with only its positive part let back through each ReLU."""
-    from captum.attr import GuidedBackprop
+    with probe.preparing():
+        from captum.attr import GuidedBackprop
 
     with warnings.catch_warnings(action="ignore"):  # Captum announces its hooks.
         return GuidedBackprop(Stepwise(probe.model)).attribute(probe.encoded.requires_grad_(), probe.targets)
@@ -40,7 +41,8 @@ def _propagated(probe: Probe, network: nn.Module, composite: Any, *, from_logit:
 
 
 def _canonical(probe: Probe) -> nn.Module:
-    return probe.model.derived("canonical", partial(canonical, probe.model))
+    with probe.preparing():
+        return probe.model.derived("canonical", partial(canonical, probe.model))
 
 
 @register("lrp", tag="LRP", needs=["plain_layers"], cost=Cost(gradient=3), reference="Bach et al. 2015")

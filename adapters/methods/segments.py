@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 from math import isqrt
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from adapters.baselines import Baseline, Hider, averaged, draws_of
-from adapters.cost import Cost, Count
+from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
 from adapters.probe import Probe
 from model_zoo.seeding import derive_seed
 
-Grid = Annotated[int, Field(ge=2, le=128)]
 Segments = Grid | Literal["quickshift"]
 Game = Callable[[Tensor], Tensor]
 """From rows of 1 (kept) and 0 (hidden), a column a segment, to the target's logits."""

@@ -88,6 +88,35 @@ def test_a_pass_under_a_plugins_hooks_is_not_shared(probe):
     assert_close(probe.explain("gradient")[:1], probe.single(0).explain("gradient"))
 
 
+@pytest.mark.parametrize("first", ["hooked", "deeplift"])
+def test_a_copy_of_the_model_has_a_plugins_hooks_only_for_that_plugin(probe, first):
+    @register("hooked")
+    def hooked(probe):
+        probe.network.body[-1].register_forward_hook(lambda _, __, output: 5 * output)
+        return probe.explain("deeplift")
+
+    probe.single(0).explain(first)
+    plain = Probe(classifier_of(small_cnn()), probe.images, probe.targets).explain("deeplift")
+    assert_close(probe.explain("hooked"), 5 * plain)
+    assert_close(probe.explain("deeplift"), plain)
+
+
+@pytest.mark.parametrize("name", ["deeplift", "lrp"])
+def test_no_map_is_charged_with_copying_the_model(probe, name, monkeypatch):
+    now, derived = [0], probe.model.derived
+
+    def slowly(key, make):
+        now[0] += key != "graph"
+        return derived(key, make)
+
+    monkeypatch.setattr(probe.model, "derived", slowly)
+    monkeypatch.setattr("adapters.probe.finished_at", lambda _: now[0])
+    probe.time_exactly()
+    with probe.accounting() as account:
+        probe.explain(name)
+    assert (now[0], account.seconds) == (1, 0)
+
+
 def test_any_map_can_be_made_positive_or_absolute(probe):
     signed = probe.explain("input_x_gradient")
     assert signed.min() < 0 < signed.max()

@@ -57,6 +57,8 @@ def test_a_function_or_a_reused_module_before_the_pool_counts(rectify):
     assert_close(probe.activation(), body.features(batch))
     assert_close(probe.activation_gradient()[..., 0, 0], body.head.weight[:2] / 144)
     assert_close(probe.pooled, body.features(batch).mean((2, 3)))
+    with pytest.raises(ValueError, match="no module puts out"):
+        probe.model.layer("features")
 
 
 def test_an_attention_pool_is_not_taken_for_the_feature_map():
