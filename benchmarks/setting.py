@@ -1,7 +1,8 @@
 """ResNet-18 and some phantoms, for us and for a peer with the same frozen weights and channels-last."""
 
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
+from timeit import repeat
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import torchvision
 
 from adapters.passes import default_batch_size
 from harness.data.loaders.phantoms import phantom
+from model_zoo.seeding import CPU
 from tests.networks import classifier_of
 
 SIZES = {"small": 64, "large": 224}
@@ -34,8 +36,27 @@ def setting_of(scale):
 
 
 def bare_passes(setting, count, *, backward=False):
-    images = setting.others.repeat(4, 1, 1, 1)[: setting.batch].contiguous(memory_format=torch.channels_last)
     for batch in torch.arange(count).split(setting.batch) if count else ():
-        logits = setting.peer(images[: len(batch)].detach().requires_grad_(backward))
-        if backward:
-            logits.sum().backward()
+        _bare_pass(setting.peer, _full_batch(setting.size)[: len(batch)], backward)
+
+
+def bare_seconds(network, size, count, *, backward=False):
+    """Of so many passes, at the best rate of a full batch, or of one batch of them all if they are fewer."""
+    together = min(count, len(_full_batch(size)))
+    return count and count / together * _batch_seconds(network, size, together, backward)
+
+
+@cache
+def _batch_seconds(network, size, count, backward):
+    return min(repeat(partial(_bare_pass, network, _full_batch(size)[:count], backward), number=1, repeat=5))
+
+
+@cache
+def _full_batch(size):
+    return phantoms(default_batch_size(CPU, size), size).contiguous(memory_format=torch.channels_last)
+
+
+def _bare_pass(network, images, backward):
+    logits = network(images.detach().requires_grad_(backward))
+    if backward:
+        logits.sum().backward()

@@ -1,9 +1,11 @@
-"""Each explainer beside its peer: two images, ResNet-18 or ViT-Tiny."""
+"""Each explainer beside its peer and its bare model passes, on two images."""
 
 from functools import cache, partial
 from types import SimpleNamespace
 
+import bcos
 import captum.attr as captum
+import numpy as np
 import pytest
 import pytorch_grad_cam as cams
 import shap
@@ -11,23 +13,36 @@ import torch
 from lime.lime_image import LimeImageExplainer
 from pytorch_grad_cam.metrics.road import NoisyLinearImputer
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from scipy.signal.windows import gaussian
+from skimage.color import rgb2gray
+from skimage.filters import sobel
 from zennit import composites
 from zennit.attribution import Gradient
 from zennit.torchvision import ResNetCanonizer
 
-from adapters import Probe
+from adapters import EXPLAINERS, Probe
 from adapters.imputing import linear_fill
-from benchmarks.setting import COUNT, bare_passes, phantoms, setting_of
+from adapters.methods.bottleneck import BACKGROUND_IMAGES
+from benchmarks.setting import COUNT, bare_seconds, phantoms, setting_of
 from tests.networks import fresh
 
 SAMPLES = 48
 TARGETS = torch.arange(COUNT)
-NOW = SimpleNamespace(scale="small")
+IDS = [f"image{number}" for number in range(COUNT)]
+NOW = SimpleNamespace(scale="small", folder=None)
+ARCHS = {
+    "attention_rollout": "vit_tiny_patch16_224",
+    "attention_relevance": "vit_tiny_patch16_224",
+    "bcos": "bcos_resnet18",
+}
+"""For those that do not apply to ResNet-18."""
 
 
-@pytest.fixture(autouse=True)
-def _at_scale(scale):
-    NOW.scale = scale
+@pytest.fixture(autouse=True, scope="module")
+def _at_scale(scale, tmp_path_factory):
+    NOW.scale, NOW.folder = scale, tmp_path_factory.mktemp("maps")
+    for name, image in zip(IDS, setting().images, strict=True):
+        np.save(NOW.folder / f"{name}.npy", image[0])
 
 
 def setting():
@@ -38,11 +53,24 @@ def inputs():
     return setting().images.clone(memory_format=torch.channels_last).requires_grad_()
 
 
-def explain(name, model=None, **options):
-    probe = Probe(
-        model or setting().ours, setting().images, TARGETS, background=lambda n: setting().others[:n]
-    )
-    return probe.explain(name, **options)
+@cache
+def other_model(arch, size):
+    return fresh(arch, size=size)
+
+
+def probe_for(name):
+    model = other_model(ARCHS[name], setting().size) if name in ARCHS else setting().ours
+    return Probe(model, setting().images, TARGETS, ids=IDS, background=lambda n: setting().others[:n])
+
+
+def bare(name, options):
+    """Seconds for the passes that it declares. A CAM needs only the forward half of the shared one."""
+    explainer, probe = EXPLAINERS[name], probe_for(name)
+    cost, is_cam = explainer.cost_of(probe.single(0), explainer.resolve(options)), "cam" in name
+    forward = COUNT * (cost.forward + (cost.shared and is_cam)) + BACKGROUND_IMAGES * (name == "iba")
+    gradient = COUNT * (cost.gradient + (cost.shared and not is_cam))
+    seconds = partial(bare_seconds, probe.model if name in ARCHS else setting().peer, setting().size)
+    return seconds(round(forward)) + seconds(round(gradient), backward=True)
 
 
 def by_captum(method, *arguments, **options):
@@ -107,19 +135,21 @@ def guided_plus_plus():
     return by_captum(captum.GuidedBackprop).sum(1) * torch.tensor(by_cam(cams.GradCAMPlusPlus))
 
 
-def bare_forward(count):
-    bare_passes(setting(), count)
+@cache
+def bcos_resnet():
+    network = bcos.pretrained.resnet18(pretrained=False, num_classes=3)
+    return network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def bare_bottleneck():
-    """The passes of the authors' recipe: the statistics, then ten draws forward and back to the middle."""
-    bare_forward(32)
-    for image in inputs().detach().split(1):
-        for _ in range(3):
-            with setting().peer.layer2.register_forward_hook(lambda _, __, output: output.requires_grad_()):
-                setting().peer(
-                    image.repeat(10, 1, 1, 1).contiguous(memory_format=torch.channels_last)
-                ).sum().backward()
+def by_bcos():
+    x = torch.cat([images := inputs().detach(), 1 - images], dim=1).requires_grad_()
+    with bcos_resnet().explanation_mode():
+        (weights,) = torch.autograd.grad(bcos_resnet()(x)[range(COUNT), TARGETS].sum(), x)
+    return (x * weights).sum(1)
+
+
+def by_sobel():
+    return [sobel(rgb2gray(image, channel_axis=0)) for image in setting().images.numpy()]
 
 
 def noise_tunnel(model):
@@ -127,6 +157,7 @@ def noise_tunnel(model):
 
 
 def races(size, batch):
+    """Each explainer's options, and its peer's name and call."""
     cells, window = torch.arange(size) * 4 // size, size * 2 // 7
     grid, per_eval = (cells[:, None] * 4 + cells)[None, None], {"perturbations_per_eval": batch}
     return {
@@ -193,8 +224,19 @@ def races(size, batch):
         ),
         "lime": ({"samples": SAMPLES}, "lime", by_lime),
         "partition_shap": ({"samples": SAMPLES}, "shap", by_shap),
-        "rise": ({"samples": SAMPLES}, "bare passes", partial(bare_forward, COUNT * SAMPLES)),
-        "iba": ({"steps": 3}, "bare passes", bare_bottleneck),
+        "rise": ({"samples": SAMPLES}, None, None),
+        "iba": ({"steps": 3}, None, None),
+        "attention_rollout": ({}, None, None),
+        "attention_relevance": ({}, None, None),
+        "bcos": ({}, "bcos", by_bcos),
+        "precomputed": (
+            {"folder": NOW.folder},
+            "NumPy",
+            lambda: [np.load(NOW.folder / f"{name}.npy") for name in IDS],
+        ),
+        "random": ({}, "NumPy", lambda: np.random.default_rng(0).random((COUNT, size, size), np.float32)),
+        "edges": ({}, "scikit-image", by_sobel),
+        "centre": ({}, "SciPy", lambda: np.outer(*[gaussian(size, size / 4)] * 2)),
     }
 
 
@@ -202,26 +244,16 @@ SLOW = {"scorecam", "lime", "partition_shap", "kernel_shap", "shapley_sampling",
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", races(224, 8))
+@pytest.mark.parametrize("name", EXPLAINERS.names())
 def test_explainer(race, name):
     options, library, peer = races(setting().size, setting().batch)[name]
     race(
-        f"`{name}` ({library})",
-        ours=partial(explain, name, **options),
+        f"`{name}` ({library or 'none'})",
+        ours=lambda: probe_for(name).explain(name, **options),
         peer=peer,
+        bare=partial(bare, name, options),
         rounds=1 if name in SLOW else 3,
     )
-
-
-@pytest.mark.parametrize(("name", "backward"), [("attention_rollout", False), ("attention_relevance", True)])
-def test_attention(race, name, backward):
-    vit = fresh("vit_tiny_patch16_224", size=setting().size)
-
-    def bare():
-        logits = vit(setting().images.clone().requires_grad_(backward))
-        return logits.sum().backward() if backward else logits
-
-    race(f"`{name}` (bare passes)", ours=partial(explain, name, vit), peer=bare, rounds=7)
 
 
 @pytest.mark.parametrize("grain", [1, 32])
