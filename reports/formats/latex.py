@@ -14,7 +14,9 @@ MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "under
 # In letters and lines. They are estimates: the template shrinks a table that is still too large.
 PAGE_WIDTH = 240
 PAGE_HEIGHT = 40
-ARTICLE_WIDTH = 210
+ARTICLE_WIDTH = 135  # At 7 pt, this about fills 16.5 cm.
+ARTICLE_HEIGHT = 44
+HEADER_HEIGHT = 4
 ARTICLE_NAME = 13
 CELL_WIDTH = 28
 GAP = 2
@@ -25,7 +27,7 @@ def render(document: Document) -> str:
 
 
 def render_float(table: Table) -> str:
-    """One table for an article, which numbers it itself."""
+    """One table for an article, which numbers it itself. A wide one is split between families."""
     title, names = table.title.partition(": ")[2], [column.family is None for column in table.columns]
     blocks = [
         [
@@ -34,8 +36,18 @@ def render_float(table: Table) -> str:
         ]
         for block in table.blocks
     ]
-    table = replace(table, blocks=blocks)
-    return _template("table1.tex.jinja").render(title=title, parts=_pages(table, ARTICLE_WIDTH))
+    parts = _pages(replace(table, blocks=blocks), ARTICLE_WIDTH, ARTICLE_HEIGHT - HEADER_HEIGHT)
+    return _template("table1.tex.jinja").render(title=title, floats=_stacked(parts))
+
+
+def _stacked(parts: list[Table]) -> list[list[Table]]:
+    """As many below each other in one float as a page holds."""
+    floats: list[list[Table]] = [[]]
+    for part in parts:
+        if sum(HEADER_HEIGHT + sum(map(_height, p.rows)) for p in [*floats[-1], part]) > ARTICLE_HEIGHT:
+            floats.append([])
+        floats[-1].append(part)
+    return floats
 
 
 def _template(name: str) -> Template:
@@ -55,22 +67,22 @@ def _template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def _pages(table: Table, width: int = PAGE_WIDTH) -> list[Table]:
+def _pages(table: Table, width: int = PAGE_WIDTH, height: int = PAGE_HEIGHT) -> list[Table]:
     blocks = [[[_wrapped(cell) for cell in row] for row in block] for block in table.blocks]
     parts = replace(table, blocks=blocks).split(lambda part: _width(part) <= width)
-    return [page for part in parts for page in _split_rows(part)]
+    return [page for part in parts for page in _split_rows(part, height)]
 
 
-def _split_rows(table: Table) -> Iterator[Table]:
+def _split_rows(table: Table, height: int) -> Iterator[Table]:
     """Tables of at most a page's height. A block that fits on a page stays whole."""
     blocks: list[list[Row]] = []
-    room = PAGE_HEIGHT
+    room = height
     for block in table.blocks:
         whole = sum(map(_height, block))
         for position, row in enumerate(block):
-            if blocks and (whole if position == 0 and whole <= PAGE_HEIGHT else _height(row)) > room:
+            if blocks and (whole if position == 0 and whole <= height else _height(row)) > room:
                 yield replace(table, blocks=blocks)
-                blocks, room = [], PAGE_HEIGHT
+                blocks, room = [], height
             if position == 0 or not blocks:
                 blocks.append([])
             blocks[-1].append(row)

@@ -48,9 +48,19 @@ def test_the_papers_twenty_rows_are_one_table_on_one_page(paper_runs, compiled):
 def test_the_table_and_the_methods_drop_into_a_two_column_article(paper_runs, make_named, compiled, tmp_path):
     (tmp_path / "article.tex").write_text(ARTICLE)
     text = "".join(compiled(*paper_runs, file="article.tex"))
-    assert text.count("DN121") == 2 * 20, "each model stands once in the table and once in the methods"
+    assert text.count("DN121") == 3 * 20, "each model stands in both halves of the table and in the methods"
+    assert "Table 2" not in text
     text = "".join(compiled(make_named("a_b & 50% <b>|=1+1"), file="article.tex"))
     assert "b&50%<b>|=1+1" in text.replace(" ", "")
+
+
+def test_a_wide_table_is_split_for_an_article_before_it_is_much_shrunk(make_study, compiled, tmp_path):
+    run = make_study(["plain", "bcos"], ["input_x_gradient", "bcos"], [f"metric {i}" for i in range(12)])
+    logged = r"\renewcommand{\resizebox}[3]{\typeout{natural \the\wd0}}\begin{document}"
+    (tmp_path / "article.tex").write_text(ARTICLE.replace(r"\begin{document}", logged))
+    compiled(run, file="article.tex")
+    widths = re.findall(r"natural ([\d.]+)pt", (tmp_path / "article.log").read_text(errors="replace"))
+    assert max(map(float, widths), default=0) < 469 * 7 / 6, "7 pt on a text of 469 pt stays above 6 pt"
 
 
 def test_a_wide_and_long_study_is_split_and_loses_no_number(make_study, compiled, markdown):
