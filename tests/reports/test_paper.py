@@ -33,7 +33,7 @@ def test_the_methods_give_the_settings_and_the_bibliography_just_what_was_used(m
         assert setting in methods
     keys = set(re.findall(r"@\w+\{(.+),", (tmp_path / "references.bib").read_text()))
     assert keys == set(",".join(re.findall(r"\\cite\{(.*?)\}", methods)).split(","))
-    assert keys == {"jantzen2005", "he2016", "boehle2022", "boehle2023", "selvaraju2017", "holm1979"}
+    assert keys == {"jantzen2005", "he2016", "boehle2022", "boehle2024", "selvaraju2017", "holm1979"}
 
 
 def test_every_built_in_reference_is_in_the_library():
