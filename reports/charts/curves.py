@@ -10,6 +10,7 @@ from reports.run import Run
 from reports.wording import randomisation_reading, similarity_name
 
 RANDOM, OWN = "random", "map"
+UNORDERED = "random order"
 
 
 def curve_charts(run: Run) -> Iterator[Chart[Curves]]:
@@ -37,15 +38,16 @@ def curve_charts(run: Run) -> Iterator[Chart[Curves]]:
 def _panel(run: Run, label: str, model: str, curve: str, rows: pd.DataFrame, random: pd.DataFrame) -> Curves:
     metric, x = run.study.metrics[label], rows["x"].drop_duplicates().sort_values().to_numpy()
 
-    def series(name: str, pen: Pen, points: pd.DataFrame) -> Series:
-        return Series(name, pen, *points.set_index("x").reindex(x)[["mean", "min", "max"]].to_numpy().T)
+    def series(points: pd.DataFrame, pens: dict[str, Pen]) -> list[Series]:
+        grid = pd.MultiIndex.from_product([pens, x])
+        numbers = points.set_index(["explainer", "x"]).reindex(grid)[["mean", "min", "max"]].to_numpy()
+        curves = numbers.reshape(len(pens), len(x), 3)
+        return [Series(name, pen, *own.T) for (name, pen), own in zip(pens.items(), curves, strict=True)]
 
-    parts = dict(iter(rows.groupby("explainer")))
-    lines = [
-        series(name, pen, parts[name]) for name, pen in explainer_pens(run.study).items() if name in parts
-    ]
+    drawn = set(rows["explainer"].unique())
+    lines = series(rows, {name: pen for name, pen in explainer_pens(run.study).items() if name in drawn})
     if len(random):  # It is repeated under every explainer.
-        lines.append(series("random order", Pen(GREY), random.drop_duplicates("x")))
+        lines += series(random.drop_duplicates("x").assign(explainer=UNORDERED), {UNORDERED: Pen(GREY)})
     title = model if curve == OWN else f"{model}: {similarity_name(curve)}"
     return Curves(title, model, x, lines, metric.x_label, metric.y_label, _chance(curve))
 

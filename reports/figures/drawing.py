@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from reports.atomic import replacing
 from reports.charts.kinds import Chart, Curves, Dots, Series
 from reports.figures.font import LEAN_FONT, register_lean_font
-from reports.figures.lettering import label, paragraph, room
+from reports.figures.lettering import FONT, label, paragraph, room
 from reports.figures.panels import PAINTERS, line_style, marker
 
 WIDTH = 7.2
@@ -20,7 +20,7 @@ WIDTH = 7.2
 NARROWEST = 3.5
 LINE = 0.14
 STYLE: dict[Any, Any] = {
-    "font.family": LEAN_FONT, "font.size": 7, "axes.titlesize": 8, "axes.linewidth": 0.5,
+    "font.family": [LEAN_FONT, FONT], "font.size": 7, "axes.titlesize": 8, "axes.linewidth": 0.5,
     "lines.linewidth": 1.1,
     "axes.spines.top": False, "axes.spines.right": False, "axes.titley": 1, "xtick.major.width": 0.5,
     "ytick.major.width": 0.5, "text.parse_math": False, "legend.frameon": False, "savefig.dpi": 200,
