@@ -1,21 +1,22 @@
-"""How numbers, counts and lists are written."""
+"""How numbers, lists and the settings of a run are put into words."""
 
 from collections.abc import Collection, Iterable, Iterator
 from math import isfinite
 
-from reports.document import Cell, Line, Mark
 from reports.info import MetricInfo, Study
-from reports.ranking import Result, Standings
 from reports.statistics.shortcuts import EVERY_CLASS
 
 NO_VALUE = "–"
-PARTIAL = "†"
-CLOSE = "≈"
-UNPROVEN = "°"
 ARROWS = {"higher": "↑", "lower": "↓"}
 KINDS = {"post_hoc": "post-hoc", "inherent": "inherent", "control": "control"}
 TASK_SCORES = {"balanced_accuracy": "(B)ACC", "f1": "F1", "auc": "AUC"}
 LONGEST_LIST = 30
+SELECTIONS = {
+    "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
+    "most_confident": "the most confidently classified of the {eligible:,} that every model gets right",
+    "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
+}
+TARGETS = {"label": "its true label", "predicted": "the class that the model predicts"}
 
 
 def number(value: float | None) -> str:
@@ -27,18 +28,6 @@ def number(value: float | None) -> str:
     digits, _, power = f"{value:.2e}".partition("e")
     exponent = int(power)
     return f"{value:.{2 - exponent}f}" if -3 <= exponent <= 2 else f"{digits}e{exponent}"
-
-
-def result_line(result: Result, standings: Standings, remark: str, mark: Mark, close: bool) -> Line:
-    """A result's value and its flags, with a remark in brackets."""
-    unproven = result.kind != "control" and standings.beats_controls(result) is False
-    flags = PARTIAL if result.partial else UNPROVEN * unproven + CLOSE * close
-    return Line(number(result.value), flags + (f" ({remark})" if remark else ""), mark)
-
-
-def estimate(value: Line, low: float, high: float) -> Cell:
-    """A value above its interval, if it has one."""
-    return [value, Line(f"[{number(low)}, {number(high)}]")] if isfinite(low) else [value]
 
 
 def counted(count: int, noun: str) -> str:
@@ -62,6 +51,15 @@ def models_named(keys: Collection[str], study: Study, if_all: str = "any model")
         return if_all
     return joined(
         key if study.models[key].id == key else f"{key} (ID {study.models[key].id})" for key in keys
+    )
+
+
+def cohort_sentence(study: Study) -> str:
+    cohort = study.cohort
+    return (
+        f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
+        f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
+        f"Each is explained for {TARGETS[cohort.target]}."
     )
 
 

@@ -12,10 +12,9 @@ from harness.data.dataset import Dataset
 from harness.data.faults import refuse_rows
 from harness.data.files import below, stem
 from harness.data.labels import JOINER, check_classes, findings, settled_labels, sorted_classes
-from harness.data.leaks import inseparable_units, refuse_shared_groups
 from harness.data.listing import OWN_COLUMNS, Listing, refuse_too_many
 from harness.data.registry import DATASETS, Loader
-from harness.data.splits import SPLITS, given_splits, training_splits
+from harness.data.splits import SPLITS, given_splits, split_table
 from harness.refusal import Refusal
 from harness.suite.schema import DatasetSpec
 
@@ -39,7 +38,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
             f"{source}: without {listing.missing_groups}, a split would put one patient or lesion on both "
             "sides. Add that file, or accept the leak with `dataset.accept_leaks: [group]`."
         )
-    table = _split(table, spec, seed=seed, trains=trains)
+    table = split_table(table, spec, seed=seed, trains=trains)
     _refuse_too_little(table, classes, source if loader.needs_root else spec.name, trains=trains)
     return Dataset(
         name=spec.name,
@@ -119,24 +118,6 @@ def _ids(files: pd.Series, root: Path) -> pd.Series:
     stems = files.map(stem)
     repeats = stems.duplicated(keep=False)
     return stems.mask(repeats, files[repeats].map(lambda file: below(root, file)))
-
-
-def _split(table: pd.DataFrame, spec: DatasetSpec, *, seed: int, trains: bool) -> pd.DataFrame:
-    afresh = spec.split == "grouped"
-    if afresh:
-        table = table[table["split"].isin(["train", ""])].assign(split="").reset_index(drop=True)
-        if table.empty:
-            raise OptionError("split", "`grouped` splits the training images, and there are none. Remove it.")
-    named = table["group"] != ""
-    table = table.assign(group=table["group"].where(named, table["image"]))
-    if trains or afresh:
-        units = table["group"] if "file" in spec.accept_leaks else inseparable_units(table)
-        table["split"] = training_splits(table, units, seed)
-    else:
-        table["split"] = table["split"].replace("", "test")
-    if "group" not in spec.accept_leaks:
-        refuse_shared_groups(table[named])
-    return table
 
 
 def _refuse_too_little(table: pd.DataFrame, classes: tuple[str, ...], place: object, *, trains: bool) -> None:

@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 
 import pandas as pd
 
+from adapters.options import OptionError
 from harness.data.cells import NO_VALUE, plain
 from harness.data.faults import refuse_rows
 from harness.data.labels import findings
+from harness.data.leaks import inseparable_units, refuse_shared_groups
+from harness.suite.schema import DatasetSpec
 
 SPLITS = ("train", "val", "test")
 SPELLINGS = {split: split for split in SPLITS} | {
@@ -29,7 +32,26 @@ def given_splits(table: pd.DataFrame) -> pd.Series:
     return splits.astype(str)
 
 
-def training_splits(table: pd.DataFrame, units: pd.Series, seed: int) -> pd.Series:
+def split_table(table: pd.DataFrame, spec: DatasetSpec, *, seed: int, trains: bool) -> pd.DataFrame:
+    """The rows that the study uses, each with its split and its group."""
+    afresh = spec.split == "grouped"
+    if afresh:
+        table = table[table["split"].isin(["train", ""])].assign(split="").reset_index(drop=True)
+        if table.empty:
+            raise OptionError("split", "`grouped` splits the training images, and there are none. Remove it.")
+    named = table["group"] != ""
+    table = table.assign(group=table["group"].where(named, table["image"]))
+    if trains or afresh:
+        units = table["group"] if "file" in spec.accept_leaks else inseparable_units(table)
+        table["split"] = _training_splits(table, units, seed)
+    else:
+        table["split"] = table["split"].replace("", "test")
+    if "group" not in spec.accept_leaks:
+        refuse_shared_groups(table[named])
+    return table
+
+
+def _training_splits(table: pd.DataFrame, units: pd.Series, seed: int) -> pd.Series:
     """The given splits, completed so that a model can train. Rows of one unit stay together."""
     splits = table["split"].copy()
     if (splits == "").all():

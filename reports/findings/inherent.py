@@ -1,7 +1,7 @@
 """Whether a B-cos network's own map beats the post-hoc ones, and what accuracy it costs."""
 
 from collections.abc import Iterator
-from math import isfinite
+from math import copysign, isfinite
 
 from reports.ranking import Standings
 from reports.run import Run
@@ -50,7 +50,7 @@ def _gap(run: Run, bcos: str, ordinary: str, cost: float) -> str:
         return "The difference cannot be tested."
     if row["p_adjusted"] >= LEVEL:
         return "The test split cannot tell the two apart."
-    low, high = sorted(100 * abs(row[end]) for end in ("low", "high"))
+    low, high = sorted(copysign(100, row["difference"]) * row[end] for end in ("low", "high"))
     verb = "costs" if cost > 0 else "gains"
     return f"Here B-cos {verb} {abs(cost):.1f} points (95% interval {low:.1f} to {high:.1f})."
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from reports.document import Cell, Column, Line, Row, Table
 from reports.leaderboard.columns import MetricColumn, metric_columns
+from reports.leaderboard.values import CLOSE, UNPROVEN, estimate, result_line
 from reports.ranking import Standings, standings_of
 from reports.run import Run
-from reports.wording import CLOSE, KINDS, NO_VALUE, UNPROVEN, estimate, number, result_line
+from reports.wording import KINDS, NO_VALUE, number
 
 CAPTION = (
     "Each value stands above its 95% interval. The best explainer is bold; controls do not compete. "

@@ -6,19 +6,14 @@ import pandas as pd
 
 from reports.document import Notes
 from reports.info import Study
+from reports.leaderboard.values import PARTIAL
 from reports.run import Run
 from reports.statistics.jackknife import MIN_GROUPS
 from reports.statistics.sheets import CELL, MIN_COVERAGE, outcomes
-from reports.wording import PARTIAL, counted, listed, randomisation_reading, reduced_settings
+from reports.wording import cohort_sentence, counted, listed, randomisation_reading, reduced_settings
 
 MOST_REASONS = 15
 LONGEST_REASON = 300
-SELECTIONS = {
-    "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
-    "most_confident": "the most confidently classified of the {eligible:,} that every model gets right",
-    "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
-}
-TARGETS = {"label": "its true label", "predicted": "the class that the model predicts"}
 LEFT_OUT = {
     "Robustness": "Noise samples left out because they changed the prediction",
     "Randomisation": "Maps that turned constant under randomisation, which are not scored as a pass",
@@ -36,6 +31,11 @@ MEANINGS = {
     "constant_map": "the map has one value everywhere",
     "constant_when_randomised": "every randomised model's map has one value everywhere",
     "logit_near_zero": "the target's logit is too near zero to divide by",
+    "needs_new_map": "a stored map cannot be made again for a changed image",
+    "no_background": "there is no other image to draw from",
+    "full_mask": "the mask covers the whole image",
+    "one_segment": "the image is a single segment",
+    "rewritten_network": "the explainer's copy of the network cannot be shifted",
     "not_finite": "the value is NaN or infinite",
 }
 
@@ -86,15 +86,6 @@ def _settings(study: Study) -> Iterator[str]:
             )
         if metric.per == "cell":
             yield f"Metric {label} has one value for each model and explainer, and so no interval or test."
-
-
-def cohort_sentence(study: Study) -> str:
-    cohort = study.cohort
-    return (
-        f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
-        f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
-        f"Each is explained for {TARGETS[cohort.target]}."
-    )
 
 
 def _cohort(study: Study) -> Iterator[str]:

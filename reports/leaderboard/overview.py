@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from reports.document import Cell, Column, Line, Mark, Row, Table
 from reports.info import ModelInfo, Study
 from reports.leaderboard.columns import MetricColumn, metric_columns
+from reports.leaderboard.values import CLOSE, PARTIAL, UNPROVEN, result_line
 from reports.names import Entry, short_names
 from reports.ranking import Result, Standings, standings_of
 from reports.run import Run
-from reports.wording import ARROWS, CLOSE, NO_VALUE, PARTIAL, TASK_SCORES, UNPROVEN, number, result_line
+from reports.wording import ARROWS, NO_VALUE, TASK_SCORES, number
 
 MODEL_COLUMNS = [Column(title, key=True) for title in ("Dataset", "ID", "Model")] + [Column("Pretraining")]
 TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_SCORES.values()]

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from reports.document import Cell, Column, Line, Row, Table
+from reports.leaderboard.values import estimate
 from reports.run import Run
 from reports.statistics.ranks import mean_ranks
 from reports.statistics.shortcuts import EVERY_CLASS, REGIONS
-from reports.wording import NO_VALUE, TASK_SCORES, class_name, estimate, number
+from reports.wording import NO_VALUE, TASK_SCORES, class_name, number
 
 MODEL, EXPLAINER = Column("Model", key=True), Column("Explainer", key=True)
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from reports.formats import latex_text
 from reports.info import ExplainerInfo, MetricInfo, ModelInfo, Study
-from reports.leaderboard.notes import cohort_sentence
 from reports.paper.bibliography import Work, model_works, works
 from reports.run import Run
-from reports.wording import joined, reduced_settings
+from reports.wording import cohort_sentence, joined, reduced_settings
 
 Part = str | list[Work]
 """Plain text, or a citation."""

@@ -115,4 +115,5 @@ def _judged(table: pd.DataFrame) -> pd.DataFrame:
     """A region is `suspect` if its excess is significant, and its evidence much denser than elsewhere."""
     share, area, p = (table[column].to_numpy(float) for column in ("share", "area", "p_adjusted"))
     dense = share * (1 - area) > DENSER * area * (1 - share)
-    return table.assign(p_adjusted=holm(p), suspect=dense & (holm(p) < LEVEL))
+    adjusted = holm(p)
+    return table.assign(p_adjusted=adjusted, suspect=dense & (adjusted < LEVEL))

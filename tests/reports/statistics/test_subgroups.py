@@ -25,6 +25,12 @@ def test_scores_are_given_by_class_and_by_each_column_that_divides_the_images(ma
     assert rows["low"].notna().tolist() == (rows["groups"] >= 5).tolist()
 
 
+def test_numbers_may_have_a_decimal_comma(make_run, amend):
+    run = amend(make_run({CELL: [0.5] * 12}), images=people(size=[f"{n},5" for n in range(12)]))
+    levels = run.subgroups.query("metric == 'focus' and column == 'size'")["level"]
+    assert levels.tolist() == ["up to 3.5", "over 3.5, up to 7.5", "over 7.5"]
+
+
 def test_accuracy_is_given_by_subgroup_too(make_run, amend):
     correct = [True] * 8 + [False] * 4
     predictions = people(model="plain", predicted="NV", correct=correct)
