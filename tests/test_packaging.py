@@ -57,7 +57,7 @@ def test_the_dependencies_are_what_the_code_imports():
     }
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in PROJECT["dependencies"]}
     assert imported - declared <= {"pydantic-core"}  # Pydantic pins it.
-    assert declared - imported == {"pylibjpeg"}  # pydicom imports it.
+    assert declared - imported == {"cryptography", "pylibjpeg"}  # Dask and pydicom import them.
 
 
 def test_the_citation_and_the_changelog_have_this_version():
