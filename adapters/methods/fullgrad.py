@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import ceil, floor
 from typing import Any
 
 import torch
@@ -50,8 +51,8 @@ class BiasGradients(TorchFunctionMode):
     def __init__(self, take: Callable[[Tensor], None]) -> None:
         super().__init__()
         self.take = take
-        self.finest = 0
-        """The side of the largest map that a convolution has given."""
+        self.sides: set[int] = set()
+        """Those that a map of the image may have: a convolution's, or that halved any number of times."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -59,7 +60,10 @@ class BiasGradients(TorchFunctionMode):
         output = func(*args, **kwargs or {})
         if func in BIASES and output.ndim in (3, 4) and output.requires_grad:
             if func is functional.conv2d:
-                self.finest = max(self.finest, output.shape[-1])
+                side = output.shape[-1]
+                self.sides |= {
+                    whole(side / 2**k) for k in range(side.bit_length()) for whole in (floor, ceil)
+                }
             bias = BIASES[func](*args, **kwargs or {})
             if bias is not None and bias.ndim == 1:
                 output = output.clone() if output._is_view() else output  # A view loses its hook in place.
@@ -70,8 +74,8 @@ class BiasGradients(TorchFunctionMode):
         term = (gradient if channels_last else gradient.movedim(1, -1)) * bias
         planes = as_feature_map(term) if term.ndim == 3 else term.movedim(-1, 1)
         height, width = planes.shape[2:]
-        # A linear layer may also run across places, as in MLP-Mixer, or over an attention matrix.
-        if height == width and not (channels_last and 0 < self.finest < width):
+        # A linear layer may also run across places (MLP-Mixer), or over a padded window (Swin).
+        if height == width and (not channels_last or not self.sides or width in self.sides):
             self.take(planes)
 
 

@@ -336,7 +336,7 @@ class AcrossPlaces(nn.Linear):
     [
         (lambda: nn.GroupNorm(2, 16), True),
         (lambda: timm.layers.LayerNorm2d(16), True),  # Channels last, and as many of them as rows.
-        (lambda: nn.Sequential(nn.Conv2d(16, 300, 1, bias=False), AcrossPlaces(256, 256)), False),
+        (lambda: nn.Sequential(nn.Conv2d(16, 49, 1, bias=False), AcrossPlaces(256, 256)), False),
     ],
 )
 def test_fullgrad_counts_a_bias_where_it_has_places(make, counts):
