@@ -78,7 +78,7 @@ def _is_sound(file: Path) -> bool:
         if connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",):
             connection.executescript("BEGIN; DELETE FROM results WHERE key = ''; ROLLBACK")  # Is it writable?
             return connection.execute("SELECT sql FROM sqlite_master").fetchall() == [(SCHEMA,)]
-    progress.say(f"{file} is damaged. What can be read of it is kept, and the rest is computed again.")
+    progress.say(f"{file.name} is damaged. What can be read of it is kept, and the rest is computed again.")
     return False
 
 
