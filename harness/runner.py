@@ -8,13 +8,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from harness import progress
+from harness.chance import refuse_if_lucky
 from harness.cohort import Cohort, select_cohort
 from harness.export import export
 from harness.folder import claim
 from harness.folder.reporting import publish_reports
 from harness.members import Members
 from harness.models import Model, checked_models
-from harness.predictions import logits_on_test, predict_on_test, refuse_if_lucky
+from harness.predictions import logits_on_test, predict_on_test
 from harness.refusal import refusing
 from harness.retraining import Retraining
 from harness.scoring import Scoring

@@ -28,13 +28,9 @@ def drafting(folder: Path) -> Iterator[Path]:
         yield draft
 
 
-def is_partial(path: Path) -> bool:
-    return bool(PARTIAL.match(path.name))
-
-
 def sweep(paths: Iterable[Path]) -> None:
     """Remove those that are temporary, such as a killed process leaves."""
-    for path in list(filter(is_partial, paths)):
+    for path in [path for path in paths if PARTIAL.match(path.name)]:
         if path.is_dir():
             shutil.rmtree(path)
         else:

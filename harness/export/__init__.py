@@ -9,9 +9,8 @@ from harness.cohort import Cohort
 from harness.export.description import DESCRIPTION, write_description
 from harness.export.maps import stored_maps, write_pictures
 from harness.export.tables import write_tables
-from harness.export.weights import RESULTS, stored_weights
-from harness.folder.publishing import Published, files_in
-from harness.folder.reporting import REPORTS
+from harness.export.weights import stored_weights
+from harness.folder.publishing import REPORTS, RESULTS, Published, files_in
 from harness.retraining import Retraining
 from harness.scoring import Scoring
 from harness.study import Study

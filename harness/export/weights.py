@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.export.description import DESCRIPTION
-from harness.folder.publishing import Published
+from harness.folder.publishing import RESULTS, Published
 from harness.models import Model
-
-RESULTS = "results"
 
 
 def stored_weights(models: Iterable[Model]) -> dict[str, Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from harness.refusal import Refusal
-from reports.atomic import is_partial, replacing, sweep
+from reports.atomic import replacing, sweep
 
 MARKER, LOCK = Path("store", "study.txt"), Path("store", "lock")
 WORK = ("cache", "checkpoints", "store")
@@ -32,10 +32,7 @@ def check_folder(folder: Path, study: str) -> None:
 def _is_unused(folder: Path) -> bool:
     """It may hold hidden files, and what a run has made before it could write its marker."""
     entries = (*folder.iterdir(), *folder.glob("store/*"))
-    return all(
-        entry in (folder / "store", folder / LOCK) or is_partial(entry) or entry.name.startswith(".")
-        for entry in entries
-    )
+    return all(entry in (folder / "store", folder / LOCK) or entry.name.startswith(".") for entry in entries)
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from harness.refusal import Refusal
 from harness.store import file_digest
 from reports.atomic import drafting, replacing
 
+RESULTS, REPORTS = "results", "reports"
+"""The kinds of files: what a run exports from its store, and what is derived from those."""
 ASIDE = "set-aside"
 
 

@@ -7,13 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness.folder.claiming import has_store, locked
-from harness.folder.publishing import Published, files_in
+from harness.folder.publishing import REPORTS, Published, files_in
 from harness.refusal import Refusal
 from reports import Run, write_reports
 from reports.atomic import drafting, sweep
 from reports.output import FORMATS
-
-REPORTS = "reports"
 
 
 def publish_reports(
