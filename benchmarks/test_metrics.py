@@ -1,5 +1,6 @@
 """Each metric on one image's I×G map: beside its bare model passes, or beside Quantus if it needs none."""
 
+from copy import deepcopy
 from functools import partial
 from itertools import product
 
@@ -19,8 +20,10 @@ from harness.members import tiled
 from harness.metrics import METRICS, Case
 from harness.metrics.case import Mosaic, Subject
 from harness.metrics.metric import Job
+from tests.conftest import Project
 
 SAMPLES = 16
+RETRAINED_ON = 60
 BY_QUANTUS = {
     "sparseness": "Sparseness", "complexity": "Complexity", "effective_complexity": "EffectiveComplexity",
     "attribution_localisation": "AttributionLocalisation", "pointing_game": "PointingGame", "auc": "AUC",
@@ -38,9 +41,9 @@ def options_of(metric, size):
     }  # fmt: skip
     own = {
         "sensitivity_n": {"features_in_step": size**2 // 5, "runs": 12},
-        "monotonicity_correlation": {"features_in_step": 3 * step, "nr_samples": 3},
+        "monotonicity_correlation": {"nr_samples": 2},
         "infidelity": {"n_perturb_samples": 3},
-        "smooth_mprt": {"nr_samples": 8, "skip_layers": True},
+        "smooth_mprt": {"nr_samples": 24, "skip_layers": True},
         "deletion": {"patch_size": 1},
         "insertion": {"patch_size": 1},
     }
@@ -58,13 +61,15 @@ def mask_of(setting):
     return torch.tensor(phantom(0, 0, setting.size)[1])
 
 
-def images_of(metric):
-    return 8 if metric.across_images else 1
+def images_of(metric, setting):
+    """Each randomised model is another network, so only several images fill its batch."""
+    samples = options_of(metric, setting.size).get("nr_samples", 1)
+    return max(1, min(setting.batch, 48) // samples) if metric.across_images else 1
 
 
 def scorer(name, setting):
     metric, mask = METRICS[name], mask_of(setting)
-    options = options_of(metric, setting.size)
+    options, images = options_of(metric, setting.size), images_of(metric, setting)
     maps = {
         explainer: probe_of(setting).explain(explainer)[0] for explainer in ("input_x_gradient", "gradient")
     }
@@ -77,9 +82,7 @@ def scorer(name, setting):
         return Job(metric, metric.function, options, case)
 
     def score():
-        assert {result.status for result in metric.scorer([job() for _ in range(images_of(metric))])} == {
-            "ok"
-        }
+        assert {result.status for result in metric.scorer([job() for _ in range(images)])} == {"ok"}
 
     return score
 
@@ -97,7 +100,9 @@ def test_metric(race, scale, name):
     def passes():
         bare_passes(setting, work.forward_once + work.forward_each)
         bare_passes(
-            setting, images_of(metric) * work.maps_with(len(setting.ours.layers.blocks)), backward=True
+            setting,
+            images_of(metric, setting) * work.maps_with(len(setting.ours.layers.blocks)),
+            backward=True,
         )
 
     race(f"`{name}` (bare passes)", ours=scorer(name, setting), peer=passes, rounds=1)
@@ -141,3 +146,31 @@ def test_road(race, scale):
             metric(setting.images[:1], order, [ClassifierOutputTarget(0)], setting.peer)
 
     race("`road` (grad-cam)", ours=scorer("road", setting), peer=peer, rounds=1)
+
+
+def test_roar(race, scale, tmp_path):
+    """A whole run on a trained model: it explains every image, and retrains twice for one epoch."""
+    setting, project = setting_of(scale), Project(tmp_path).create()
+    settings = {
+        "dataset.size": setting.size, "dataset.images": RETRAINED_ON, "models.cnn.arch": "resnet18",
+        "training.epochs": 1, "cohort": {"select": "all", "limit": 1}, "controls": False,
+        "explainers": ["gradient"], "metrics": ["sparseness"],
+    }  # fmt: skip
+    trained_on = (project.run(settings).images["split"] == "train").sum()
+
+    def ours():
+        run = project.run(settings | {"metrics": [{"roar": {"percents": [50]}}]})
+        assert set(run.scores["status"]) == {"ok"}
+
+    def passes():
+        bare_passes(setting, RETRAINED_ON, backward=True)
+        for _ in range(2):
+            network = deepcopy(setting.peer).train().requires_grad_()
+            optimiser = torch.optim.Adam(network.parameters())
+            for batch in torch.arange(trained_on).split(16):
+                optimiser.zero_grad()
+                network(setting.others[: len(batch)]).sum().backward()
+                optimiser.step()
+            bare_passes(setting, RETRAINED_ON - trained_on)
+
+    race("`roar`, a whole run (bare passes)", ours=ours, peer=passes, rounds=1, warm_up=False)

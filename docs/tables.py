@@ -70,8 +70,8 @@ def _cost(metric: Metric) -> str:
     return " + ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "none"
 
 
-def _number(value: Any) -> str:
-    return "" if value is None else f"{value:g}"
+def _chance(value: Any) -> str:
+    return "mask's share" if value == "mask_share" else "" if value is None else f"{value:g}"
 
 
 def _metrics() -> Iterator[list[str]]:
@@ -81,7 +81,7 @@ def _metrics() -> Iterator[list[str]]:
         for metric in metrics:
             notes = [f"One value a {metric.per}."] * (metric.per != "image")
             notes += ["Summarised by the median."] * (metric.summarised_by == "median")
-            chance = "mask's share" if metric.chance == "mask_share" else _number(metric.chance)
+            chance = _chance(metric.chance_with(defaults(metric.function)))
             yield [
                 f"`{metric.name}`", " ".join([metric.summary, *notes]), metric.better, chance,
                 _cost(metric), _options(metric.function), metric.reference,

@@ -16,7 +16,7 @@ from adapters.passes import finished_at, input_gradient
 from harness.cells import Cell, ChosenExplainer
 from harness.machine import Machine
 from harness.metrics.case import Case, Mosaic, Subject
-from harness.metrics.noise import over_noise, stream_of
+from harness.metrics.noise import over_noise
 from model_zoo import Classifier
 from model_zoo.recipes import Recipe
 from model_zoo.training import Examples, Training
@@ -81,7 +81,7 @@ class Timer:
             if metric.scorer is not over_noise:
                 seconds += self._metric(group)
             else:
-                together = stream_of(metric.options)[1]
+                together = metric.job(self._case(group[0])).apply().noise
                 shared[together] = max(shared[together], self._metric(group))
         return seconds + sum(shared.values())
 
@@ -111,13 +111,15 @@ class Timer:
         with suppress(Exception):  # The run reports it, cell by cell.
             self._probe().explain(explainer.entry.name, **explainer.options)
 
-    def _score(self, cell: Cell) -> None:
+    def _case(self, cell: Cell) -> Case:
         image = self.images[0]
         subject = Subject(
             self._probe(), image[0] > 0.5, lambda: Mosaic(image.repeat(1, 2, 2), (True, False) * 2)
         )
-        case = Case(subject, cell.explainer.entry.name, cell.explainer.options, image[1])
-        list(cell.metric.scorer([cell.metric.job(case)]))
+        return Case(subject, cell.explainer.entry.name, cell.explainer.options, image[1])
+
+    def _score(self, cell: Cell) -> None:
+        list(cell.metric.scorer([cell.metric.job(self._case(cell))]))
 
     def _once(self, key: str, action: Callable[[], object]) -> float:
         if key not in self._measured:

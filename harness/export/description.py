@@ -88,16 +88,17 @@ def _model(model: Model) -> dict[str, Any]:
 
 def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> dict[str, Any]:
     entry = metric.entry
+    chance, (x_label, y_label) = entry.chance_with(metric.options), entry.axes_with(metric.options)
     return {
         "method": entry.name,
         "title": entry.title if metric.label == entry.name else metric.label,
         "family": entry.family,
         "better": entry.better,
-        "chance": _mask_share(study, scorings) if entry.chance == "mask_share" else entry.chance,
+        "chance": _mask_share(study, scorings) if chance == "mask_share" else chance,
         "summary": entry.summarised_by,
         "per": entry.per,
-        "x_label": entry.x_label,
-        "y_label": entry.y_label(metric.options) if callable(entry.y_label) else entry.y_label,
+        "x_label": x_label,
+        "y_label": y_label,
         "reference": entry.reference,
         "quantus": entry.is_after_quantus,
         "options": metric.options,

@@ -10,8 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from adapters import Probe
 from adapters.baselines import Hider
 from harness.metrics.case import Case
+from harness.metrics.noise import Noise, noisy_probe
 
 
 def through_quantus(
@@ -22,21 +24,18 @@ def through_quantus(
     map_: Tensor | None = None,
     image: Tensor | None = None,
     model: Callable[[Tensor], Tensor] | None = None,
-    explain: Callable[[int], Tensor] | None = None,
     methods: Mapping[str, Callable[..., Any]] = {},
     **inputs: Any,
 ) -> Any:
     """What this Quantus metric gives for the case, or for the map, image or model put in its place.
 
     It goes in at `evaluate_batch`, because the public call refuses constant and all-negative maps, for
-    which most formulas are defined. `model` reads a tensor on the CPU. `explain` gives the map that Quantus
-    asks for next, from its target. `methods` replace those of this one metric object.
+    which most formulas are defined. `model` reads a tensor on the CPU. `methods` replace those of this one
+    metric object.
     """
     import quantus
 
     metric = getattr(quantus, name)(disable_warnings=True, return_aggregate=False, **options)
-    if explain:
-        vars(metric)["explain_batch"] = lambda _, __, targets: _prepared(metric, explain(int(targets[0])))
     vars(metric).update(methods)
     with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
         warnings.simplefilter("ignore")
@@ -60,6 +59,29 @@ def hiding_through_quantus(
 
     arguments["options"] |= {"perturb_baseline": 0.0}
     return through_quantus(name, case, image=torch.ones_like(case.image[:1]), model=model, **arguments)
+
+
+def noise_through_quantus(
+    name: str,
+    case: Case,
+    samples: list[int],
+    noise: Noise,
+    options: dict[str, Any],
+    **methods: Callable[..., Any],
+) -> float:
+    """Quantus's loop over the draws that `over_noise` makes."""
+    probes = (noisy_probe(case, [sample], noise) for sample in samples)
+    current: list[Probe] = []
+
+    def perturb(arr: Any, **_: Any) -> Any:
+        current[:] = [next(probes)]
+        return as_batch(current[0].images.flatten())
+
+    def explain(*_: Any) -> Any:
+        return as_batch(case.explain(current[0]))
+
+    options = {"nr_samples": len(samples), "perturb_func": perturb, **options}
+    return through_quantus(name, case, options=options, methods={"explain_batch": explain, **methods})
 
 
 def as_batch(tensor: Tensor) -> NDArray[Any]:

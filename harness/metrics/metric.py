@@ -1,9 +1,8 @@
 """The registry of metrics."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from adapters.registry import Entry, Registry
@@ -16,9 +15,8 @@ Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
 Per = Literal["image", "pair", "cell"]
 Input = Literal["mask", "mosaic", "picture"]
-Label = str | Callable[[dict[str, Any]], str]
-"""A text, or a function of the options that gives it."""
-OUR_OWN = ("agreement", "deletion", "insertion", "iou", "randomisation", "road", "roar")
+Chance = float | Literal["mask_share"] | None
+Options = dict[str, Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -27,8 +25,11 @@ class Job(NamedTuple):
 
     metric: "Metric"
     function: Callable[..., Any]
-    options: dict[str, Any]
+    options: Options
     case: Case
+
+    def apply(self) -> Any:
+        return self.function(self.case, **self.options)
 
 
 Scorer = Callable[[Sequence[Job]], Iterator[Score]]
@@ -50,13 +51,14 @@ class Work(NamedTuple):
 
 
 def one_by_one(jobs: Sequence[Job]) -> Iterator[Score]:
-    for metric, function, options, case in jobs:
-        with (
-            seeded_globally(case.seed(metric.name), case.model.device),
-            nullcontext() if metric.is_builtin else case.probe.guarded(),
-            case.probe.accounting() as account,
-        ):
-            score = Score.of(partial(function, case, **options))
+    for job in jobs:
+        case = job.case
+        with ExitStack() as stack:
+            if not job.metric.is_builtin:
+                stack.enter_context(seeded_globally(case.seed(job.metric.name), case.model.device))
+                stack.enter_context(case.probe.guarded())
+            account = stack.enter_context(case.probe.accounting())
+            score = Score.of(job.apply)
         yield score._replace(sources=sorted(account.sources))
 
 
@@ -65,74 +67,62 @@ class Metric(Entry):
     family: str
     better: Better
     title: str
-    chance: float | Literal["mask_share"] | None
+    """Heads its column."""
     summarised_by: Summary
-    uses: frozenset[str]
-    quantus: Callable[..., Any] | None
-    """The same value through the bridge, for `engine: quantus`."""
-    scorer: Scorer
-    """Scores all of an image's jobs that have this scorer, in their order, so that they can share passes."""
-    check: Callable[[dict[str, Any], int], None] | None
-    """Raises if the options do not suit images of this size."""
-    work: Callable[[dict[str, Any], int], Work] | None
-    """From the options and the image size. Without it, `plan` times one call."""
-    per: Per
-    """What it gives one value for: an image, a pair of explainers and an image, or a whole cell."""
-    across_images: bool
-    """Whether its scorer gets the jobs of a batch of images at once."""
-    screening: Mapping[str, int]
+    chance: Chance | Callable[[Options], Chance] = None
+    uses: Sequence[Input] = ("mask",)
+    """What it reads beside the image and the map."""
+    screening: Mapping[str, int] = field(default_factory=dict)
     """The most that `precision: screening` allows for these options."""
-    x_label: str
+    axes: tuple[str, str] | Callable[[Options], tuple[str, str]] = ("", "")
     """Of its curves."""
-    y_label: Label
-    reference: str
-    differs: tuple[str, ...]
+    per: Per = "image"
+    """What it gives one value for: an image, a pair of explainers and an image, or a whole cell."""
+    check: Callable[[Options, int], None] | None = None
+    """Raises if the options do not suit images of this size."""
+    work: Callable[[Options, int], Work] | None = None
+    """From the options and the image size. Without it, `plan` times one call."""
+    scorer: Scorer = one_by_one
+    """Scores all of an image's jobs that have this scorer, in their order, so that they can share passes."""
+    across_images: bool = False
+    """Whether its scorer gets the jobs of a batch of images at once."""
+    quantus: Callable[..., Any] | None = None
+    """The same value through the bridge, for `engine: quantus`."""
+    is_own: bool = False
+    """Whether a built-in owes nothing to Quantus."""
+    differs: Sequence[str] = ()
     """From bare Quantus, each with its reason, for the docs."""
+    reference: str = ""
+
+    def __post_init__(self) -> None:
+        require_among(get_args(Better), self.better)
+        require_among(get_args(Summary), self.summarised_by)
+        require_among(get_args(Input), *self.uses)
+        require_among(get_args(Per) if self.is_builtin else ("image", "pair"), self.per)
 
     @property
     def is_after_quantus(self) -> bool:
-        return self.is_builtin and self.name not in OUR_OWN
+        return self.is_builtin and not self.is_own
+
+    def chance_with(self, options: Options) -> Chance:
+        return self.chance(options) if callable(self.chance) else self.chance
+
+    def axes_with(self, options: Options) -> tuple[str, str]:
+        return self.axes(options) if callable(self.axes) else self.axes
 
 
 METRICS: Registry[Metric] = Registry("metric", "harness.metrics")
 
 
 def register_metric(
-    name: str,
-    *,
-    family: str,
-    better: Better,
-    title: str | None = None,
-    chance: float | Literal["mask_share"] | None = None,
-    summary: Summary = "mean",
-    uses: Sequence[Input] = ("mask",),
-    quantus: Callable[..., Any] | None = None,
-    scorer: Scorer = one_by_one,
-    check: Callable[[dict[str, Any], int], None] | None = None,
-    work: Callable[[dict[str, Any], int], Work] | None = None,
-    per: Per = "image",
-    across_images: bool = False,
-    screening: Mapping[str, int] = {},
-    axes: tuple[str, Label] = ("", ""),
-    reference: str = "",
-    differs: Sequence[str] = (),
-    revision: int = 1,
+    name: str, *, title: str | None = None, summary: Summary = "mean", **fields: Any
 ) -> Callable[[F], F]:
-    """Make a function of a case a metric. `title` heads its column; `uses` is what else it reads."""
-    require_among(get_args(Better), better)
-    require_among(get_args(Summary), summary)
-    require_among(get_args(Input), *uses)
+    """Make a function of a case a metric. `fields` are those of `Metric`: at least `family` and `better`."""
 
     def decorate(function: F) -> F:
-        metric = Metric(
-            name=name, function=function, revision=revision, family=family, better=better,
-            title=title or name, chance=chance, summarised_by=summary, uses=frozenset(uses),
-            quantus=quantus, scorer=scorer, check=check, work=work, per=per, across_images=across_images,
-            screening=screening, x_label=axes[0], y_label=axes[1], reference=reference,
-            differs=tuple(differs),
-        )  # fmt: skip
-        require_among(get_args(Per) if metric.is_builtin else ("image", "pair"), per)
-        METRICS.add(metric)
+        METRICS.add(
+            Metric(name=name, function=function, title=title or name, summarised_by=summary, **fields)
+        )
         return function
 
     return decorate

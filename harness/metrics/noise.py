@@ -1,42 +1,55 @@
 """One stream of noisy images, explained once, for every robustness metric and explainer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from adapters import Probe
 from adapters.passes import batches
 from harness.metrics.case import Case
-from harness.metrics.metric import Job
+from harness.metrics.metric import Job, Work, register_metric
 from harness.metrics.score import Score
 from model_zoo.seeding import CPU, generator_for
 
-
-class Noisy(NamedTuple):
-    case: Case
-    copies: Probe
-
-    @property
-    def maps(self) -> Tensor:
-        """Of the copies. NaN is looked for in the values at the end, so that no batch waits for a GPU."""
-        return self.copies.explain(self.case.explainer, **self.case.options)
+Samples = Annotated[int, Field(ge=1, le=100_000)]
+SCREENED_SAMPLES = 10
 
 
-def noisy_probe(case: Case, samples: Sequence[int], noise: float) -> Probe:
+@dataclass(frozen=True)
+class Uniform:
+    bound: float
+
+    def added_to(self, image: Tensor, seeds: Sequence[int]) -> Tensor:
+        return image + self.bound * (2 * _drawn(torch.rand, image, seeds) - 1)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    mean: float
+    deviation: float
+
+    def added_to(self, image: Tensor, seeds: Sequence[int]) -> Tensor:
+        return image + self.mean + self.deviation * _drawn(torch.randn, image, seeds)
+
+
+Noise = Uniform | Gaussian
+
+
+def _drawn(sample: Callable[..., Tensor], image: Tensor, seeds: Sequence[int]) -> Tensor:
+    draws = [sample(image.shape, generator=generator_for(seed)) for seed in seeds]
+    return torch.stack(draws).to(image.device)
+
+
+def noisy_probe(case: Case, samples: Sequence[int], noise: Noise, purpose: str = "noise") -> Probe:
     """Each sample has its own seed, so the first n are the same however many are drawn."""
-    image, seeds = case.image, [case.seed("noise", sample) for sample in samples]
-    uniform = torch.stack([torch.rand(image.shape, generator=generator_for(seed)) for seed in seeds])
-    return case.beside(image + noise * (2 * uniform.to(image.device) - 1), seeds)
-
-
-def gaussian_probe(case: Case, seeds: Sequence[int], mean: float, deviation: float) -> Probe:
-    image = case.image
-    normal = torch.stack([torch.randn(image.shape, generator=generator_for(seed)) for seed in seeds])
-    return case.beside(image + mean + deviation * normal.to(image.device), list(seeds))
+    seeds = [case.seed(purpose, sample) for sample in samples]
+    return case.beside(noise.added_to(case.image, seeds), seeds)
 
 
 def keeps_prediction(case: Case, noisy: Probe) -> Tensor:
@@ -44,59 +57,73 @@ def keeps_prediction(case: Case, noisy: Probe) -> Tensor:
     return (decisions(noisy.logits) == decisions(case.probe.logits)).all(1)
 
 
-def stream_of(options: Mapping[str, Any]) -> tuple[int, float]:
-    """The number of copies and their noise, under our option names or Quantus's."""
-    noise = options.get("noise") or options.get("lower_bound") or options["perturb_std"]
-    return options.get("samples") or options["nr_samples"], noise
+@dataclass(frozen=True)
+class Stream:
+    """What a metric asks of `over_noise`."""
+
+    noise: Noise
+    samples: int
+    measure: Callable[[Probe, Tensor], Tensor]
+    """From some noisy copies and their maps to a value for each."""
+    reduce: Callable[[list[float]], Any] = max
+    same_prediction: bool = False
+    """Whether copies that change the prediction are left out."""
 
 
-def by_mean(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a metric whose score is the mean over the copies."""
-    vars(function)["reduce"] = np.mean
-    return function
+class _Tally:
+    """One job's values so far, each with whether it counts."""
+
+    def __init__(self, job: Job) -> None:
+        self.case, self.stream = job.case, job.apply()
+        self.known: list[list[float]] = job.case.known("values", [])
+        self.parts: list[Tensor] = []
+        self.failure: Score | None = None
+
+    def add(self, copies: Probe) -> None:
+        """NaN is looked for at the end, so that no batch waits for a GPU."""
+        case, stream = self.case, self.stream
+        try:
+            _ = case.map  # A zero map is not worth explaining again.
+            values = stream.measure(copies, copies.explain(case.explainer, **case.options))
+            counts = keeps_prediction(case, copies) if stream.same_prediction else torch.ones_like(values)
+            self.parts.append(torch.stack([values, counts.to(values)], dim=1))
+        except (Exception, SystemExit) as error:
+            self.failure = Score.failed(error)
+
+    def score(self) -> Score:
+        samples = self.stream.samples
+        self.known += torch.cat(self.parts).tolist() if self.parts else []
+        del self.known[samples:]
+        if not np.isfinite(self.known).all():
+            raise ValueError("a noisy copy's map or value holds NaN or infinity")
+        if not (counted := [value for value, counts in self.known if counts]):
+            return Score(None, "prediction_changed", samples)
+        return Score(self.stream.reduce(counted), left_out=samples - len(counted))
 
 
 def over_noise(jobs: Sequence[Job]) -> Iterator[Score]:
-    """The scorer of metrics that take the largest of a value over noisy copies of the image.
-
-    Such a metric's function gets the case with a probe of some copies. It returns each copy's value, and
-    whether that copy counts. The maps of a batch are dropped before the next, so memory stays flat.
-    """
-    streams: dict[tuple[float, int], list[int]] = {}
-    for i, job in enumerate(jobs):
-        known = job.case.known("values", list[Any]())
-        streams.setdefault((stream_of(job.options)[1], len(known)), []).append(i)
-    scores: dict[int, Score] = {}
-    for (noise, first), positions in streams.items():
-        scores |= zip(positions, _along_stream([jobs[i] for i in positions], noise, first), strict=True)
-    return (scores[i] for i in range(len(jobs)))
+    """The scorer of metrics that give a `Stream`. A batch's maps go before the next, so memory stays flat."""
+    tallies, together = [_Tally(job) for job in jobs], defaultdict(list)
+    for tally in tallies:
+        together[tally.stream.noise, len(tally.known)].append(tally)
+    for (noise, first), group in together.items():
+        _along_stream(group, noise, first)
+    return (tally.failure or Score.of(tally.score) for tally in tallies)
 
 
-def _along_stream(jobs: list[Job], noise: float, first: int) -> Iterator[Score]:
-    parts: list[list[Tensor]] = [[] for _ in jobs]
-    failures: dict[int, Score] = {}
-    case, count = jobs[0].case, max(stream_of(job.options)[0] for job in jobs) - first
+def _along_stream(tallies: list[_Tally], noise: Noise, first: int) -> None:
+    case, count = tallies[0].case, max(tally.stream.samples for tally in tallies) - first
     for batch in batches(count, case.probe.batch_size, CPU) if count > 0 else ():
         samples = (first + batch).tolist()
-        noisy = noisy_probe(case, samples, noise)
-        for i, job in enumerate(jobs):
-            if i not in failures and samples[0] < stream_of(job.options)[0]:
-                try:
-                    values, counts = job.function(Noisy(job.case, noisy), **job.options)
-                    parts[i].append(torch.stack([values, counts.to(values)], dim=1))
-                except (Exception, SystemExit) as error:
-                    failures[i] = Score.failed(error)
-    for i, job in enumerate(jobs):
-        yield failures.get(i) or Score.of(partial(_reduced, job, parts[i]))
+        copies = noisy_probe(case, samples, noise)
+        for tally in tallies:
+            if not tally.failure and samples[0] < tally.stream.samples:
+                tally.add(copies)
 
 
-def _reduced(job: Job, parts: list[Tensor]) -> Score:
-    known, samples = job.case.known("values", list[Any]()), stream_of(job.options)[0]
-    new = torch.cat(parts).tolist() if parts else []
-    if not np.isfinite(new).all():
-        raise ValueError("a noisy copy's map or value holds NaN or infinity")
-    known += new
-    del known[samples:]
-    if not (counted := [value for value, counts in known if counts]):
-        return Score(None, "prediction_changed", samples)
-    return Score(float(getattr(job.function, "reduce", np.max)(counted)), left_out=samples - len(counted))
+def noisily(name: str, samples: str, **fields: Any) -> Callable[[Callable[..., Stream]], Any]:
+    """Register a metric of `over_noise`. `samples` names its option for the number of copies."""
+    return register_metric(
+        name, family="Robustness", better="lower", uses=(), scorer=over_noise,
+        work=lambda options, _: Work(maps=options[samples]), screening={samples: SCREENED_SAMPLES}, **fields,
+    )  # fmt: skip

@@ -1,8 +1,9 @@
-"""How alike two maps are, by rank and by their most relevant pixels."""
+"""How alike two maps or series are: by value, by rank and by their most relevant pixels."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -23,15 +24,15 @@ def profile(map_: Tensor, tops: Sequence[int] = (), signs: Signs = "signed") -> 
 
     Tied pixels share their ranks, and the places on top that are left.
     """
-    values = map_.abs() if signs == "absolute" else map_
-    _, level, counts = values.flatten().unique(return_inverse=True, return_counts=True)
+    values = (map_.abs() if signs == "absolute" else map_).flatten().cpu().numpy()
+    _, level, counts = np.unique(values, return_inverse=True, return_counts=True)  # Sorts faster than torch.
     if len(counts) == 1:
         raise Undefined("constant_map")
-    above = (len(level) - counts.cumsum(0)).double()
-    places = (max(1, len(level) * percent // 100) for percent in tops)
-    rows = torch.stack([-above - counts / 2, *(((k - above) / counts).clamp(0, 1) for k in places)])[:, level]
-    rows -= rows.mean(1, keepdim=True)
-    return rows / rows.norm(dim=1, keepdim=True)
+    pixels = len(level)
+    above, places = pixels - counts.cumsum(), (max(1, pixels * percent // 100) for percent in tops)
+    on_top = (((k - above) / counts).clip(0, 1) - k / pixels for k in places)
+    rows = torch.from_numpy(np.stack([(pixels - counts) / 2 - above, *on_top]).take(level, 1))
+    return rows.div_(rows.norm(dim=1, keepdim=True))
 
 
 def similarities(first: Tensor, second: Tensor, tops: Sequence[int] = ()) -> dict[str, float]:
@@ -48,3 +49,22 @@ def similarities(first: Tensor, second: Tensor, tops: Sequence[int] = ()) -> dic
 
 def spearman(first: Tensor, second: Tensor) -> float:
     return similarities(profile(first), profile(second))["spearman"]
+
+
+def varying(values: Tensor, status: str) -> Tensor:
+    if values.min() == values.max():
+        raise Undefined(status)
+    return values
+
+
+def pearson(attributions: Tensor, effects: Tensor) -> Tensor:
+    sides = varying(attributions, "constant_attribution"), varying(effects, "constant_output")
+    return torch.corrcoef(torch.stack([side.double() for side in sides]))[0, 1]
+
+
+def prepared(maps: Tensor, *, abs: bool = False, normalise: bool = False) -> Tensor:
+    """Maps as Quantus's options of these names leave them: `normalise` divides each by its peak."""
+    maps = maps.double()
+    if normalise:
+        maps = maps / maps.abs().amax((-2, -1), keepdim=True).clamp(min=torch.finfo(maps.dtype).tiny)
+    return maps.abs() if abs else maps

@@ -14,7 +14,7 @@ from torch import Tensor
 from adapters import Probe
 from adapters.baselines import Baseline, hiders
 from harness.metrics.case import finite
-from harness.metrics.removal import removal_steps
+from harness.metrics.regions import removal_steps
 from harness.metrics.score import Score
 from harness.refusal import NO_ROOM
 from harness.work.bench import Bench, Emit

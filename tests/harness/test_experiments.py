@@ -43,6 +43,13 @@ def test_randomisation_builds_each_model_once_and_scores_its_curve(finished, mon
     assert np.load(picture).shape == (4, 32, 32)
 
 
+def test_all_metrics_of_the_cascade_share_its_maps(finished, passes):
+    metrics = [{"randomisation": {"repeats": 1}}, "mprt", "efficient_mprt"]
+    run = finished.run({"metrics": metrics, "explainers": ["gradient"], "controls": False})
+    assert set(run.scores["status"]) == {"ok"}
+    assert passes["gradient"] == 3 * 3
+
+
 def test_signed_maps_pass_where_their_magnitudes_do_not(finished):
     metrics = [{maps: {"method": "randomisation", "maps": maps}} for maps in ("signed", "absolute")]
     summary = finished.run({"metrics": metrics, "explainers": ["input_x_gradient"]}).summary

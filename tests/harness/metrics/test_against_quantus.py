@@ -6,7 +6,7 @@ import quantus
 from pytest import approx
 
 from harness.metrics.case import Mosaic
-from harness.metrics.noise import noisy_probe
+from harness.metrics.noise import Uniform, noisy_probe
 from tests.harness.metrics.bare import KeepMask, captum_map
 from tests.networks import classifier_of, images, linear, small_cnn
 
@@ -31,7 +31,7 @@ def arguments(case, image=None):
 
 
 def replayed_noise(case, samples):
-    copies = iter(noisy_probe(case, range(samples), 0.05).images)
+    copies = iter(noisy_probe(case, range(samples), Uniform(0.05)).images)
     return lambda arr, **_: next(copies).reshape(arr.shape).numpy()
 
 

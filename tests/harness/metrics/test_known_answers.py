@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from harness.metrics import METRICS
+from harness.metrics.builtin.stability import relative_change
 from harness.metrics.case import Mosaic
-from harness.metrics.noise import noisy_probe
-from harness.metrics.removal import patch_numbers, removal_steps
-from harness.metrics.robustness import relative_change
+from harness.metrics.noise import Uniform, noisy_probe
+from harness.metrics.regions import patch_numbers, removal_steps
 from tests.networks import classifier_of, images, linear, small_cnn
 
 LEFT = (torch.arange(16) < 4).expand(16, 16)
@@ -82,7 +82,7 @@ def test_the_patch_grid_is_centred(side, patch_size):
 
 def test_noise_is_symmetric_and_not_clipped(make_case):
     case = make_case()
-    copies = noisy_probe(case, range(20), 0.05).images
+    copies = noisy_probe(case, range(20), Uniform(0.05)).images
     assert ((copies - case.image).min(), (copies - case.image).max()) == approx((-0.05, 0.05), abs=1e-3)
     assert copies.min() < 0
 
@@ -98,7 +98,7 @@ def test_samples_that_change_the_prediction_are_left_out_and_counted(make_case, 
     body = small_cnn()
     body[-1].bias.data -= body(images(1, seed=3))[0].detach() - torch.tensor([0, 0.002, -9])
     case = make_case(model=classifier_of(body))
-    changed = int((body(noisy_probe(case, range(20), 0.05).images).argmax(1) != 1).sum())
+    changed = int((body(noisy_probe(case, range(20), Uniform(0.05)).images).argmax(1) != 1).sum())
     result = score("relative_representation_stability", case, samples=20, engine=engine)
     assert 0 < changed < 20
     assert (result.status, result.left_out) == ("ok", changed)

@@ -10,6 +10,7 @@ from pytest import approx
 from torch import nn
 
 from adapters import Probe
+from adapters.options import defaults
 from harness.metrics import METRICS, Case
 from harness.metrics.case import Mosaic, Subject
 from tests.networks import classifier_of, images
@@ -86,7 +87,8 @@ def test_input_x_gradient_is_this_models_exact_map(model):
 def test_the_exact_map_beats_the_random_control_unless_the_docs_say_otherwise(values, name):
     leads = lead(name, values(name, "input_x_gradient"), random := values(name, "random"))
     assert ((leads >= 0).all() and (leads > 1e-6).mean() > 0.5) == (name not in cannot_tell()), leads
-    if (chance := METRICS[name].chance) is not None and name != "pointing_game":  # Six tosses tell little.
+    chance = METRICS[name].chance_with(defaults(METRICS[name].function))
+    if chance is not None and name != "pointing_game":  # Six tosses tell little.
         error = 0.15 * max(1, leads.mean())
         assert random.mean() == approx((BLOB / SIZE) ** 2 if chance == "mask_share" else chance, abs=error)
 

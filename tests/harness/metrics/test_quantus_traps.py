@@ -17,8 +17,10 @@ from tests.networks import classifier_of, images, linear, small_cnn
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LEFT = (torch.arange(16) < 4).expand(16, 16)
-BRIDGED = [name for name in METRICS.names() if ".bridged." in METRICS[name].function.__module__]
-BRIDGED += ["effective_complexity", "relevance_mass_accuracy"]
+OF_THE_IMAGES_MAP = [
+    name for name in METRICS.names() if METRICS[name].is_builtin and METRICS[name].per == "image"
+]
+OF_THE_IMAGES_MAP.remove("focus")
 
 
 @pytest.fixture
@@ -27,10 +29,14 @@ def exact(make_case):
 
 
 def few(name):
-    return {option: 3 for option in ("nr_samples", "runs") if option in defaults(METRICS[name].function)}
+    return {
+        option: 3
+        for option in ("samples", "nr_samples", "runs")
+        if option in defaults(METRICS[name].function)
+    }
 
 
-@pytest.mark.parametrize("name", BRIDGED)
+@pytest.mark.parametrize("name", OF_THE_IMAGES_MAP)
 def test_a_zero_map_has_a_status_and_no_odd_map_fails(make_case, score, name):
     def status(map_):
         return score(name, make_case(map_=map_, mask=LEFT), **few(name)).status
@@ -143,6 +149,13 @@ def test_a_weighted_hit_is_worth_less_in_a_large_mask(make_case, score):
     assert score("pointing_game", case, weighted=True).value == 0.75
 
 
+@pytest.mark.parametrize("options", [{"concept_influence": False}, {"concept_influence": True}])
+def test_chance_follows_the_options(make_case, score, options):
+    chance = METRICS["top_k_intersection"].chance_with(options)
+    found = score("top_k_intersection", make_case("random", mask=LEFT), k=200, **options).value
+    assert found == approx(0.25 if chance == "mask_share" else chance, rel=0.15)
+
+
 def test_relevance_mass_accuracy_is_a_share(make_case, score):
     case = make_case(map_=torch.where(LEFT, 4.0, -1.0), mask=LEFT)
     assert bare("RelevanceMassAccuracy", case) == approx(4)
@@ -170,7 +183,7 @@ def test_a_randomised_map_that_turns_constant_is_counted_not_scored(make_case, s
     assert some.left_out == len(case.model.layers.blocks) - 1 > 0
     assert some.value == some.curves[0].y[0]
     assert score("mprt", case).status == "constant_when_randomised"
-    assert score("efficient_mprt", case).status == "constant_map"
+    assert score("efficient_mprt", case).status == "constant_when_randomised"
 
 
 def test_a_scored_image_is_freed(make_case, score):
@@ -183,4 +196,4 @@ def test_a_scored_image_is_freed(make_case, score):
         return body() is not None
 
     assert is_kept(lambda case: bare("PixelFlipping", case, features_in_step=128))
-    assert not is_kept(lambda case: score("pixel_flipping", case))
+    assert not is_kept(lambda case: score("selectivity", case, engine="quantus"))

@@ -23,7 +23,7 @@ def _one_baseline(options: dict[str, Any], _size: int) -> None:
 
 @register_metric(
     "roar", family="Faithfulness", better="higher", title="ROAR", chance=0.0, uses=(), per="cell",
-    check=_one_baseline, work=lambda *_: Work(maps=1),
+    is_own=True, check=_one_baseline, work=lambda *_: Work(maps=1),
     axes=(HIDDEN_SHARE, "Balanced accuracy after retraining"), reference="Hooker et al. 2019",
 )  # fmt: skip
 def roar(

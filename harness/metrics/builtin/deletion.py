@@ -1,24 +1,16 @@
 """Does the target fade soonest when what the map ranks first goes, and return soonest when it comes?"""
 
 from functools import partial
-from typing import Any
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from adapters.baselines import Baseline, draws_of
+from adapters.baselines import Baseline
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
-from harness.metrics.removal import (
-    HIDDEN_SHARE,
-    PROBABILITY,
-    Points,
-    area_under,
-    patch_count,
-    patches_fit,
-    steps_of,
-)
+from harness.metrics.metric import register_metric
+from harness.metrics.regions import patch_count, patches_fit, steps_of
+from harness.metrics.removal import HIDDEN_SHARE, PROBABILITY, Points, area_under, passes_each
 from harness.metrics.score import Score
 
 
@@ -28,14 +20,9 @@ def _even_counts(order: Tensor, steps: int) -> tuple[list[int], Tensor]:
     return counts, torch.tensor(counts).double() / patches
 
 
-def _even_work(options: dict[str, Any], size: int) -> Work:
-    return Work(
-        forward_each=(1 + min(options["steps"], patch_count(options, size))) * draws_of(options["baseline"])
-    )
-
-
 _even_area = partial(
-    register_metric, family="Faithfulness", uses=(), check=patches_fit, work=_even_work,
+    register_metric, family="Faithfulness", uses=(), is_own=True, check=patches_fit,
+    work=passes_each(lambda options, size: 1 + min(options["steps"], patch_count(options, size))),
     reference="Petsiuk et al. 2018",
 )  # fmt: skip
 

@@ -7,20 +7,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from adapters.baselines import Baseline, Hider, averaged, draws_of
+from adapters.baselines import Baseline, Hider, averaged
 from harness.metrics.bridge import hiding_through_quantus
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
-from harness.metrics.removal import (
-    HIDDEN_SHARE,
-    PROBABILITY,
-    Points,
-    area_under,
-    mean_height,
-    patch_count,
-    patches_fit,
-    steps_of,
-)
+from harness.metrics.metric import register_metric
+from harness.metrics.regions import patch_count, patches_fit, steps_of
+from harness.metrics.removal import HIDDEN_SHARE, PROBABILITY, Points, area_under, mean_height, passes_each
 from harness.metrics.score import Score, spread
 
 SCREENED_POINTS = 65
@@ -45,14 +37,13 @@ def _quantus_selectivity(case: Case, *, patch_size: int, baseline: Baseline, poi
     return averaged(case.probe, baseline, area)
 
 
-def _selectivity_work(options: dict[str, Any], size: int) -> Work:
-    points = min(patch_count(options, size), options["points"] or math.inf)
-    return Work(forward_each=int(points) * draws_of(options["baseline"]))
+def _point_count(options: dict[str, Any], size: int) -> int:
+    return int(min(patch_count(options, size), options["points"] or math.inf))
 
 
 @register_metric(
     "selectivity", family="Faithfulness", better="lower", title="Select.", uses=(),
-    quantus=_quantus_selectivity, check=patches_fit, work=_selectivity_work,
+    quantus=_quantus_selectivity, check=patches_fit, work=passes_each(_point_count),
     screening={"points": SCREENED_POINTS}, axes=(HIDDEN_SHARE, PROBABILITY),
     reference="Montavon et al. 2018", differs=HIDING_DIFFERS,
 )  # fmt: skip

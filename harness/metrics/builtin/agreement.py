@@ -11,7 +11,7 @@ from harness.metrics.similarity import Percent, Signs, chances, profile, similar
 
 @register_metric(
     "agreement", family="Agreement", better="higher", title="Agreement", chance=0.0, uses=(), per="pair",
-    work=lambda *_: Work(),
+    work=lambda *_: Work(), is_own=True,
 )  # fmt: skip
 def agreement(case: Case, *, top: Percent = 25, maps: Signs = "signed") -> Score:
     """Spearman's correlation of two explainers' maps, and the overlap of their top pixels."""

@@ -23,7 +23,7 @@ CLASSES = {
 OWN_NAMES = {
     "selectivity", "faithfulness_correlation", "max_sensitivity", "relative_representation_stability", "road",
 }  # fmt: skip
-BRIDGED = sorted(set(CLASSES) & set(METRICS.names()) - OWN_NAMES)
+SAME_NAMES = sorted(set(CLASSES) & set(METRICS.names()) - OWN_NAMES)
 OUR_OPTIONS = {
     "infidelity": {"rescale"},
     "sensitivity_n": {"runs"},
@@ -35,9 +35,11 @@ OUR_OPTIONS = {
 def test_every_metric_of_quantus_is_offered_or_refused_with_a_reason():
     assert len(CLASSES) >= 36
     assert set(CLASSES) - set(METRICS.names()) - OWN_NAMES == set(METRICS.refused)
+    credited = {metric.name for metric in METRICS.loaded() if metric.is_after_quantus}
+    assert credited == set(CLASSES) - set(METRICS.refused) - {"road"}
 
 
-@pytest.mark.parametrize("name", BRIDGED)
+@pytest.mark.parametrize("name", SAME_NAMES)
 def test_options_family_and_direction_are_those_of_quantus(name):
     metric, theirs = METRICS[name], CLASSES[name]
     known = {key.replace("perturb_baseline", "baseline") for key in inspect.signature(theirs).parameters}
@@ -48,7 +50,7 @@ def test_options_family_and_direction_are_those_of_quantus(name):
 
 @pytest.mark.parametrize("size", [32, 64, 224, 448])
 def test_defaults_suit_every_usual_size(size):
-    for metric in (METRICS[name] for name in BRIDGED):
+    for metric in (METRICS[name] for name in SAME_NAMES):
         if metric.check:
             metric.check(defaults(metric.function), size)
         if metric.work:
@@ -97,8 +99,8 @@ def test_passes_are_batched_shared_and_as_many_as_declared(make_case, score, mon
     monkeypatch.setattr(Network, "forward", lambda self, x: sizes.append(len(x)) or forward(self, x))
     assert {score(name, case, **options).status for case in (first, second)} == {"ok"}
     work = METRICS[name].work(defaults(METRICS[name].function) | options, 16)
-    # The untouched image and the one with nothing left are passed once for all.
-    assert sum(sizes) == pytest.approx(work.forward_once + 2 * work.forward_each, abs=2)
+    # The untouched image is passed once for all, and not declared.
+    assert sum(sizes) == pytest.approx(work.forward_once + 2 * work.forward_each, abs=1)
     assert max(sizes) == 5
     assert torch.tensor(sizes).double().mean() > 3.5
 

@@ -1,9 +1,11 @@
-"""Each bridged metric beside bare Quantus where that is right, or else beside its formula."""
+"""Each further metric of Quantus beside bare Quantus where that is right, or else beside its formula."""
 
 import numpy as np
 import pytest
 import quantus
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from pytest import approx
 from scipy.stats import entropy, spearmanr
 from skimage.metrics import structural_similarity
@@ -11,10 +13,10 @@ from skimage.metrics import structural_similarity
 from adapters import Probe
 from adapters.baselines import hiders
 from harness.metrics import Case
-from harness.metrics.bridged.regions import by_rank
-from harness.metrics.bridged.robustness import gaussian_probe
 from harness.metrics.case import Subject
-from harness.metrics.noise import noisy_probe
+from harness.metrics.noise import Gaussian, Uniform, noisy_probe
+from harness.metrics.ranking import highest, ranks
+from harness.metrics.regions import by_rank
 from model_zoo.randomising import cascade
 from tests.harness.metrics.bare import bare, captum_map
 from tests.networks import classifier_of, images, linear, small_cnn
@@ -43,6 +45,26 @@ def test_localisation(make_case, score, name, theirs, options, abs):
     assert score(name, case, abs=abs, **options).value == approx(
         float(bare(theirs, case, abs=abs, **options))
     )
+
+
+def test_auc_counts_a_tie_as_half(make_case, score):
+    case = make_case(map_=(3 * images(1)[0, :2].sum(0)).floor(), mask=MASK)
+    assert score("auc", case).value == approx(bare("AUC", case))
+
+
+@given(st.integers(0, 999), st.integers(1, 500), st.integers(1, 256))
+def test_the_highest_pixels_are_the_first_of_the_whole_order(seed, levels, count):
+    map_ = (images(1, seed=seed)[0, 0] * levels).floor()
+    assert highest(map_, count, seed).equal(ranks(map_, seed) < count)
+
+
+def test_sensitivity_n_is_faithfulness_correlation_at_each_size(make_case, score):
+    case, expected = make_case(), []
+    for size in (64, 128, 192):
+        np.random.seed(case.seed("regions"))
+        expected.append(bare("FaithfulnessCorrelation", case, whole_pixels=True, nr_runs=7, subset_size=size))
+    (curve,) = score("sensitivity_n", case, features_in_step=64, runs=7).curves
+    assert curve.y == approx(expected, abs=1e-4)
 
 
 def test_effective_complexity(make_case, score):
@@ -128,6 +150,7 @@ def test_irof(score, monkeypatch, method):
     ("name", "theirs", "options"),
     [
         ("avg_sensitivity", "AvgSensitivity", {}),
+        ("avg_sensitivity", "AvgSensitivity", {"abs": True, "normalise": True}),
         ("local_lipschitz_estimate", "LocalLipschitzEstimate", {}),
         ("relative_input_stability", "RelativeInputStability", {"floor": 0}),
         ("relative_output_stability", "RelativeOutputStability", {"floor": 0}),
@@ -135,15 +158,19 @@ def test_irof(score, monkeypatch, method):
 )
 def test_robustness_on_the_same_draws(make_case, score, name, theirs, options):
     case = make_case()
-    probe = noisy_probe(case, range(7), 0.05)
-    copies = iter((gaussian_probe(case, probe.seeds, 0, 0.025) if "lipschitz" in name else probe).images)
-    expected = bare(theirs, case, nr_samples=7, perturb_func=lambda **_: next(copies).numpy())
-    assert score(name, case, nr_samples=7, **options).value == approx(expected, rel=1e-2 if options else 1e-4)
+    copies = iter(
+        noisy_probe(case, range(7), Gaussian(0, 0.025) if "lipschitz" in name else Uniform(0.05)).images
+    )
+    shared = {key: value for key, value in options.items() if key != "floor"}
+    expected = bare(theirs, case, nr_samples=7, perturb_func=lambda **_: next(copies).numpy(), **shared)
+    assert score(name, case, nr_samples=7, **options).value == approx(
+        expected, rel=1e-2 if "floor" in options else 1e-4
+    )
 
 
 def test_gaussian_noise_has_the_mean_and_deviation_asked_for(make_case):
     case = make_case()
-    noise = gaussian_probe(case, range(20), 0.1, 0.02).images - case.image
+    noise = noisy_probe(case, range(20), Gaussian(0.1, 0.02)).images - case.image
     assert (noise.mean(), noise.std(), (noise > 0.14).double().mean()) == approx((0.1, 0.02, 0.023), rel=0.15)
 
 
@@ -194,7 +221,7 @@ def test_smooth_mprt_smooths_the_explainer_that_was_asked_for(make_case, score):
     bare("SmoothMPRT", case, nr_samples=1, return_last_correlation=True, call={"explain_func": asked.append})
     assert not asked
     spread = 0.1 * float(np.ptp(case.image.numpy()))
-    copies = gaussian_probe(case, [case.seed("smoothing", n) for n in range(7)], 0, spread).images
+    copies = noisy_probe(case, range(7), Gaussian(0, spread), "smoothing").images
     maps = randomised_maps(case, torch.cat([case.image[None], copies])).mean(1)
     assert score("smooth_mprt", case, nr_samples=8).value == approx(
         np.mean(correlations(np.abs(maps))), abs=1e-3

@@ -12,25 +12,26 @@ from adapters.baselines import Baseline, draws_of
 from adapters.options import OptionError
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
-from harness.metrics.removal import HIDDEN_SHARE, Output, outputs_after, probability, removal_steps, steps_of
+from harness.metrics.ranking import ranks
+from harness.metrics.regions import steps_of
+from harness.metrics.removal import HIDDEN_SHARE, Output, logit, outputs_after, probability, untouched
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import Percent
 
 SCORED_PERCENT = 50
 NEAR_ZERO = 0.01
 """A logit is near zero below this share of the most that hiding in random order changes it."""
-OUTPUTS = {
-    "logit": "Relative change of the target's logit",
-    "probability": "Change of the target's probability",
-    "accuracy": "Change of accuracy",
+
+
+def _accuracy(case: Case, logits: Tensor) -> Tensor:
+    return case.model.card.decisions(logits)[:, case.target]
+
+
+OUTPUTS: dict[str, tuple[Output, str]] = {
+    "logit": (logit, "Relative change of the target's logit"),
+    "probability": (probability, "Change of the target's probability"),
+    "accuracy": (_accuracy, "Change of accuracy"),
 }
-
-
-def _output(case: Case, name: str) -> Output:
-    if name == "probability":
-        return probability(case)
-    read = case.model.card.decisions if name == "accuracy" else torch.Tensor.double
-    return lambda logits: read(logits)[:, case.target].double()
 
 
 def _work(options: dict[str, Any], _size: int) -> Work:
@@ -45,8 +46,8 @@ def _steps_fit(options: dict[str, Any], size: int) -> None:
 
 @register_metric(
     "road", family="Faithfulness", better="higher", title="ROAD", chance=0.0, uses=(), work=_work,
-    summary="median", check=_steps_fit, screening={"until": SCORED_PERCENT},
-    axes=(HIDDEN_SHARE, lambda options: OUTPUTS[options["output"]]), reference="Rong et al. 2022",
+    summary="median", is_own=True, check=_steps_fit, screening={"until": SCORED_PERCENT},
+    axes=lambda options: (HIDDEN_SHARE, OUTPUTS[options["output"]][1]), reference="Rong et al. 2022",
     differs=["Our own. Quantus's fails on RGB, scores only its first batch, and gives no value an image."],
 )  # fmt: skip
 def road(
@@ -61,14 +62,15 @@ def road(
     """Random order's curve less the map's, summed over 0, 5, …, 50% of the pixels hidden."""
     steps, percents = steps_of(case, 1), torch.arange(0, until + 1, step)
     counts = (steps.numel() * percents[1:] // 100).tolist()
-    after = partial(outputs_after, case, baseline=baseline, output=_output(case, output))
+    read, _ = OUTPUTS[output]
+    after = partial(outputs_after, case, baseline=baseline, output=read)
     sign = 1 if order == "most_first" else -1
 
     def in_random_order(counts: list[int]) -> Tensor:
-        shuffled = removal_steps(torch.zeros_like(steps), 1, case.seed("random order"))
-        return case.shared(("road", output, repr(baseline), *counts), lambda: after(shuffled, counts))
+        shuffled = partial(ranks, torch.zeros_like(steps), case.seed("random order"))
+        return case.shared(("road", output, repr(baseline), *counts), lambda: after(shuffled(), counts))
 
-    whole = _output(case, output)(case.shared("logits", lambda: _logits(case))).double().cpu()
+    whole = untouched(case, read)
     random = case.sampled(counts, in_random_order, "random") - whole
     if output == "logit" and whole.abs() <= NEAR_ZERO * random[percents[1:] <= SCORED_PERCENT].abs().max():
         raise Undefined("logit_near_zero")
@@ -80,7 +82,3 @@ def road(
         Curve.of("random", percents.double() / 100, random),
     ]
     return Score(sign * float((random - own)[percents <= SCORED_PERCENT].sum()), curves=curves)
-
-
-def _logits(case: Case) -> Tensor:
-    return case.probe.logits_of(1, lambda _: case.probe.images)

@@ -1,4 +1,4 @@
-"""Faithfulness: does the target fade soonest when what the map ranks first goes first?"""
+"""How does the target's probability fall as pixels, patches or segments go in the map's order?"""
 
 import math
 from typing import Any, Literal
@@ -9,29 +9,38 @@ from torch import Tensor
 
 from adapters import Undefined
 from adapters.baselines import Baseline
-from harness.metrics.bridged.regions import (
+from harness.metrics.case import Case
+from harness.metrics.metric import register_metric
+from harness.metrics.ranking import ranks
+from harness.metrics.regions import (
     STEP_DIFFERS,
     Step,
     by_rank,
-    means,
-    passes_each,
-    signed,
+    on_host,
+    patch_count,
+    patches_fit,
+    removal_steps,
     step_count,
     steps_fit,
+    sums,
 )
-from harness.metrics.bridged.replay import hiding_regions
-from harness.metrics.case import Case
-from harness.metrics.metric import register_metric
-from harness.metrics.removal import HIDDEN_SHARE, mean_height, patch_numbers, patches_fit, ranks, sums
+from harness.metrics.removal import (
+    HIDDEN_SHARE,
+    PROBABILITY,
+    mean_height,
+    outputs_after,
+    passes_each,
+    probability,
+    untouched,
+)
 from harness.metrics.score import Curve, Score
 
 ROUNDING = 1e-6
 
 
-def _removing(name: str, case: Case, steps: Tensor, baseline: Baseline, **options: Any) -> Tensor:
-    """Quantus's curve when each pixel goes at its step."""
-    untied = -torch.arange(int(steps.max()) + 1.0)
-    return torch.tensor(hiding_regions(name, case, steps, untied, baseline, "probability", **options))
+def _curve(case: Case, steps: Tensor, baseline: Baseline, most: int | None = None) -> Tensor:
+    """The probability after each step."""
+    return outputs_after(case, steps, range(1, int(steps.max()) + 2)[:most], baseline)
 
 
 def _score(value: Tensor, steps: Tensor, curve: Tensor) -> Score:
@@ -41,21 +50,21 @@ def _score(value: Tensor, steps: Tensor, curve: Tensor) -> Score:
 
 @register_metric(
     "pixel_flipping", family="Faithfulness", better="lower", title="Flipping", uses=(), check=steps_fit,
-    work=passes_each(step_count), axes=(HIDDEN_SHARE, "Probability"), reference="Bach et al. 2015",
+    work=passes_each(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Bach et al. 2015",
     differs=[STEP_DIFFERS, "The area is over the number of steps less one, so that sizes compare."],
 )  # fmt: skip
 def pixel_flipping(
     case: Case, *, features_in_step: Step = None, abs: bool = False, baseline: Baseline = "black"
 ) -> Score:
     """Mean probability of the target as pixels are hidden, the most relevant first."""
-    steps = by_rank(case, signed(case, abs), features_in_step)
-    curve = _removing("PixelFlipping", case, steps, baseline)
+    steps = by_rank(case, on_host(case, abs), features_in_step)
+    curve = _curve(case, steps, baseline)
     return _score(mean_height(curve), steps, curve)
 
 
 @register_metric(
     "monotonicity", family="Faithfulness", better="higher", title="Monot.", uses=(), check=steps_fit,
-    work=passes_each(step_count), axes=(HIDDEN_SHARE, "Probability"), reference="Arya et al. 2019",
+    work=passes_each(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Arya et al. 2019",
     differs=[
         "Pixels come back: Quantus replaces the baseline by the baseline, so every map passes.",
         "The share of steps, not whether all pass, which a deep network never does.",
@@ -66,14 +75,14 @@ def monotonicity(
     case: Case, *, features_in_step: Step = None, abs: bool = True, baseline: Baseline = "black"
 ) -> Score:
     """Share of steps at which the probability does not fall as pixels come back, the least relevant first."""
-    steps = by_rank(case, signed(case, abs), features_in_step)
+    steps = by_rank(case, on_host(case, abs), features_in_step)
     # Bringing back the least relevant first is hiding the most relevant first, read backwards.
-    curve = _removing("PixelFlipping", case, steps, baseline)
+    curve = _curve(case, steps, baseline)
     return _score((curve.flip(0).diff() >= -ROUNDING).double().mean(), steps, curve)
 
 
 def _patch_count(options: dict[str, Any], size: int) -> int:
-    return min(options["regions_evaluation"], math.ceil(size / options["patch_size"]) ** 2)
+    return min(options["regions_evaluation"], patch_count(options, size))
 
 
 @register_metric(
@@ -95,11 +104,9 @@ def region_perturbation(
     baseline: Baseline = "black",
 ) -> Score:
     """Mean drop in the target's probability as the first patches are hidden, the most relevant first."""
-    map_, sign = signed(case, abs), 1 if order == "morf" else -1
-    patches = patch_numbers(len(map_), patch_size)
-    steps = ranks(sign * sums(patches, map_), case.probe.seeds[0])[patches]
-    options = {"patch_size": 1, "regions_evaluation": regions_evaluation}
-    drops = _removing("RegionPerturbation", case, steps, baseline, **options)
+    sign = 1 if order == "morf" else -1
+    steps = removal_steps(sign * on_host(case, abs), patch_size, case.probe.seeds[0])
+    drops = untouched(case, probability) - _curve(case, steps, baseline, regions_evaluation)
     return _score(sign * drops.mean(), steps, drops)
 
 
@@ -133,11 +140,10 @@ def irof(
     baseline: Baseline = "mean",
 ) -> Score:
     """Mean share of the target's probability that is lost as segments are hidden, the highest mean first."""
-    map_ = signed(case, abs)
+    map_ = on_host(case, abs)
     segments = case.shared(("segments", segmentation_method), lambda: _segments(case, segmentation_method))
     if not segments.any():
         raise Undefined("one_segment")
-    steps = ranks(means(segments, map_), case.probe.seeds[0])[segments]
-    untouched = float(case.model.card.probabilities(case.probe.logits.double())[0, case.target])
-    curve = _removing("PixelFlipping", case, steps, baseline) / untouched
+    steps = ranks(sums(segments, map_) / segments.flatten().bincount(), case.probe.seeds[0])[segments]
+    curve = _curve(case, steps, baseline) / untouched(case, probability)
     return _score(1 - mean_height(curve), steps, curve)

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from adapters import EXPLAINERS, Undefined
 from adapters.baselines import Baseline, Hider, averaged, draws_of
-from harness.metrics.bridged.regions import STEP_DIFFERS, Step, signed, step_count, step_size, steps_fit
-from harness.metrics.bridged.replay import hiding_regions
 from harness.metrics.case import Case
 from harness.metrics.metric import Work, register_metric
+from harness.metrics.regions import STEP_DIFFERS, Step, on_host, step_count, step_size, steps_fit
+from harness.metrics.removal import mean_over, outputs_without_each, probability, untouched
+from harness.metrics.similarity import prepared
 from model_zoo import Classifier
 from model_zoo.copying import copy_of
 
@@ -59,13 +60,18 @@ def _strip_work(options: dict[str, Any], size: int) -> Work:
 )  # fmt: skip
 def non_sensitivity(
     case: Case, *, features_in_step: Step = None, eps: PositiveFloat = 1e-5, baseline: Baseline = "black"
-) -> Any:
+) -> Tensor:
     """Number of strips that the map calls irrelevant but the probability depends on, or the reverse."""
-    magnitudes = signed(case, abs=True).flatten()
-    strips = torch.arange(len(magnitudes)) // step_size(features_in_step, len(magnitudes))
+    magnitudes = prepared(on_host(case, abs=True), normalise=True).flatten()
+    step = step_size(features_in_step, len(magnitudes))
+    strips = torch.arange(len(magnitudes)) // step
     peaks = magnitudes.new_zeros(int(strips[-1]) + 1).scatter_reduce(0, strips, magnitudes, "amax")
-    strips = strips.view_as(case.image[0])
-    return hiding_regions("NonSensitivity", case, strips, peaks, baseline, "probability", eps=eps)
+    outputs = case.shared(
+        ("without strips", step, repr(baseline)),
+        lambda: outputs_without_each(case, strips.view(case.image.shape[1:]), baseline, probability),
+    )
+    whole = untouched(case, probability)
+    return mean_over(outputs, lambda each: (((each - whole).abs() < eps) != (peaks < eps)).double().sum())
 
 
 def _twin(model: Classifier, shift: float) -> Classifier:
