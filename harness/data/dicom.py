@@ -98,10 +98,9 @@ def _windowed(values: np.ndarray, centre: float, width: float, function: str | N
 
 def _padding(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
     """The pixels that only fill the frame, often with a value far from any tissue's."""
-    ends = [
-        end for name in ("PixelPaddingValue", "PixelPaddingRangeLimit") if (end := scan.get(name)) is not None
-    ]
-    ends = np.array(ends, dtype=int).astype(stored.dtype)  # Some writers give a negative one as unsigned.
+    given = [scan.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    # The cast wraps a negative one that was written as unsigned.
+    ends = np.array([end for end in given if end is not None], dtype=int).astype(stored.dtype)
     padding = (ends.min() <= stored) & (stored <= ends.max()) if len(ends) else np.zeros(stored.shape, bool)
     return padding & ~padding.all()
 

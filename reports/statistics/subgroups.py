@@ -46,9 +46,7 @@ def _binned(texts: pd.Series) -> pd.Series:
     """As categories. Numbers, such as ages, go into thirds if there are many."""
     texts = texts.mask(texts == "")
     # A decimal comma counts, but not in 1,234, which could be a thousand.
-    pointed = texts.str.replace(
-        r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", regex=True
-    )
+    pointed = texts.str.replace(r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", regex=True)
     numbers = pd.to_numeric(pointed, errors="coerce")
     numbers = numbers.where(np.isfinite(numbers))
     if numbers.nunique() <= MOST_NUMBERS or numbers.count() < 0.8 * texts.count():
