@@ -16,7 +16,7 @@ from harness.work.bench import Emit, Task
 from harness.work.local_workers import local_scheduler
 from harness.work.worker import Briefing, perform
 
-CONNECT_SECONDS, POLL_SECONDS = 15, 0.1
+CONNECT_SECONDS, POLL_SECONDS = 15, 0.25
 ADVICE = "Use fewer --workers or a lower --batch-size; what was finished is kept."
 
 

@@ -16,10 +16,14 @@ from distributed import LocalCluster, Security
 from harness.machine import Machine
 
 LOOPBACK = "127.0.0.1"
-QUIET = {
-    "DASK_LOGGING__DISTRIBUTED": "critical",
-    "PYTHONWARNINGS": "ignore",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+QUIET = {"DASK_LOGGING__DISTRIBUTED": "critical", "PYTHONWARNINGS": "ignore"}
+# Nobody reads Dask's measurements of itself here, and taking them costs a few per cent of a core.
+UNWATCHED = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
 }
 STOP_SECONDS = 5
 KEY_FILE = "key.pem"
@@ -35,7 +39,7 @@ def local_scheduler(machine: Machine, security: Security) -> Iterator[tuple[str,
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
         Path(scratch, KEY_FILE).write_text(security.tls_worker_key + security.tls_worker_cert, "ascii")
-        stack.enter_context(dask.config.set({"distributed.scheduler.http.routes": []}))
+        stack.enter_context(dask.config.set(UNWATCHED))
         processes: list[subprocess.Popen[bytes]] = []
         stack.callback(_stop, processes)
         scheduler = LocalCluster(
@@ -50,6 +54,9 @@ def local_scheduler(machine: Machine, security: Security) -> Iterator[tuple[str,
 def _start(address: str, machine: Machine, index: int, scratch: str) -> subprocess.Popen[bytes]:
     threads = str(max(1, torch.get_num_threads() // (machine.asked.workers or 1)))
     environment = os.environ | QUIET | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment |= {
+        f"DASK_{key.upper().replace('.', '__').replace('-', '_')}": str(v) for key, v in UNWATCHED.items()
+    }
     if gpus := machine.gpus_to_share():
         environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
     options = {

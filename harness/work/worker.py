@@ -4,8 +4,9 @@ import pickle
 import random
 import runpy
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from contextvars import copy_context
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -23,8 +24,8 @@ from harness.refusal import Refusal
 from harness.study import Study, study_of
 from harness.work.bench import Bench
 
-# Seeding and hooks belong to the whole process.
-_ONE_AT_A_TIME = threading.Lock()
+# Seeding and hooks belong to the whole process, and each further thread would start its own OpenMP team.
+_ONE_THREAD = ThreadPoolExecutor(1)
 
 
 class Briefing(WorkerPlugin):
@@ -100,5 +101,4 @@ def perform(name: str, key: str, task: bytes) -> None:
             raise Refusal("The run has ended.")
         briefing.results.put(pickle.dumps((key, result)))
 
-    with _ONE_AT_A_TIME:
-        pickle.loads(task)(briefing.bench, emit)
+    _ONE_THREAD.submit(copy_context().run, lambda: pickle.loads(task)(briefing.bench, emit)).result()
