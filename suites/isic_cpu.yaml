@@ -30,3 +30,7 @@ metrics:
   attribution_localisation: {}
   road: {until: 50}
   randomisation: {repeats: 1}
+quick:
+  dataset: {size: 64}
+  cohort: {limit: 7}
+  training: {epochs: 2}

@@ -38,7 +38,8 @@ def local_scheduler(machine: Machine, security: Security) -> Iterator[tuple[str,
     """
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
-        Path(scratch, KEY_FILE).write_text(security.tls_worker_key + security.tls_worker_cert, "ascii")
+        tls = security.get_tls_config_for_role("worker")
+        Path(scratch, KEY_FILE).write_text(tls["key"] + tls["cert"], "ascii")
         stack.enter_context(dask.config.set(UNWATCHED))
         processes: list[subprocess.Popen[bytes]] = []
         stack.callback(_stop, processes)

@@ -70,7 +70,7 @@ class Briefing(WorkerPlugin):
     def results(self) -> Queue:
         """Through a client of its own: the worker's would outlive the run and keep calling."""
         worker = get_worker()
-        security = copy(worker.security)  # A worker has been given no client's key.
+        security: Any = copy(worker.security)  # A worker has been given no client's key.
         security.tls_client_key, security.tls_client_cert = security.tls_worker_key, security.tls_worker_cert
         client = Client(worker.scheduler.address, security=security, set_as_default=False)
         return self.opened.enter_context(closing(Queue(self.name, self.opened.enter_context(client))))
