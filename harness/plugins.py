@@ -1,9 +1,7 @@
 """The files under `plugins:`."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import cache_from_source
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
 from adapters import EXPLAINERS, Explainer
 from harness.data import DATASETS
@@ -11,7 +9,7 @@ from harness.metrics import METRICS, Metric
 from harness.refusal import refusing
 from harness.suite import Suite
 from model_zoo.architectures import source_file
-from model_zoo.python_files import MODULE_PREFIX, _sources, import_file, neighbours_importable
+from model_zoo.python_files import MODULE_PREFIX, import_file, neighbours_importable
 
 
 def own_entries() -> list[Explainer | Metric]:
@@ -35,18 +33,8 @@ def plugged_in(suite: Suite, place: str, entries: Sequence[Explainer | Metric] =
             else:
                 METRICS.add(entry)
         networks = filter(None, (source_file(model.arch) for model in suite.models.values()))
-        files = [*suite.plugins, *networks]
-        _forget_bytecode(files)
-        stack.enter_context(neighbours_importable(files))
+        stack.enter_context(neighbours_importable([*suite.plugins, *networks]))
         with refusing(f"{place}: plugins"):
             for file in dict.fromkeys(suite.plugins):
                 import_file(file)
         yield
-
-
-def _forget_bytecode(files: list[Path]) -> None:
-    """Python takes a neighbour of the same size and date for the one that it has compiled."""
-    for file in filter(Path.is_file, files):
-        for neighbour in _sources(file):
-            with suppress(OSError):
-                Path(cache_from_source(neighbour)).unlink()

@@ -18,7 +18,7 @@ from harness.models import Model, checked_models
 from harness.predictions import logits_on_test, predict_on_test
 from harness.refusal import refusing
 from harness.retraining import Retraining
-from harness.scoring import Scoring
+from harness.scoring import Scoring, units
 from harness.store import open_store
 from harness.study import Study
 from harness.trainer import train
@@ -79,7 +79,7 @@ def _score(scorings: list[Scoring], pool: Pool) -> None:
     stored = sum(len(image) for scoring in scorings for image in scoring.scores.values())
     progress.say(f"{maps} maps and {scores} scores to compute; {stored} scores are stored already.")
     with progress.bar("Scoring", maps + scores, "step") as bar:
-        pool.run(unit for s in scorings for unit in s.units(pool.workers, partial(_advance, bar, s.model)))
+        pool.run(units(scorings, pool.workers, partial(_advance, bar)))
 
 
 def _retrain(scorings: list[Scoring], pool: Pool) -> dict[str, Retraining]:

@@ -57,15 +57,13 @@ class Scoring:
     def scores_left(self) -> int:
         return sum(len(self.cells) - len(scores) for scores in self.scores.values())
 
-    def units(self, workers: int, advance: Callable[[], object]) -> Iterator[tuple[Unit, Emit]]:
-        """What is left, in units small enough to keep several workers busy to the end."""
-        left = [member for member in self.cohort if self.explainers_left(member) or self.cells_left(member)]
-        model, size = self.model, self.model.study.machine.batch_size
-        if workers > 1:
-            size = min(size, max(1, len(left) * len(model.study.origins) // (UNITS_A_WORKER * workers)))
-        for start in range(0, len(left), size):
-            items = [self._item(member) for member in left[start : start + size]]
-            yield Unit(model.name, model.finished, model.facts.traits, items), partial(self._keep, advance)
+    @property
+    def members_left(self) -> list[Member]:
+        return [member for member in self.cohort if self.explainers_left(member) or self.cells_left(member)]
+
+    def unit(self, members: list[Member], advance: Callable[[Model], object]) -> tuple[Unit, Emit]:
+        model, items = self.model, [self._item(member) for member in members]
+        return Unit(model.name, model.finished, model.facts.traits, items), partial(self._keep, advance)
 
     def results(self) -> Iterator[Result]:
         for position, cell in enumerate(self.cells):
@@ -96,14 +94,14 @@ class Scoring:
         cells = {i: self._current(member, cell, cell.metric.samples_key) or {} for i, cell in left.items()}
         return Item(member, [e.key for e in self.explainers_left(member)], self.files(member), cells)
 
-    def _keep(self, advance: Callable[[], object], result: Explained | Scored) -> None:
+    def _keep(self, advance: Callable[[Model], object], result: Explained | Scored) -> None:
         if isinstance(result, Scored):
             self._keep_score(*result)
         elif result.map is not None:
             member, key = result.member, result.explainer
             self._paths[member][key] = self.maps.keep(self._explainers[key], result)
             self._missing[member].discard(key)
-        advance()
+        advance(self.model)
 
     def _keep_score(self, member: Member, position: int, score: Score, samples: dict[str, Any]) -> None:
         cell = self.cells[position]
@@ -117,3 +115,17 @@ class Scoring:
         if samples and score.value is not None:
             self.store.put(self._key(member, cell, cell.metric.samples_key), (samples, used))
         self.store.put(self._key(member, cell, cell.metric.key), (score.record, used))
+
+
+def units(
+    scorings: list[Scoring], workers: int, advance: Callable[[Model], object]
+) -> Iterator[tuple[Unit, Emit]]:
+    """What is left. For several workers the units shrink towards the end, so that all finish together."""
+    left = {scoring: scoring.members_left for scoring in scorings}
+    for scoring, members in left.items():
+        while members:
+            size = scoring.model.study.machine.batch_size
+            if workers > 1:
+                size = min(size, max(1, sum(map(len, left.values())) // (UNITS_A_WORKER * workers)))
+            yield scoring.unit(members[:size], advance)
+            del members[:size]

@@ -5,7 +5,8 @@ import hashlib
 import importlib
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 
@@ -47,6 +48,9 @@ def neighbours_importable(files: Iterable[Path]) -> Iterator[None]:
         return {name: sys.modules.pop(name) for name in names if name != "__main__"}
 
     earlier = unload()
+    for neighbour in neighbours:
+        with suppress(OSError):  # Python takes a file of the same size and date for the one it has compiled.
+            Path(cache_from_source(neighbour)).unlink()
     sys.path.extend(folders)
     importlib.invalidate_caches()
     try:

@@ -1,4 +1,4 @@
-"""The mean curves from which scores were reduced."""
+"""The curves from which scores were reduced, summarised over images as the scores are."""
 
 from collections.abc import Iterator
 
@@ -14,12 +14,12 @@ UNORDERED = "random order"
 
 
 def curve_charts(run: Run) -> Iterator[Chart[Curves]]:
-    keys = ["metric", "model", "curve", "explainer", "x"]
-    means = run.curves.groupby([*keys, "repeat"], sort=False)["value"].mean().dropna()
-    bands = means.groupby(keys, sort=False).agg(["mean", "min", "max"]).reset_index()
-    for label, rows in bands.groupby("metric", sort=False):
+    keys = ["model", "curve", "explainer", "x"]
+    for label, points in run.curves.groupby("metric", sort=False):
         metric = run.study.metrics[label]
-        caption = f"Mean curves of {label}."
+        repeats = points.groupby([*keys, "repeat"], sort=False)["value"].agg(metric.summary).dropna()
+        rows = repeats.groupby(keys, sort=False).agg(["mean", "min", "max"]).reset_index()
+        caption = f"{metric.summary.capitalize()} curves of {label}."
         if metric.method == "randomisation":
             caption += (
                 f" It {randomisation_reading(metric)}. A map that depends on the weights falls to chance."

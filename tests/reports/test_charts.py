@@ -16,6 +16,13 @@ def test_a_curve_is_the_mean_over_images_and_random_order_is_drawn_once(make_the
     }
 
 
+def test_one_wild_image_does_not_bend_the_curve_of_a_metric_that_takes_the_median(make_run, amend):
+    run = make_run({("plain", "gradient", "rrs"): [1, 2, 3]})
+    points = run.scores.assign(curve="map", repeat=0, x=0.5, value=[1, 2, 900])
+    [panel] = named(amend(run, curves=points))["curves-rrs"].panels
+    assert panel.series[0].values.tolist() == [2]
+
+
 def test_the_band_of_randomisation_spans_its_repeats(make_thesis):
     chart = named(make_thesis())["curves-randomisation"]
     [panel] = chart.panels
