@@ -98,5 +98,6 @@ def test_its_weights_give_the_stored_predictions(stored, copy, epochs):
 def test_going_on_trains_only_the_epoch_that_was_left(stored, copy, epochs):
     run = harness.run("suite.yaml", out=copy, set={"models.tuned.init": "cnn"})
     assert epochs == [3]
+    assert set(run.task["model"]) == {"cnn", "tuned"}
     assert run.failures.empty
     assert_same_predictions(run, stored)
