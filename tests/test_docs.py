@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import pytest
 import timm
 import torch
-from cyclopts import MissingArgumentError
+from cyclopts import CoercionError, MissingArgumentError
 from PIL import Image
 from torchvision.transforms.functional import normalize
 
@@ -96,7 +96,8 @@ def test_the_examples_work_as_they_stand(page, at_home, monkeypatch):
 def test_commands_in_the_text_parse(page):
     for token in inline(page, "code_inline"):
         if command := re.fullmatch(r"(?:python -m )?harness ([a-z].*)", token.content):
-            with suppress(MissingArgumentError):
+            has_placeholder = re.search(r" [A-Z]+\b", command[1])
+            with suppress(MissingArgumentError, *[CoercionError] * bool(has_placeholder)):
                 app.parse_args(shlex.split(command[1]), exit_on_error=False)
 
 

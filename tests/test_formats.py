@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from torch import nn
 
 import harness
 from harness.cli import app
@@ -95,6 +96,11 @@ def test_its_weights_give_the_stored_predictions(stored, copy, epochs):
     assert not epochs
 
 
+@pytest.mark.xfail(
+    "bias=" not in repr(nn.BatchNorm2d(1)),
+    reason="The key of a user's own network holds its repr, and this torch prints a batch norm otherwise.",
+    strict=True,
+)
 def test_going_on_trains_only_the_epoch_that_was_left(stored, copy, epochs):
     run = harness.run("suite.yaml", out=copy, set={"models.tuned.init": "cnn"})
     assert epochs == [3]
