@@ -12,6 +12,7 @@ from torch import Tensor
 from adapters.baselines import Baseline, Hider, averaged, draws_of
 from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
+from adapters.maps import Undefined
 from adapters.probe import Probe
 from model_zoo.seeding import derive_seed
 
@@ -85,6 +86,8 @@ def kernel_shap(
     from captum.attr import KernelShap
 
     def solve(game: Game, count: int) -> Any:
+        if samples <= count:
+            raise Undefined("too_few_samples")
         whole = torch.ones(1, count)
         return KernelShap(game).attribute(whole, n_samples=samples, perturbations_per_eval=probe.batch_size)
 

@@ -32,6 +32,7 @@ MEANINGS = {
     "constant_when_randomised": "every randomised model's map has one value everywhere",
     "logit_near_zero": "the target's logit is too near zero to divide by",
     "needs_new_map": "a stored map cannot be made again for a changed image",
+    "too_few_samples": "the explainer has no more samples than segments",
     "no_background": "there is no other image to draw from",
     "full_mask": "the mask covers the whole image",
     "one_segment": "the image is a single segment",

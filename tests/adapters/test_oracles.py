@@ -18,7 +18,7 @@ from zennit.attribution import Gradient
 from zennit.composites import DeconvNet, EpsilonPlusFlat, ExcitationBackprop, GuidedBackprop
 from zennit.torchvision import ResNetCanonizer
 
-from adapters import Probe
+from adapters import Probe, Undefined
 from adapters.methods.bottleneck import capacity
 from adapters.methods.segments import segment
 from model_zoo.seeding import derive_seed
@@ -157,6 +157,11 @@ def test_sampled_shapley_values_approach_the_exact_ones(name, samples):
     probe = probe_of(Quarters(), 16)
     found = probe.explain(name, samples=samples, segments=2)[0, ::8, ::8]
     assert_near(found, exact_values(probe, itertools.permutations(range(4))), 0.03)
+
+
+def test_kernel_shap_gives_no_map_from_too_few_samples():
+    with pytest.raises(Undefined, match="too_few_samples"):
+        probe_of(Quarters(), 16).explain("kernel_shap", samples=4, segments=2)
 
 
 def test_partition_shap_gives_the_exact_owen_values():
