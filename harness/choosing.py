@@ -10,6 +10,7 @@ from adapters.methods.guided import with_labelled_guide
 from adapters.options import resolve_options
 from harness.cells import ChosenExplainer, ChosenMetric, Grid
 from harness.metrics import METRICS, Metric
+from harness.metrics.bridge import require_quantus
 from harness.refusal import refusing
 from harness.suite.schema import ExplainerSpec, MetricSpec, Suite
 from model_zoo.spelling import require_among
@@ -71,7 +72,8 @@ def _choose_metric(
         models = _models_for(entry, spec, suite)
         if entry.per == "pair" and len(chosen) < 2:
             raise ValueError(f"{entry.name} compares explainers, and has only one. Add another.")
-    through_quantus = spec.engine == "quantus" and bool(entry.quantus)
+        if through_quantus := spec.engine == "quantus" and bool(entry.quantus):
+            require_quantus()
     caps = entry.screening if suite.precision == "screening" else {}
     screened = options | {name: min(options[name] or most, most) for name, most in caps.items()}
     return ChosenMetric(label, entry, screened, models, tuple(chosen), through_quantus, options)

@@ -16,6 +16,17 @@ from harness.metrics.case import Case
 from harness.metrics.noise import Noise, noisy_probe
 
 
+def require_quantus(*_: object) -> None:
+    """As a metric's `check`. Of all that Quantus imports, only OpenCV needs what pip does not bring."""
+    try:
+        import cv2  # noqa: F401
+    except ImportError as error:
+        raise ValueError(
+            f"Quantus needs OpenCV, which does not load ({error}). On Debian or Ubuntu, run "
+            "`apt-get install libgl1 libglib2.0-0`."
+        ) from error
+
+
 def through_quantus(
     name: str,
     case: Case,

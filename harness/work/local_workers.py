@@ -68,8 +68,9 @@ def _start(address: str, machine: Machine, index: int, scratch: str) -> subproce
     flags = [f"--{name}={value}" for name, value in options.items()]
     command = [sys.executable, "-m", "dask", "worker", address, "--no-dashboard", *flags]
     environment |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-    # In a session of its own, so that Ctrl-C reaches the driver alone.
-    return subprocess.Popen(command, env=environment, start_new_session=True)
+    # In a session of its own, or on Windows a group, so that Ctrl-C reaches the driver alone.
+    group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    return subprocess.Popen(command, env=environment, start_new_session=True, creationflags=group)
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:

@@ -28,7 +28,7 @@ def write_figures(charts: Mapping[str, Chart], folder: Path) -> list[Path]:
             file.unlink()
     if earlier or wanted:
         with replacing(folder / RECORD) as temporary:
-            temporary.write_text(json.dumps(wanted))
+            temporary.write_text(json.dumps(wanted), encoding="utf-8")
     files = {stem: [folder / f"{stem}{suffix}" for suffix in SUFFIXES] for stem in named}
     for stem, paths in files.items():
         if stem not in earlier or not all(path.exists() for path in paths):

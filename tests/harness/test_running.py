@@ -1,6 +1,7 @@
 """Whole runs: what they write, what they compute again, and what they refuse."""
 
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -265,3 +266,9 @@ def test_a_guided_map_does_not_depend_on_the_explainers_beside_it(finished, comp
     computed.clear()
     finished.run(settings | {"explainers.guided_backprop.sign": "positive"})
     assert set(computed) == {("guided_backprop", "sparseness")}
+
+
+def test_a_server_without_libgl_is_told_before_any_training(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    assert "apt-get install libgl1" in project.refusal({"metrics": ["sparseness"]})
+    assert not project.out.exists()

@@ -2,14 +2,14 @@
 
 from pydantic import NonNegativeFloat
 
-from harness.metrics.bridge import through_quantus
+from harness.metrics.bridge import require_quantus, through_quantus
 from harness.metrics.case import Case
 from harness.metrics.metric import register_metric
 
 
 @register_metric(
     "sparseness", family="Complexity", better="higher", title="Sparse.", uses=(),
-    reference="Chalasani et al. 2020",
+    check=require_quantus, reference="Chalasani et al. 2020",
 )  # fmt: skip
 def sparseness(case: Case) -> float:
     """Gini index of the map's magnitudes."""
@@ -18,7 +18,7 @@ def sparseness(case: Case) -> float:
 
 @register_metric(
     "complexity", family="Complexity", better="lower", title="Complex.", uses=(),
-    reference="Bhatt et al. 2020",
+    check=require_quantus, reference="Bhatt et al. 2020",
 )  # fmt: skip
 def complexity(case: Case) -> float:
     """Entropy, in nats, of the magnitudes' shares."""
@@ -27,7 +27,7 @@ def complexity(case: Case) -> float:
 
 @register_metric(
     "effective_complexity", family="Complexity", better="lower", title="Eff. Complex.", uses=(),
-    reference="Nguyen and Martínez 2020",
+    check=require_quantus, reference="Nguyen and Martínez 2020",
 )  # fmt: skip
 def effective_complexity(case: Case, *, eps: NonNegativeFloat = 1e-5, normalise: bool = True) -> float:
     """Number of pixels whose magnitude is above `eps` times the largest."""

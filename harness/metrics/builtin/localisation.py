@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from adapters import Undefined
-from harness.metrics.bridge import as_batch, through_quantus
+from harness.metrics.bridge import as_batch, require_quantus, through_quantus
 from harness.metrics.case import Case, nonzero
 from harness.metrics.metric import Work, register_metric
 
@@ -16,6 +16,7 @@ from harness.metrics.metric import Work, register_metric
     chance=0.5,
     uses=["mosaic"],
     work=lambda *_: Work(maps=4),
+    check=require_quantus,
     reference="Arias-Duart et al. 2022",
     differs=["We build the mosaics, for any model: Quantus builds none."],
 )
@@ -31,7 +32,7 @@ def focus(case: Case) -> float:
 
 @register_metric(
     "attribution_localisation", family="Localisation", better="higher", title="Att. Loc.",
-    chance="mask_share", reference="Kohlbrenner et al. 2020",
+    chance="mask_share", check=require_quantus, reference="Kohlbrenner et al. 2020",
     differs=["Only positive attribution counts: Quantus counts evidence against the class as a hit."],
 )  # fmt: skip
 def attribution_localisation(case: Case) -> float:
@@ -42,7 +43,7 @@ def attribution_localisation(case: Case) -> float:
 
 @register_metric(
     "relevance_mass_accuracy", family="Localisation", better="higher", title="Mass Acc.", chance="mask_share",
-    reference="Arras et al. 2021",
+    check=require_quantus, reference="Arras et al. 2021",
     differs=["The positive part, or magnitudes: Quantus divides signed sums, which can give any number."],
 )  # fmt: skip
 def relevance_mass_accuracy(case: Case, *, abs: bool = False) -> float:
