@@ -18,7 +18,7 @@ def cohort_of(
     targets = rest[study.cohort.target]
     if study.dataset.multilabel:  # The first finding is explained.
         targets = targets.str.replace(r"\|.*", "", regex=True)
-    return pd.concat([scored, rest.assign(target=targets)[COLUMNS]], ignore_index=True)
+    return pd.concat([scored, rest[COLUMNS[:-1]].assign(target=targets)], ignore_index=True)
 
 
 def spread_over_classes(images: pd.DataFrame, count: int) -> pd.DataFrame:

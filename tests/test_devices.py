@@ -101,6 +101,7 @@ def test_explainer(name, tmp_path):
         np.save(tmp_path / f"{image}.npy", images(1, 16, seed)[0, 0])
     explainer = EXPLAINERS[name]
     options = {"folder": tmp_path} if explainer.from_file else few(explainer.function)
+    options |= {"segments": 2} if name == "kernel_shap" else {}
     needs = explainer.needs_with(explainer.resolve(options))
     arch = next(arch for arch in ARCHS if not lacking(model_of(arch), needs))
     assert_same_on_the_device(lambda device: probe_on(device, arch).explain(name, **options))
