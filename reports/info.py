@@ -11,7 +11,9 @@ BLIND_FAMILIES = ("Robustness", "Complexity")
 # Areas under a curve of the model's output, which reflect its confidence and link.
 AREAS = ("selectivity", "deletion", "insertion", "pixel_flipping", "region_perturbation", "irof")
 # In the units of one model's features or logits, or summed over its own blocks.
-OWN_UNITS = ("relative_representation_stability", "relative_output_stability", "infidelity", "randomisation")
+OWN_UNITS = (
+    "relative_representation_stability", "relative_output_stability", "road", "infidelity", "randomisation",
+)  # fmt: skip
 
 
 class Record(BaseModel):

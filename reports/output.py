@@ -13,7 +13,7 @@ from reports.atomic import replacing
 from reports.charts import Charts, charts_of
 from reports.charts.kinds import Chart
 from reports.csv_files import write_table
-from reports.figures import write_figures
+from reports.figures import drawn_in, write_figures
 from reports.formats import latex, markdown, terminal
 from reports.leaderboard import leaderboard
 from reports.names import named_runs, run_names
@@ -44,11 +44,8 @@ def write_reports(
         raise ValueError(f'Unknown report format "{unknown[0]}". Choose from {", ".join(FORMATS)}.')
     out = Path(out)
     if anonymous:
-        out = out / "anonymous" if (out / "run.json").exists() else out
-        runs, formats = (
-            [anonymised(run) for run in runs],
-            FORMATS if (out / "summary.csv").exists() else formats,
-        )
+        out, runs = anonymous_folder(out), [anonymised(run) for run in runs]
+        formats = FORMATS if revealing_files(out) else formats
     named = named_runs(runs)
     charts = {name: charts_of(run) for name, run in named.items()} if "html" in formats else {}
     texts = _texts(named, charts, formats, anonymous)
@@ -61,6 +58,16 @@ def write_reports(
             temporary.write_text(text, encoding="utf-8")
     figures = write_figures(_figures(named, charts), out / "figures") if charts else []
     return [*(out / file for file in (*TABLES, *texts)), *figures]
+
+
+def anonymous_folder(out: Path) -> Path:
+    return out / "anonymous" if (out / "run.json").exists() else out
+
+
+def revealing_files(out: Path) -> list[Path]:
+    """Those of an earlier report there that may hold images, ids or subgroups."""
+    files = (out / name for name in ("report.html", "leaderboard.md", "leaderboard.tex", "subgroups.csv"))
+    return [*filter(Path.exists, files), *drawn_in(out / "figures")]
 
 
 def print_leaderboard(runs: Sequence[Run]) -> None:

@@ -96,6 +96,12 @@ def test_its_weights_give_the_stored_predictions(stored, copy, epochs):
     assert not epochs
 
 
+def test_its_maps_go_when_their_explainer_does(copy, epochs):
+    assert (copy / "maps/cnn/gradcam").is_dir()
+    harness.run("suite.yaml", out=copy, set={"explainers": ["gradient"], "metrics": ["sparseness"]})
+    assert not (copy / "maps/cnn/gradcam").exists()
+
+
 @pytest.mark.xfail(
     "bias=" not in repr(nn.BatchNorm2d(1)),
     reason="The key of a user's own network holds its repr, and this torch prints a batch norm otherwise.",

@@ -78,7 +78,14 @@ def lime(
     return _by_segment(probe, segment(probe, segments), baseline, solve)
 
 
-@register("kernel_shap", tag="KS", one_image=True, cost=_sampling_cost, reference="Lundberg and Lee 2017")
+@register(
+    "kernel_shap",
+    tag="KS",
+    one_image=True,
+    cost=_sampling_cost,
+    reference="Lundberg and Lee 2017",
+    revision=2,
+)
 def kernel_shap(
     probe: Probe, *, samples: Count = 1000, segments: Segments = 8, baseline: Baseline = "neutral"
 ) -> Tensor:

@@ -16,6 +16,9 @@ from harness.scoring import Scoring
 from harness.study import Study
 from reports.atomic import drafting
 
+LISTED_MAPS = "exported maps"
+"""Where the store of one of the first runs names its files in maps/."""
+
 
 def export(
     study: Study,
@@ -25,6 +28,7 @@ def export(
     logits: dict[str, Tensor],
 ) -> None:
     """Files of an earlier model, explainer or cohort go, unless the suite reads them."""
+    store = scorings[0].store
     with drafting(study.folder) as draft:
         write_tables(draft, study, scorings, retrained, logits)
         write_pictures(draft, study, scorings[0].cohort)
@@ -32,11 +36,13 @@ def export(
         # Last, since a folder without it is no finished run.
         files[DESCRIPTION] = write_description(draft, study, cohort, scorings)
         results, inputs = Published(study.folder, RESULTS), _inputs(study)
+        results.adopt(study.folder / "maps" / name for name in store.get(LISTED_MAPS) or ())
         folder = study.folder.resolve()
         read = {
             name for name in results.hashes if not inputs.isdisjoint((folder / name, (folder / name).parent))
         }
         results.publish(files, spare=read - files.keys(), outdates=Published(study.folder, REPORTS))
+    store.put(LISTED_MAPS, None)
 
 
 def _inputs(study: Study) -> set[Path]:

@@ -26,6 +26,11 @@ class Published:
         self.hashes = self._recorded()
         """By name, the contents that we may have left there: two while it is being replaced."""
 
+    def adopt(self, files: Iterable[Path]) -> None:
+        """Files that we are known to have written, though not with what contents."""
+        names = {file.relative_to(self.folder).as_posix(): file for file in files if file.is_file()}
+        self.hashes = {n: [file_digest(file)] for n, file in names.items() if _is_inside(n)} | self.hashes
+
     def intact(self) -> dict[str, Path]:
         return {name: self.folder / name for name in self.hashes if self._hash(name) in self.hashes[name]}
 
@@ -40,8 +45,8 @@ class Published:
         in_the_way = sorted(name for name in changed - ours if found[name] is not None)
         if in_the_way and not self._in_run:
             raise Refusal(
-                f"{self.folder / in_the_way[0]} would be overwritten, and it is yours or you have edited it. "
-                "Move it, or choose another --out."
+                f"{self.folder}: {', '.join(in_the_way)} would be overwritten, and may hold your own work. "
+                "Move or delete that, or choose another --out."
             )
         if changed or gone:
             *_, last = files
@@ -84,15 +89,17 @@ class Published:
             record = {name: list(hashes) for name, hashes in json.loads(self._record.read_bytes()).items()}
         except (OSError, ValueError, TypeError, AttributeError):
             return {}
-        return {
-            name: h for name, h in record.items() if not Path(name).anchor and ".." not in Path(name).parts
-        }
+        return {name: hashes for name, hashes in record.items() if _is_inside(name)}
 
     def _write_record(self, hashes: dict[str, list[str]]) -> None:
         if hashes != self.hashes:
             with replacing(self._record) as temporary:
                 temporary.write_text(json.dumps(hashes), encoding="utf-8")
             self.hashes = hashes
+
+
+def _is_inside(name: str) -> bool:
+    return not Path(name).anchor and ".." not in Path(name).parts
 
 
 def files_in(draft: Path) -> dict[str, Path]:

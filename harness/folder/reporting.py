@@ -11,7 +11,8 @@ from harness.folder.publishing import REPORTS, Published, files_in
 from harness.refusal import Refusal
 from reports import Run, write_reports
 from reports.atomic import drafting, sweep
-from reports.output import FORMATS
+from reports.figures import drawn_in
+from reports.output import FORMATS, anonymous_folder, revealing_files
 
 
 def publish_reports(
@@ -19,6 +20,13 @@ def publish_reports(
 ) -> int:
     """Returns how many files were written."""
     published = Published(out, REPORTS, in_run=_is_run(out))
+    if not published.hashes:
+        published.adopt(drawn_in(out / "figures"))
+    if anonymous and (staying := sorted(set(revealing_files(out)) - set(published.intact().values()))):
+        raise Refusal(
+            f"{out}: {', '.join(file.name for file in staying)} of an earlier report may show patients, and "
+            "may hold your own work. Move or delete that, or choose another --out."
+        )
     with drafting(out) as draft:
         # So that other formats stay, and a figure that has not changed is not drawn again.
         for name, file in () if anonymous else published.intact().items():
@@ -37,8 +45,7 @@ def report_again(
     out = out or (folders[0] if len(folders) == 1 else folders[0].resolve().parent / "combined")
     if _is_run(out) and out.resolve() not in distinct:
         raise Refusal(f"{out} holds another run, whose reports would be overwritten. Choose another --out.")
-    if anonymous and _is_run(out):
-        out /= "anonymous"
+    out = anonymous_folder(out) if anonymous else out
     with ExitStack() as locks:
         for folder in distinct.values():
             if has_store(folder) and os.access(folder / "store", os.W_OK):

@@ -38,6 +38,12 @@ def write_figures(charts: Mapping[str, Chart], folder: Path) -> list[Path]:
     return [path for paths in files.values() for path in paths]
 
 
+def drawn_in(folder: Path) -> list[Path]:
+    """The files that `write_figures` has left there."""
+    names = [RECORD, *(stem + suffix for stem in _recorded(folder) for suffix in SUFFIXES)]
+    return [file for file in folder.glob("*") if file.name in names]
+
+
 def _recorded(folder: Path) -> dict[str, str]:
     try:
         return dict(json.loads((folder / RECORD).read_bytes()))

@@ -40,8 +40,12 @@ def score_interval(values: NDArray, groups: NDArray) -> Interval:
     bent_low, bent_high = (np.where(within_one, 1 / (1 + 1 / end), end) for end in odds)
     # Where one outlier makes the mean, the exponential would run away.
     furthest = np.maximum(high, 2 * np.fmax.reduce(values, axis=1, initial=0))
+    lowest = np.where(within_one, np.minimum(low, 2 * np.fmin.reduce(values, axis=1, initial=1) - 1), 0)
     bent = positive & (rest > 0)
-    low, high = np.where(bent, bent_low, low), np.where(bent, np.minimum(bent_high, furthest), high)
+    low, high = (
+        np.where(bent, np.maximum(bent_low, lowest), low),
+        np.where(bent, np.minimum(bent_high, furthest), high),
+    )
     return Interval(mean, low, np.where(within_one, np.minimum(high, 1), high))
 
 

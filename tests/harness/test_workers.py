@@ -92,12 +92,17 @@ def test_a_scheduler_gives_the_local_scores_with_the_callers_own_explainer(
 
 def test_a_plug_in_that_draws_from_pythons_stream_repeats_on_a_worker(finished, scheduler):
     source = """
-        import random, time
+        import random
+        from contextlib import suppress
+        from dask.sizeof import sizeof
+        from distributed import get_worker
         from harness import register_metric
 
         @register_metric("drawn", family="Mine", better="higher")
         def drawn(case):
-            time.sleep(0.3)  # The worker's monitor and heartbeat get their turn.
+            with suppress(ValueError):  # Outside a worker
+                get_worker()
+                sizeof(list(range(99)))  # It samples the list, as the worker's loop does with its messages.
             return random.random()
     """
     metric = {"drawn": {"explainers": ["gradient"]}}

@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 
 import harness
 from harness import runner
+from reports import Run, write_reports
 
 
 def contents(folder):
@@ -119,6 +120,19 @@ def test_a_report_replaces_its_own_earlier_files(finished, command):
     assert (paper / "summary.csv").read_bytes() == (finished.out / "summary.csv").read_bytes()
     assert command(*report, "--anonymous", "--format", "md")[0] == 0
     assert not (paper / "report.html").exists()
+
+
+def test_an_anonymous_report_leaves_nothing_that_shows_patients(finished, command):
+    write_reports([Run(finished.out)], paper := finished.folder / "paper")
+    put(paper, "figures/gallery-cnn.png", "figures/mine.png")
+    (paper / "figures/.drawn.json").write_text('{"gallery-cnn": ""}')
+    report, before = ("report", finished.out, "--out", paper, "--anonymous", "--format=md"), contents(paper)
+    status, _, errors = command(*report)
+    assert (status, "report.html" in errors, contents(paper)) == (2, True, before)
+    for file in paper.glob("*.*"):
+        file.unlink()
+    assert command(*report)[0] == 0
+    assert [file.name for file in (paper / "figures").iterdir()] == ["mine.png"]
 
 
 def test_a_report_refuses_another_runs_folder(finished, command):

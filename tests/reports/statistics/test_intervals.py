@@ -87,3 +87,9 @@ def test_one_outlier_does_not_blow_the_interval_up_and_equal_scores_have_no_widt
     assert high[0] == 120
     assert low[1:] == approx(values[1:, 0])
     assert high[1:] == approx(values[1:, 0])
+
+
+def test_shares_near_one_have_the_mirrored_interval_of_those_near_zero():
+    values = np.array([0, 0, 0, 0, 0.1])
+    _, low, high = score_interval(np.array([values, 1 - values]), np.arange(5))
+    assert (low[1], high[1]) == approx((1 - high[0], 1 - low[0]))
