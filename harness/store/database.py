@@ -5,6 +5,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 from harness import progress
@@ -96,9 +97,9 @@ def _readable_rows(file: Path) -> Iterator[tuple[str, bytes, int]]:
     """By the first digits of their keys, so that a damaged page costs little more than its own rows."""
     with _until_damage(), _connected(file) as connection:
         connection.execute("PRAGMA writable_schema = ON")  # Otherwise nothing is read of a file cut short.
-        for start in map("{:03x}".format, range(16**3)):
+        for bounds in pairwise([*map("{:03x}".format, range(16**3)), "~"]):
             with _until_damage():
-                rows = connection.execute("SELECT * FROM results WHERE key BETWEEN ?1 AND ?1 || 'g'", [start])
+                rows = connection.execute("SELECT * FROM results WHERE key >= ? AND key < ?", bounds)
                 for key, value, *checksum in rows:  # The first stores had no checksums.
                     if isinstance(key, str) and isinstance(value, bytes):
                         yield key, value, checksum[0] if checksum else _checksum(key, value)
