@@ -1,7 +1,7 @@
 # The study of docs/study.md: four of the ISIC models and nine explainers, sized for two CPU cores.
 name: isic_cpu
 dataset: {name: isic2018, size: 128, split: grouped}
-cohort: {select: correct_by_all, limit: 35}
+cohort: {select: correct_by_all, limit: 21}
 # So few steps need a higher rate than the recipes' 1e-4 for trained weights, and one that decays in time.
 training: {epochs: 8, schedule: cosine}
 models:

@@ -48,8 +48,9 @@ def _advice(standings: Standings, model: str, family: str, order: list[str]) -> 
         return ""
     if family == "Randomisation":  # A control does not change at all, so beating it is no recommendation.
         behind = joined(label for label in order if label not in unbeaten)
-        rest = f"; those of {behind} stay further from chance" if behind else ""
-        return f"Under randomisation, the maps of {joined(best)} are shown to change{rest}."
+        level = f", with {joined(best[1:])} not clearly behind" if best[1:] else ""
+        rest = f"; those of {behind} are shown to stay further from it" if behind else ""
+        return f"Under randomisation, the maps of {best[0]} come closest to chance{level}{rest}."
     passed = dict.fromkeys(r.metric for r in results if r.explainer in best and standings.beats_controls(r))
     if len(best) == 1:
         return f"For {_property(family)}, use {best[0]}: it beats every control on {joined(passed)}."

@@ -33,6 +33,15 @@ def test_the_explainer_that_beats_the_others_and_the_controls_is_recommended(fou
     assert "Too close to call" not in said
 
 
+def test_randomisation_says_who_is_closest_to_chance_and_calls_nobody_unchanged(found):
+    levels = of("randomisation", gradient=2, other=2.001, gradcam=3, random=11)
+    said = found(levels, metrics={"randomisation": {"family": "Randomisation", "better": "lower"}})
+    assert said[PLAIN] == (
+        "Under randomisation, the maps of gradient come closest to chance, with other not clearly behind; "
+        "those of gradcam are shown to stay further from it."
+    )
+
+
 def test_equals_are_recommended_together(found):
     said = found(of("focus", gradient=0.7, gradcam=0.701, other=0.6, random=0.5))
     assert "use gradcam or gradient:" in said[PLAIN]
