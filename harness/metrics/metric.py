@@ -72,7 +72,7 @@ class Metric(Entry):
     chance: Chance | Callable[[Options], Chance] = None
     uses: Sequence[Input] = ("mask",)
     """What it reads beside the image and the map."""
-    screening: Mapping[str, int] = field(default_factory=dict)
+    screening: Mapping[str, float] = field(default_factory=dict)
     """The most that `precision: screening` allows for these options."""
     axes: tuple[str, str] | Callable[[Options], tuple[str, str]] = ("", "")
     """Of its curves."""

@@ -76,7 +76,10 @@ def mean_height(curve: Tensor, x: Tensor | None = None) -> Tensor:
 
 
 def area_under(case: Case, steps: Tensor, counts: list[int], x: Tensor, baseline: Baseline) -> Score:
-    curve = case.sampled(counts, partial(outputs_after, case, steps, baseline=baseline))
+    return area_of(case.sampled(counts, partial(outputs_after, case, steps, baseline=baseline)), x)
+
+
+def area_of(curve: Tensor, x: Tensor) -> Score:
     return Score(float(mean_height(curve, x)), curves=[Curve.of("map", x, curve)])
 
 
