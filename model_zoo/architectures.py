@@ -113,7 +113,9 @@ def torchvision_twin(name: str) -> Architecture | None:
     family = name.partition(".")[0]
     if family not in models.list_models(models):
         return None
-    return Architecture(_title(family), lambda shape: models.get_model(family, num_classes=shape.logits))
+    twin = Architecture(_title(family), lambda shape: models.get_model(family, num_classes=shape.logits))
+    # Made from its ImageNet weights, it rescales its input inside, of which a state dict shows nothing.
+    return replace(twin, mean=(0.5,) * 3, std=(0.5,) * 3) if family == "inception_v3" else twin
 
 
 def _from_timm(name: str) -> Architecture:

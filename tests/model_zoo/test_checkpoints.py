@@ -93,6 +93,13 @@ def test_torchvisions_own_layout_is_used_where_timms_differs(load):
     assert_close(load(theirs.state_dict(), "efficientnet_b0")(BATCH), theirs(NORMALISED))
 
 
+def test_a_fine_tuned_inception_gets_the_input_that_it_made_for_itself(tmp_path):
+    theirs = torchvision.models.inception_v3(num_classes=3, transform_input=True, init_weights=False)
+    torch.save(theirs.state_dict(), tmp_path / "best.pt")
+    model = stored_classifier(Request("inception_v3", CLASSES, 96), tmp_path / "best.pt")
+    assert_close(model.encode(BATCH), theirs._transform_input(NORMALISED))
+
+
 def test_a_torchvision_vit_keeps_its_logits_and_takes_mosaics(load):
     theirs = torchvision.models.VisionTransformer(64, 16, 12, 3, 192, 768, num_classes=3).eval()
     torch.nn.init.normal_(theirs.heads.head.weight)
