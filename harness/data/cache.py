@@ -12,7 +12,9 @@ import numpy as np
 
 from reports import replacing
 
-HEADER, CHECKSUM = struct.Struct("<32s32sII"), struct.Struct("<I")
+HEADER, CHECKSUM = struct.Struct("<32s32sIIB"), struct.Struct("<I")
+Frame = tuple[int, int, int]
+"""The source image's width, height and guessed depth."""
 
 
 class Header(NamedTuple):
@@ -21,6 +23,8 @@ class Header(NamedTuple):
     digest: bytes
     width: int
     height: int
+    bits: int
+    """The depth that was guessed for a deep image, or 0."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,7 @@ class Cache:
     _verified: set[str] = field(default_factory=set)
     """Training reads an image in every epoch; its checksum is computed in the first."""
 
-    def write(
-        self, key: str, stamp: bytes, frame: tuple[int, int], pixels: np.ndarray, mask: np.ndarray
-    ) -> Header:
+    def write(self, key: str, stamp: bytes, frame: Frame, pixels: np.ndarray, mask: np.ndarray) -> Header:
         colours = pixels.tobytes()
         header = Header(stamp, hashlib.sha256(colours).digest(), *frame)
         parts = HEADER.pack(*header), colours, np.packbits(mask).tobytes()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ class Dataset:
     multilabel: bool
     size: int
     resize: str
+    bit_depth: int | Literal["each"] | None
     table: pd.DataFrame
     """The columns of `listing.OWN_COLUMNS`, then the subgroups."""
     subgroups: tuple[str, ...]

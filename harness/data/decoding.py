@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from harness.data import dicom
 from harness.data.faults import BadFile
 from harness.data.files import VIDEO_SUFFIXES, VOLUME_SUFFIXES, is_dicom
-from harness.data.intensity import brightness, eight_bit
+from harness.data.intensity import Depth, eight_bit
 
 MOST_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
@@ -31,27 +31,27 @@ def check_header(file: str) -> None:
         raise _too_large(file)
 
 
-def read_image(file: str) -> Image.Image:
+def read_image(file: str, depth: Depth) -> Image.Image:
     """The upright image, in eight-bit grey or RGB."""
     with reading(file):
         if is_dicom(file):
             return Image.fromarray(dicom.displayed(file))
-        image = upright(file)
+        image = upright(file, depth)
         if image.mode.startswith(("I", "F")):
-            grey = brightness(np.asarray(image))
+            grey = depth.brightness(np.asarray(image))
             return Image.fromarray(eight_bit(1 - grey if _white_is_zero(file) else grey))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def upright(file: str) -> Image.Image:
+def upright(file: str, depth: Depth) -> Image.Image:
     """Any image but DICOM, turned as its EXIF says. Grey keeps its depth; colours have eight bits."""
     with opened(file) as stored:
         deep = _has_deep_colours(stored)
         image = ImageOps.exif_transpose(stored)
     if deep:
-        colours = Image.fromarray(eight_bit(brightness(_deep_colours(file))))
+        colours = Image.fromarray(eight_bit(depth.brightness(_deep_colours(file))))
         return Image.merge(image.mode, colours.split() + image.split()[3:])
     return image
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from harness.data.cache import Cache, Header
+from harness.data.cache import Cache, Frame, Header
 from harness.data.cells import plain
 from harness.data.dataset import Dataset, Rows
 from harness.data.decoding import check_header, read_image
 from harness.data.faults import BadFile, row_refusal
 from harness.data.files import below
 from harness.data.geometry import Geometry
+from harness.data.intensity import Depth
 from harness.data.leaks import duplicate_hashes, refuse_shared_content
 from harness.data.masks import read_mask
 from harness.data.splits import SPLITS
@@ -42,6 +43,8 @@ class Images:
             dataset.table[name].tolist() for name in ("image", "file", "mask")
         )
         self._headers: dict[int, Header] = {}
+        self._given_bits = None if dataset.bit_depth == "each" else dataset.bit_depth
+        self._row_with_bits: dict[int, int] = {}
 
     def check(self) -> None:
         """Refuse what file headers and hashes show to be wrong. Nothing is written."""
@@ -50,6 +53,8 @@ class Images:
         with _quiet_decoders():
             faults = [(row, fault) for row in self._uncached() if (fault := _fault(self._check_files, row))]
         self._refuse(faults)
+        self._row_with_bits = {}
+        self._refuse_mixed_depths(self._headers)
         if self._may_leak():
             refuse_shared_content(self.dataset.table, duplicate_hashes(self.dataset.table["file"]))
 
@@ -119,7 +124,7 @@ class Images:
 
     def _stamp(self, row: int) -> bytes:
         states = [_state(file) for file in (self._files[row], self._masks[row]) if file]
-        return _hash(REVISION, self.dataset.version, self._key(row), states)
+        return _hash(REVISION, self.dataset.version, self._given_bits, self._key(row), states)
 
     def _current_header(self, row: int) -> Header | None:
         header = self._cache.header(self._key(row))
@@ -151,6 +156,7 @@ class Images:
                     faults += [(row, fault)] if fault else []
                     bar.update()
                 self._refuse(faults)
+                self._refuse_mixed_depths(chunk)
 
     def _decode(self, row: int) -> None:
         stamp = self._stamp(row)  # Before reading, so that a file changed meanwhile is decoded again.
@@ -159,15 +165,30 @@ class Images:
             pixels = enhance(pixels)
         self._headers[row] = self._cache.write(self._key(row), stamp, frame, pixels, mask)
 
-    def _resized(self, row: int) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
+    def _resized(self, row: int) -> tuple[Frame, np.ndarray, np.ndarray]:
         size, reading = self.dataset.size, self.dataset.reading
         if reading.draw:
-            return (size, size), *reading.draw(self._ids[row], size)
-        image = read_image(self._files[row])
+            return (size, size, 0), *reading.draw(self._ids[row], size)
+        image = read_image(self._files[row], depth := Depth(self._given_bits))
         geometry, mask = self._geometry(*image.size), np.zeros((size, size), dtype=bool)
         if self._masks[row]:
             mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading))
-        return image.size, geometry.image(image), mask
+        return (*image.size, depth.guessed), geometry.image(image), mask
+
+    def _refuse_mixed_depths(self, rows: Iterable[int]) -> None:
+        """A dark 12-bit image and a bright 10-bit one hold the same numbers."""
+        for row in rows:
+            if bits := self._headers[row].bits:
+                self._row_with_bits.setdefault(bits, row)
+        if len(self._row_with_bits) > 1 and self.dataset.bit_depth is None:
+            (fewest, dark), *_, (most, bright) = sorted(self._row_with_bits.items())
+            raise row_refusal(
+                self.dataset.table["place"].iloc[dark],
+                f"the values of {self._ids[dark]} fit {fewest} bits and those of {self._ids[bright]} need "
+                f"{most}, so it is unclear which value is white",
+                fix=f"If all images share one scale, give it, as in `dataset.bit_depth: {most}`. "
+                "If they come from different sources, `each` scales every image by its own values.",
+            )
 
     def _refuse(self, faults: list[tuple[int, BadFile]]) -> None:
         if faults:

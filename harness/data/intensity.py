@@ -1,5 +1,7 @@
 """Deep and floating-point pixel values as eight bits."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
@@ -16,12 +18,27 @@ def stretched(values: np.ndarray, span: np.ndarray) -> np.ndarray:
     return (values.astype(np.float32) - low) / ((high - low) or 1)
 
 
-def brightness(values: np.ndarray) -> np.ndarray:
-    """Brightness of values whose file does not say what white is. 16-bit files often hold 12-bit data."""
-    if not np.isfinite(values).all():
-        raise ValueError("some pixels are NaN or infinite")
-    whites = [1] if values.dtype.kind == "f" else [2**bits - 1 for bits in BIT_DEPTHS]
-    low, high = float(values.min()), float(values.max())
-    if low < 0 or high > whites[-1]:
-        return stretched(values, values)
-    return values.astype(np.float32) / next(white for white in whites if high <= white)
+@dataclass
+class Depth:
+    """How many bits an image's whole numbers use. Its file does not say: 16 bits often hold 12-bit data."""
+
+    given: int | None = None
+    guessed: int = 0
+    """The smallest usual depth that holds its values. It stays 0 if no guess decided a pixel."""
+
+    def brightness(self, values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
+            raise ValueError("some pixels are NaN or infinite")
+        low, high, is_whole = float(values.min()), float(values.max()), values.dtype.kind != "f"
+        if is_whole and self.given:
+            if low < 0 or high >= 2**self.given:
+                raise ValueError(
+                    f"its values, {low:.0f} to {high:.0f}, do not fit `dataset.bit_depth: {self.given}`"
+                )
+            return values.astype(np.float32) / (2**self.given - 1)
+        if low < 0 or high > (2 ** BIT_DEPTHS[-1] - 1 if is_whole else 1):
+            return stretched(values, values)
+        if not is_whole or not high:
+            return values.astype(np.float32)
+        self.guessed = next(bits for bits in BIT_DEPTHS if high < 2**bits)
+        return values.astype(np.float32) / (2**self.guessed - 1)

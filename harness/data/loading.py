@@ -48,6 +48,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         multilabel=multilabel,
         size=spec.size,
         resize=spec.resize or loader.resize,
+        bit_depth=spec.bit_depth,
         table=table,
         subgroups=tuple(table.columns[len(OWN_COLUMNS) :]),
         root=root,

@@ -11,6 +11,7 @@ from harness.data import dicom
 from harness.data.decoding import opened, reading, upright
 from harness.data.faults import BadFile
 from harness.data.files import is_dicom
+from harness.data.intensity import Depth
 from harness.data.listing import Reading
 
 TURNS = {
@@ -32,7 +33,7 @@ def read_mask(file: str, image_file: str, how: Reading) -> np.ndarray:
             return np.atleast_3d(dicom.stored_values(file)).max(axis=2) > 0
         with opened(file) as stored:
             lossy, tagged = stored.format == "JPEG", _orientation(stored) in TURNS
-        mask = upright(file)
+        mask = upright(file, Depth())
         size, orientation = _frame(image_file)
         sideways = _sideways(mask.size, size)
         unturned = sideways if sideways is not None and orientation in QUARTER_TURNS else how.unturned_masks

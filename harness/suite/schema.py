@@ -46,6 +46,7 @@ class DatasetSpec(WithOptions):
     title: Name | None = None
     size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 224
     resize: Literal["stretch", "crop", "pad"] | None = None
+    bit_depth: Literal[8, 9, 10, 11, 12, 13, 14, 15, 16, "each"] | None = None
     classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"
     accept_leaks: tuple[Literal["group", "file"], ...] = ()

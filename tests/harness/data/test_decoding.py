@@ -8,6 +8,7 @@ from pydicom.uid import JPEG2000Lossless, RLELossless
 from harness.data.decoding import check_header, read_image
 from harness.data.faults import BadFile
 from harness.data.geometry import Geometry
+from harness.data.intensity import Depth
 from harness.data.listing import Reading
 from harness.data.masks import read_mask
 from tests.harness.data.layouts import patch_image, write_dicom, write_image
@@ -20,7 +21,7 @@ CORNER[:8, :16] = True
 
 def seen(file):
     check_header(str(file))
-    return np.asarray(read_image(str(file))).astype(int)
+    return np.asarray(read_image(str(file), Depth())).astype(int)
 
 
 def exif(orientation):

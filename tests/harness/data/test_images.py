@@ -123,3 +123,33 @@ def test_no_dicom_header_reaches_the_cache(dataset, prepared, tmp_path):
     assert PATIENT.encode() in write_dicom(tmp_path / "b.png", np.eye(16, dtype=np.uint16)).read_bytes()
     assert np.array_equal(prepared(dataset).pixels([1])[0, ..., 2], np.eye(16) * 255)
     assert not any(PATIENT.encode() in entry.read_bytes() for entry in (tmp_path / "run" / "cache").iterdir())
+
+
+@pytest.fixture
+def deep(load, sheet, tmp_path):
+    """Flat 16-bit images with these values."""
+
+    def deep(*values, **settings):
+        for value in values:
+            if not (file := tmp_path / f"v{value}.png").exists():
+                write_image(file, np.full((16, 16), value, np.uint16))
+        return load("table", sheet("image,label", *(f"v{value}.png,{value}" for value in values)), **settings)
+
+    return deep
+
+
+def test_a_dark_deep_image_is_not_brightened_unasked(deep, prepared):
+    for _ in ("decoded", "cached"):
+        with pytest.raises(Refusal, match=r"v1000 fit 10 bits and those of v4000 need 12.*bit_depth: 12"):
+            prepared(deep(1000, 4000))
+    for depth, shown in [(12, [62, 249]), ("each", [249, 249]), (16, [4, 16])]:
+        assert prepared(deep(1000, 4000, bit_depth=depth)).pixels([0, 1])[:, 0, 0, 0].tolist() == shown
+
+
+def test_deep_images_that_agree_need_no_depth(deep, prepared):
+    assert prepared(deep(0, 2000, 4000)).pixels([0, 1, 2])[:, 0, 0, 0].tolist() == [0, 125, 249]
+
+
+def test_values_beyond_the_given_depth_are_refused(deep, prepared):
+    with pytest.raises(Refusal, match=r"v4096.png .* do not fit `dataset.bit_depth: 12`"):
+        prepared(deep(4095, 4096, bit_depth=12))
