@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 NETWORK = "import timm\ndef network():\n    return timm.create_model('resnet18', num_classes=3)\n"
 SUITE = {
-    "dataset": {"name": "phantoms", "size": 224, "images": 24},
+    "dataset": {"name": "phantoms", "size": 224, "images": 48},
     "cohort": {"select": "all"},
     "models": {"resnet": {"arch": "network.py:network"}},
     "explainers": ["gradient", "input_x_gradient", "gradcam", {"integrated_gradients": {"steps": 10}}],
@@ -22,7 +22,7 @@ SUITE = {
         {"max_sensitivity": {"samples": 2}}, "sparseness", "attribution_localisation",
     ],
 }  # fmt: skip
-FEW, MANY = 2, 20
+FEW, MANY = 4, 40
 
 
 def measured(folder, name, images, *flags):
