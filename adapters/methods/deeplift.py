@@ -1,91 +1,112 @@
-"""DeepLift through Captum, on a copy of the network for which its sums come out."""
+"""DeepLift. The image goes forward once; each baseline goes forward, and the change goes back."""
 
-import warnings
-from copy import deepcopy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.autograd import Function
+from torch.nn import functional
 
 from adapters.baselines import Baseline, Draws, Hider, averaged, draws_of
 from adapters.cost import Cost
 from adapters.explainer import register
-from adapters.methods.canonical import Stepwise
 from adapters.passes import of_targets
 from adapters.probe import Probe
-from model_zoo import Classifier
+from model_zoo.fast import lean
+from model_zoo.traits import graph_of
 
 INCOMPLETE = 1e-4
 """A map may miss the change in the logit by this share of its total magnitude."""
 
 
-class RescaledMaxPool(nn.Module):
-    """For a batch of images followed by their baselines, as Captum passes them.
+def _through_relu(_: nn.ReLU, x: Tensor, start: Tensor, gradient: Tensor) -> Tensor:
+    """The change of the output over that of the input, in a form that needs no difference."""
+    span = start.abs().add_(x.abs()).clamp_(min=torch.finfo(x.dtype).tiny)
+    return start.relu().add_(x.relu()).div_(span).mul_(gradient)
 
-    Captum's own rule is lost behind a ReLU and drops a share where windows overlap. Here the change goes
-    to the image's winner and the baseline's, by the rescale rule for max(a, b) = b + relu(a − b).
+
+def _through_max_pool(pool: nn.MaxPool2d, x: Tensor, start: Tensor, gradient: Tensor) -> Tensor:
+    """To the image's winner and the baseline's, by the rescale rule for max(a, b) = b + relu(a − b).
+
+    Captum's own rule is lost behind a ReLU, and drops a share where windows overlap.
     """
+    window = pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
+    (top, ours), (start_top, theirs) = (functional.max_pool2d_with_indices(v, *window) for v in (x, start))
 
-    def __init__(self, pool: nn.MaxPool2d) -> None:
-        super().__init__()
-        pool.return_indices = True
-        self._pool = pool.forward  # Not a child, or Captum would hook it.
+    def at(values: Tensor, places: Tensor) -> Tensor:
+        return values.flatten(2).gather(2, places.flatten(2)).view_as(places)
 
-    def forward(self, both: Tensor) -> Tensor:
-        maxima, places = self._pool(both.detach())
-        ours, theirs = (both.flatten(2).gather(2, p.flatten(2).repeat(2, 1, 1)) for p in places.chunk(2))
-        lead, deficit = (ours - theirs).detach().chunk(2)
-        share = torch.where(lead > deficit, lead / (lead - deficit), 1).repeat(2, 1, 1)
-        mixed = torch.lerp(theirs, ours, share)
-        return maxima + (mixed - mixed.detach()).view_as(maxima)
+    lead, deficit = top - at(x, theirs), at(start, ours) - start_top
+    to_ours = gradient * torch.where(lead > deficit, lead / (lead - deficit), 1)
+    # Not scatter_add, which sums in any order on a GPU.
+    back = torch.ops.aten.max_pool2d_with_indices_backward
+    return back(to_ours, x, *window, ours).add_(back(gradient - to_ours, x, *window, theirs))
 
 
-def _prepared(model: Classifier) -> nn.Module:
-    network = Stepwise(model)
-    network.graph = deepcopy(network.graph)
-    for name, layer in list(network.graph.named_children()):
-        if isinstance(layer, nn.MaxPool2d):
-            network.graph.register_module(name, RescaledMaxPool(layer))
-    return network
+RULES: dict[type, Callable[..., Tensor]] = {nn.ReLU: _through_relu, nn.MaxPool2d: _through_max_pool}
+
+
+class _WithRule(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: nn.Module, start: Callable[[], Tensor]) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.layer, ctx.start = layer, start
+        return layer(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return RULES[type(ctx.layer)](ctx.layer, *ctx.saved_tensors, ctx.start(), gradient), None, None
+
+
+class _Rescaling(fx.Interpreter):
+    """A pass with a gradient goes back by the rules, from the baseline of the latest pass without one."""
+
+    def __init__(self, graph: Any) -> None:
+        super().__init__(graph)
+        self._starts: dict[str, Tensor] = {}
+
+    def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if type(layer := self.fetch_attr(target)) in RULES:
+            if args[0].requires_grad:
+                return _WithRule.apply(args[0], layer, partial(self._starts.pop, target))
+            self._starts[target] = args[0]
+        return layer(*args, **kwargs)
 
 
 @register(
     "deeplift",
     tag="DL",
     needs=["plain_layers"],
-    cost=lambda _, baseline: Cost(gradient=2 * draws_of(baseline)),
+    cost=lambda _, baseline: Cost(forward=1, gradient=draws_of(baseline)),
     reference="Shrikumar et al. 2017",
 )
 def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
     """The logit's change from a baseline, shared out by the rescale rule."""
-    with probe.preparing():
-        from captum.attr import DeepLift
+    network, encoded = _Rescaling(graph_of(probe.model)), probe.encoded.requires_grad_()
 
-        method = DeepLift(probe.model.derived("deeplift", partial(_prepared, probe.model)))
-    return averaged(probe, baseline, partial(_from_baseline, probe, method))
+    def logits(x: Tensor) -> Tensor:
+        return of_targets(probe.model.network.logits(lean(network.run, x)), probe.targets)
 
+    ends = logits(encoded)
 
-def _from_baseline(probe: Probe, method: Any, hider: Hider) -> Tensor:
-    start, passes = probe.model.encode(hider.filling), []
-    # Captum's own delta would take two more passes for logits that it has just computed.
-    with (
-        method.model.register_forward_hook(lambda _, __, logits: passes.append(logits.detach())),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        maps = method.attribute(probe.encoded.requires_grad_(), start, probe.targets).detach()
-    ends, starts = (of_targets(logits, probe.targets) for logits in passes[0].chunk(2))
-    missed = (maps.sum((1, 2, 3)) - (ends - starts)).abs()
-    if (missed > INCOMPLETE * maps.abs().sum((1, 2, 3)) + 1e-3).any():
-        raise ArithmeticError("DeepLift's map does not sum to the change in the logit")
-    return maps
+    def from_baseline(hider: Hider) -> Tensor:
+        with torch.no_grad():
+            change = ends - logits(start := probe.model.encode(hider.filling))
+        maps = (encoded.detach() - start) * torch.autograd.grad(ends.sum(), encoded, retain_graph=True)[0]
+        if ((maps.sum((1, 2, 3)) - change).abs() > INCOMPLETE * maps.abs().sum((1, 2, 3)) + 1e-3).any():
+            raise ArithmeticError("DeepLift's map does not sum to the change in the logit")
+        return maps
+
+    return averaged(probe, baseline, from_baseline)
 
 
 @register(
     "deep_shap",
     tag="DS",
     needs=["plain_layers"],
-    cost=lambda _, samples: Cost(gradient=2 * samples),
+    cost=lambda _, samples: Cost(forward=1, gradient=samples),
     reference="Lundberg and Lee 2017",
 )
 def deep_shap(probe: Probe, *, samples: Draws = 16) -> Tensor:

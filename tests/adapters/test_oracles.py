@@ -7,7 +7,7 @@ import pytorch_grad_cam as peers
 import timm
 import torch
 import torchvision
-from captum.attr import DeepLift
+from captum.attr import DeepLift, DeepLiftShap
 from lime.lime_image import LimeImageExplainer
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from torch import nn
@@ -216,6 +216,15 @@ def test_deeplift_is_bare_captums_where_that_is_complete():
     assert_near(probe.explain("deeplift"), method.attribute(x, target=1).sum(1))
     _, missed = method.attribute(x, probe.background(1), target=1, return_convergence_delta=True)
     assert missed.abs() > 0.01
+
+
+@pytest.mark.filterwarnings("ignore:Setting")
+def test_deep_shap_is_captums_without_max_pools():
+    probe = probe_of(body := small_cnn(), 16)
+    theirs = DeepLiftShap(body).attribute(
+        probe.images.requires_grad_(), torch.cat([*probe.others(3)]), target=1
+    )
+    assert_near(probe.explain("deep_shap", samples=3), theirs.sum(1))
 
 
 class SharedInput(nn.Module):

@@ -101,8 +101,7 @@ def test_a_copy_of_the_model_has_a_plugins_hooks_only_for_that_plugin(probe, fir
     assert_close(probe.explain("deeplift"), plain)
 
 
-@pytest.mark.parametrize("name", ["deeplift", "lrp"])
-def test_no_map_is_charged_with_copying_the_model(probe, name, monkeypatch):
+def test_no_map_is_charged_with_copying_the_model(probe, monkeypatch):
     now, derived = [0], probe.model.derived
 
     def slowly(key, make):
@@ -113,7 +112,7 @@ def test_no_map_is_charged_with_copying_the_model(probe, name, monkeypatch):
     monkeypatch.setattr("adapters.probe.finished_at", lambda _: now[0])
     probe.time_exactly()
     with probe.accounting() as account:
-        probe.explain(name)
+        probe.explain("lrp")
     assert (now[0], account.seconds) == (1, 0)
 
 
