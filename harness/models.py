@@ -18,7 +18,7 @@ from model_zoo.traits import TRAITS, described, lacking
 from model_zoo.weights import read_card
 from reports import file_name
 
-FACTS_REVISION = 2
+FACTS_REVISION = 3
 """Raise it when the same request comes to give other facts."""
 PRETRAINING = {SCRATCH: "", IMAGENET: "ImageNet", IMAGENET_CONVERTED: "ImageNet (converted)"}
 

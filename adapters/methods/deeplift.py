@@ -32,7 +32,7 @@ def _through_max_pool(pool: nn.MaxPool2d, x: Tensor, start: Tensor, gradient: Te
 
     Captum's own rule is lost behind a ReLU, and drops a share where windows overlap.
     """
-    window = pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
+    window: Any = pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
     (top, ours), (start_top, theirs) = (functional.max_pool2d_with_indices(v, *window) for v in (x, start))
 
     def at(values: Tensor, places: Tensor) -> Tensor:
