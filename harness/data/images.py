@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,8 +53,8 @@ class Images:
         with _quiet_decoders():
             faults = [(row, fault) for row in self._uncached() if (fault := _fault(self._check_files, row))]
         self._refuse(faults)
-        self._row_with_bits = {}
-        self._refuse_mixed_depths(self._headers)
+        self._row_with_bits = {header.bits: row for row, header in self._headers.items() if header.bits}
+        self._refuse_mixed_depths()
         if self._may_leak():
             refuse_shared_content(self.dataset.table, duplicate_hashes(self.dataset.table["file"]))
 
@@ -81,6 +81,7 @@ class Images:
         sample, start = rows[:: len(rows) // TIMED + 1], time.perf_counter()
         with _quiet_decoders():
             self._refuse([(row, fault) for row in sample if (fault := _fault(self._resized, row))])
+        self._refuse_mixed_depths()
         return len(rows), (time.perf_counter() - start) * len(rows) / max(len(sample), 1) / THREADS
 
     def pixels(self, rows: Rows) -> np.ndarray:
@@ -156,7 +157,7 @@ class Images:
                     faults += [(row, fault)] if fault else []
                     bar.update()
                 self._refuse(faults)
-                self._refuse_mixed_depths(chunk)
+                self._refuse_mixed_depths()
 
     def _decode(self, row: int) -> None:
         stamp = self._stamp(row)  # Before reading, so that a file changed meanwhile is decoded again.
@@ -170,16 +171,15 @@ class Images:
         if reading.draw:
             return (size, size, 0), *reading.draw(self._ids[row], size)
         image = read_image(self._files[row], depth := Depth(self._given_bits))
+        if depth.guessed:
+            self._row_with_bits.setdefault(depth.guessed, row)
         geometry, mask = self._geometry(*image.size), np.zeros((size, size), dtype=bool)
         if self._masks[row]:
             mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading))
         return (*image.size, depth.guessed), geometry.image(image), mask
 
-    def _refuse_mixed_depths(self, rows: Iterable[int]) -> None:
+    def _refuse_mixed_depths(self) -> None:
         """A dark 12-bit image and a bright 10-bit one hold the same numbers."""
-        for row in rows:
-            if bits := self._headers[row].bits:
-                self._row_with_bits.setdefault(bits, row)
         if len(self._row_with_bits) > 1 and self.dataset.bit_depth is None:
             (fewest, dark), *_, (most, bright) = sorted(self._row_with_bits.items())
             raise row_refusal(

@@ -18,6 +18,10 @@ def stretched(values: np.ndarray, span: np.ndarray) -> np.ndarray:
     return (values.astype(np.float32) - low) / ((high - low) or 1)
 
 
+class BeyondDepth(ValueError):
+    """Values that the given depth cannot hold."""
+
+
 @dataclass
 class Depth:
     """How many bits an image's whole numbers use. Its file does not say: 16 bits often hold 12-bit data."""
@@ -32,9 +36,7 @@ class Depth:
         low, high, is_whole = float(values.min()), float(values.max()), values.dtype.kind != "f"
         if is_whole and self.given:
             if low < 0 or high >= 2**self.given:
-                raise ValueError(
-                    f"its values, {low:.0f} to {high:.0f}, do not fit `dataset.bit_depth: {self.given}`"
-                )
+                raise BeyondDepth(f"has values from {low:.0f} to {high:.0f}, beyond {self.given} bits")
             return values.astype(np.float32) / (2**self.given - 1)
         if low < 0 or high > (2 ** BIT_DEPTHS[-1] - 1 if is_whole else 1):
             return stretched(values, values)

@@ -24,6 +24,10 @@ Text = Annotated[
 Name = Annotated[Text, Field(max_length=80)]
 Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+BitDepth = Annotated[
+    Literal[8, 9, 10, 11, 12, 13, 14, 15, 16, "each"],
+    BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value),
+]
 
 
 class Section(BaseModel):
@@ -46,7 +50,7 @@ class DatasetSpec(WithOptions):
     title: Name | None = None
     size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 224
     resize: Literal["stretch", "crop", "pad"] | None = None
-    bit_depth: Literal[8, 9, 10, 11, 12, 13, 14, 15, 16, "each"] | None = None
+    bit_depth: BitDepth | None = None
     classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"
     accept_leaks: tuple[Literal["group", "file"], ...] = ()

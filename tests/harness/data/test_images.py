@@ -142,8 +142,14 @@ def test_a_dark_deep_image_is_not_brightened_unasked(deep, prepared):
     for _ in ("decoded", "cached"):
         with pytest.raises(Refusal, match=r"v1000 fit 10 bits and those of v4000 need 12.*bit_depth: 12"):
             prepared(deep(1000, 4000))
-    for depth, shown in [(12, [62, 249]), ("each", [249, 249]), (16, [4, 16])]:
+    for depth, shown in [(12, [62, 249]), ("each", [249, 249]), ("16", [4, 16])]:
         assert prepared(deep(1000, 4000, bit_depth=depth)).pixels([0, 1])[:, 0, 0, 0].tolist() == shown
+
+
+def test_planning_sees_mixed_depths_in_the_images_that_it_times(deep, tmp_path):
+    (planned := Images(deep(1000, 4000), tmp_path / "cache")).check()
+    with pytest.raises(Refusal, match="unclear which value is white"):
+        planned.decoding_left()
 
 
 def test_deep_images_that_agree_need_no_depth(deep, prepared):
@@ -151,5 +157,5 @@ def test_deep_images_that_agree_need_no_depth(deep, prepared):
 
 
 def test_values_beyond_the_given_depth_are_refused(deep, prepared):
-    with pytest.raises(Refusal, match=r"v4096.png .* do not fit `dataset.bit_depth: 12`"):
+    with pytest.raises(Refusal, match=r"v4096.png .* beyond 12 bits. Raise `dataset.bit_depth`"):
         prepared(deep(4095, 4096, bit_depth=12))
