@@ -74,8 +74,7 @@ def _choose_metric(
             raise ValueError(f"{entry.name} compares explainers, and has only one. Add another.")
         if through_quantus := spec.engine == "quantus" and bool(entry.quantus):
             require_quantus()
-    caps = entry.screening if suite.precision == "screening" else {}
-    screened = options | {name: min(options[name] or most, most) for name, most in caps.items()}
+    screened = entry.screened(options) if suite.precision == "screening" else options
     return ChosenMetric(label, entry, screened, models, tuple(chosen), through_quantus, options)
 
 

@@ -72,8 +72,8 @@ class Metric(Entry):
     chance: Chance | Callable[[Options], Chance] = None
     uses: Sequence[Input] = ("mask",)
     """What it reads beside the image and the map."""
-    screening: Mapping[str, float] = field(default_factory=dict)
-    """The most that `precision: screening` allows for these options."""
+    screening: Mapping[str, float] | Callable[[Options], Options] = field(default_factory=dict)
+    """The most that `precision: screening` allows for these options, or a function that changes them."""
     axes: tuple[str, str] | Callable[[Options], tuple[str, str]] = ("", "")
     """Of its curves."""
     per: Per = "image"
@@ -109,6 +109,11 @@ class Metric(Entry):
 
     def axes_with(self, options: Options) -> tuple[str, str]:
         return self.axes(options) if callable(self.axes) else self.axes
+
+    def screened(self, options: Options) -> Options:
+        if callable(self.screening):
+            return self.screening(options)
+        return options | {name: min(options[name] or most, most) for name, most in self.screening.items()}
 
 
 METRICS: Registry[Metric] = Registry("metric", "harness.metrics")

@@ -25,6 +25,7 @@ from harness.metrics.removal import (
 )
 from harness.metrics.score import Score, spread
 
+SCREENED_TOLERANCE, USUAL_POINTS = 0.01, 2 * FIRST_POINTS
 HIDING_DIFFERS = (
     "Black is 0, not the image's darkest value.",
     "The model's own link: a softmax over one logit is always 1.",
@@ -49,14 +50,21 @@ def _quantus_selectivity(
 
 
 def _point_count(options: dict[str, Any], size: int) -> int:
-    usual = 2 * FIRST_POINTS if options["tolerance"] else math.inf
+    usual = USUAL_POINTS if options["tolerance"] else math.inf
     return int(min(patch_count(options, size), options["points"] or math.inf, usual))
+
+
+def _screened(options: dict[str, Any]) -> dict[str, Any]:
+    """A suite that already asks for few points, or tolerates more, keeps that."""
+    if (options["points"] or math.inf) <= USUAL_POINTS:
+        return options
+    return options | {"tolerance": max(options["tolerance"] or 0, SCREENED_TOLERANCE)}
 
 
 @register_metric(
     "selectivity", family="Faithfulness", better="lower", title="Select.", uses=(),
     quantus=_quantus_selectivity, check=patches_fit, work=passes_each(_point_count),
-    screening={"tolerance": 0.01}, axes=(HIDDEN_SHARE, PROBABILITY),
+    screening=_screened, axes=(HIDDEN_SHARE, PROBABILITY),
     reference="Montavon et al. 2018", differs=HIDING_DIFFERS,
 )  # fmt: skip
 def selectivity(

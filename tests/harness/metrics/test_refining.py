@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from harness.metrics import METRICS
 from harness.metrics.refining import FIRST_POINTS, refined
 
 PLACES = list(range(1, 785))
@@ -31,3 +32,12 @@ def test_jagged_curves_mostly_keep_the_tolerance_and_no_place_is_computed_twice(
     results = [sampled(0.5 + 0.1 * generator.normal(size=784)) for _ in range(100)]
     assert sum(error < 0.01 for error, _ in results) >= 93
     assert all(FIRST_POINTS < len(set(asked)) == len(asked) < 600 for _, asked in results)
+
+
+@pytest.mark.parametrize(
+    ("points", "tolerance", "screened"),
+    [(None, None, 0.01), (None, 0.05, 0.05), (None, 0.001, 0.01), (500, None, 0.01), (65, None, None)],
+)
+def test_screening_never_asks_for_more_than_the_suite_does(points, tolerance, screened):
+    options = METRICS["selectivity"].screened({"points": points, "tolerance": tolerance})
+    assert options == {"points": points, "tolerance": screened}
