@@ -3,9 +3,9 @@
 from harness.data import loaders
 from harness.data.dataset import Dataset
 from harness.data.fetching import fetch
-from harness.data.images import Images
 from harness.data.listing import Listing
 from harness.data.loading import load_dataset
+from harness.data.pixels.images import Images
 from harness.data.registry import DATASETS, Archive, Loader, register_dataset
 from harness.data.sheets import read_sheet
 

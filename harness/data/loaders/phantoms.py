@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from harness.data.intensity import eight_bit
 from harness.data.listing import MOST_ROWS, Listing, Reading
+from harness.data.pixels.intensity import eight_bit
 from harness.data.registry import register_dataset
 
 CLASSES = ("dots", "rings", "streaks")

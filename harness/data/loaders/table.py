@@ -7,7 +7,7 @@ import pandas as pd
 from harness.data.cells import NO_VALUE, plain
 from harness.data.files import is_stray
 from harness.data.listing import Listing, Reading
-from harness.data.masks import are_unturned
+from harness.data.pixels.masks import are_unturned
 from harness.data.registry import register_dataset
 from harness.data.sheets import read_sheet
 from harness.data.splits import SPELLINGS

@@ -11,7 +11,7 @@ from pytest import approx
 from safetensors.torch import load_file, save_file
 
 from harness import runner
-from harness.data import images
+from harness.data.pixels import images
 from tests.conftest import TINY_NETWORK
 
 SMALL = {"metrics": ["sparseness"], "explainers": ["gradient"], "controls": False, "cohort.select": "all"}

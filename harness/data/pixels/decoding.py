@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from harness.data import dicom
 from harness.data.faults import BadFile
 from harness.data.files import VIDEO_SUFFIXES, VOLUME_SUFFIXES, is_dicom
-from harness.data.intensity import BeyondDepth, Depth, eight_bit
+from harness.data.pixels import dicom
+from harness.data.pixels.intensity import BeyondDepth, Depth, eight_bit
 
 MOST_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")

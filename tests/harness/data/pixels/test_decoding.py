@@ -5,12 +5,12 @@ from PIL import Image
 from pydicom.dataset import Dataset
 from pydicom.uid import JPEG2000Lossless, RLELossless
 
-from harness.data.decoding import check_header, read_image
 from harness.data.faults import BadFile
-from harness.data.geometry import Geometry
-from harness.data.intensity import Depth
 from harness.data.listing import Reading
-from harness.data.masks import read_mask
+from harness.data.pixels.decoding import check_header, read_image
+from harness.data.pixels.geometry import Geometry
+from harness.data.pixels.intensity import Depth
+from harness.data.pixels.masks import read_mask
 from tests.harness.data.layouts import patch_image, write_dicom, write_image
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (40, 1))

@@ -4,7 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from harness.data import Images, images
+from harness.data import Images
+from harness.data.pixels import images
 from harness.refusal import Refusal
 from tests.harness.data.layouts import PATIENT, patch_image, write_dicom, write_image
 

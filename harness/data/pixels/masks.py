@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from harness.data import dicom
-from harness.data.decoding import opened, reading, upright
 from harness.data.faults import BadFile
 from harness.data.files import is_dicom
-from harness.data.intensity import Depth
 from harness.data.listing import Reading
+from harness.data.pixels import dicom
+from harness.data.pixels.decoding import opened, reading, upright
+from harness.data.pixels.intensity import Depth
 
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

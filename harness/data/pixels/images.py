@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from harness.data.cache import Cache, Frame, Header
 from harness.data.cells import plain
 from harness.data.dataset import Dataset, Rows
-from harness.data.decoding import check_header, read_image
 from harness.data.faults import BadFile, row_refusal
 from harness.data.files import below
-from harness.data.geometry import Geometry
-from harness.data.intensity import Depth
 from harness.data.leaks import duplicate_hashes, refuse_shared_content
-from harness.data.masks import read_mask
+from harness.data.pixels.cache import Cache, Frame, Header
+from harness.data.pixels.decoding import check_header, read_image
+from harness.data.pixels.geometry import Geometry
+from harness.data.pixels.intensity import Depth
+from harness.data.pixels.masks import read_mask
 from harness.data.splits import SPLITS
 from harness.refusal import Refusal
 

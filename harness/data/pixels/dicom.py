@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 from pydicom.pixels import apply_color_lut
 
-from harness.data.intensity import eight_bit, stretched
+from harness.data.pixels.intensity import eight_bit, stretched
 
 PALETTE = tuple(f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green", "Blue"))
 
