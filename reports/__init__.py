@@ -2,10 +2,9 @@
 
 from reports.atomic import replacing
 from reports.csv_files import write_table
-from reports.info import FORMAT_VERSION
 from reports.output import print_leaderboard, write_reports
-from reports.paths import file_name
 from reports.run import Run
+from reports.schema import FORMAT_VERSION, file_name
 
 __all__ = [
     "FORMAT_VERSION",

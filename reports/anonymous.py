@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reports.info import Study
 from reports.maps import Maps
 from reports.run import Run
+from reports.schema import StudyInfo
 from reports.statistics.subgroups import CLASS
 
 WITHHELD = "(withheld)"
@@ -34,7 +34,7 @@ def anonymised(run: Run) -> Run:
         entry["options"] = {} if entry["method"] == "precomputed" else _without_paths(entry["options"])
     for model in described["models"].values():
         model |= _without_paths({"pretraining": model["pretraining"]})
-    hidden.study = Study.model_validate(described)
+    hidden.study = StudyInfo.model_validate(described)
     return hidden
 
 

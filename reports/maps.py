@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reports.paths import file_name
+from reports.schema import file_name
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,19 @@ from textwrap import fill
 
 import pandas as pd
 
-from reports import page
 from reports.anonymous import anonymised
 from reports.atomic import replacing
-from reports.charts import Charts, charts_of
-from reports.charts.kinds import Chart
+from reports.content.charts import Charts, charts_of
+from reports.content.leaderboard import leaderboard
+from reports.content.names import named_runs, run_names
+from reports.content.panels import Chart
+from reports.content.paper.bibliography import bibtex
+from reports.content.paper.methods import methods
+from reports.content.wording import reduced_marks
 from reports.csv_files import write_table
-from reports.figures import drawn_in, write_figures
-from reports.formats import latex, markdown, terminal
-from reports.leaderboard import leaderboard
-from reports.names import named_runs, run_names
-from reports.paper.bibliography import bibtex
-from reports.paper.methods import methods
+from reports.render import latex, markdown, page, terminal
+from reports.render.figures import drawn_in, write_figures
 from reports.run import Run
-from reports.wording import reduced_marks
 
 FORMATS = ("md", "tex", "html")
 TABLES: dict[str, Callable[[Run], pd.DataFrame]] = {
@@ -83,7 +82,9 @@ def _texts(
         texts["leaderboard.md"] = markdown.render(board.for_reading)
         texts["methods.md"] = "\n".join(f"{markdown.escape(p.as_text())}\n" for p in paragraphs)
     if "tex" in formats:
-        lines = (fill(p.as_latex(), 110, break_long_words=False, break_on_hyphens=False) for p in paragraphs)
+        lines = (
+            fill(latex.paragraph(p), 110, break_long_words=False, break_on_hyphens=False) for p in paragraphs
+        )
         texts["leaderboard.tex"] = latex.render(board.for_reading)
         texts["table1.tex"] = latex.render_float(board.overview)
         texts["methods.tex"] = "\n\n".join(lines) + "\n"

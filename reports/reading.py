@@ -10,8 +10,8 @@ import pandas as pd
 from pydantic import ValidationError
 
 from reports.csv_files import read_table
-from reports.info import FORMAT_VERSION, Study
-from reports.statistics.sheets import CELL
+from reports.schema import FORMAT_VERSION, StudyInfo
+from reports.statistics.scores import CELL
 
 PAIR = ["model", "metric", "explainer_a", "explainer_b"]
 COLUMNS = {
@@ -32,14 +32,14 @@ FLAGS = {"in_cohort", "correct"}
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
-def read_study(folder: Path) -> tuple[dict[str, Any], Study]:
+def read_study(folder: Path) -> tuple[dict[str, Any], StudyInfo]:
     """run.json as it stands, and the typed view of it."""
     info = _read_info(folder)
     with _reading(folder / "run.json"):
-        return info, Study.model_validate(info)
+        return info, StudyInfo.model_validate(info)
 
 
-def read_rows(path: Path, study: Study) -> pd.DataFrame:
+def read_rows(path: Path, study: StudyInfo) -> pd.DataFrame:
     """One of the run's tables. An optional one that is absent is empty."""
     required = COLUMNS[path.name]
 
@@ -104,7 +104,7 @@ def _check_columns(table: pd.DataFrame, required: list[str]) -> None:
         raise ValueError("a row has no status")
 
 
-def _check_names(table: pd.DataFrame, study: Study) -> None:
+def _check_names(table: pd.DataFrame, study: StudyInfo) -> None:
     for column in table:
         known = study.names.get(column.removesuffix("_a").removesuffix("_b"))
         if known is not None and (unknown := set(table[column].unique()).difference(known)):

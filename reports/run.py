@@ -5,16 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from reports.cohort import cohort_of
 from reports.maps import Maps
 from reports.reading import read_rows, read_study
+from reports.statistics.cohort import cohort_of
 from reports.statistics.comparisons import comparisons_of
 from reports.statistics.ranks import ranks_of
-from reports.statistics.sheets import Sheet, sheets_of
+from reports.statistics.scores import ScoreMatrix, score_matrices, summarise
 from reports.statistics.shortcuts import Shortcuts, find_shortcuts
 from reports.statistics.subgroups import subgroups_of
-from reports.statistics.summary import summarise
-from reports.statistics.task import TaskSheet, summarise_task, task_sheets
+from reports.statistics.task import TaskMatrix, summarise_task, task_matrices
 
 
 class Run:
@@ -51,26 +50,26 @@ class Run:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each model, explainer and metric: its value, interval and counts."""
-        return summarise(self.sheets, self.study)
+        return summarise(self.matrices, self.study)
 
     @cached_property
     def task_summary(self) -> pd.DataFrame:
         """A row for each model and task score, with its interval."""
-        return summarise_task(self._task_sheets, self.task)
+        return summarise_task(self._task_matrices, self.task)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """Paired differences, with p-values corrected within each metric."""
-        return comparisons_of(self.sheets, self._task_sheets, self.study)
+        return comparisons_of(self.matrices, self._task_matrices, self.study)
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
         """`summary` and accuracy, by class and by each subgroup column."""
-        return subgroups_of(self.sheets, self.images, self.predictions, self.study)
+        return subgroups_of(self.matrices, self.images, self.predictions, self.study)
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        return ranks_of(self.sheets, self.study)
+        return ranks_of(self.matrices, self.study)
 
     @cached_property
     def shortcuts(self) -> Shortcuts:
@@ -82,12 +81,12 @@ class Run:
         return cohort_of(self.scores, self.images, self.predictions, self.study)
 
     @cached_property
-    def sheets(self) -> list[Sheet]:
-        return list(sheets_of(self.scores, self.study))
+    def matrices(self) -> list[ScoreMatrix]:
+        return list(score_matrices(self.scores, self.study))
 
     @cached_property
-    def _task_sheets(self) -> list[TaskSheet]:
-        return list(task_sheets(self.predictions, self.task, self.study))
+    def _task_matrices(self) -> list[TaskMatrix]:
+        return list(task_matrices(self.predictions, self.task, self.study))
 
     def _read(self, name: str) -> pd.DataFrame:
         return read_rows(self.folder / f"{name}.csv", self.study)

@@ -11,8 +11,8 @@ from harness.folder.publishing import REPORTS, Published, files_in
 from harness.refusal import Refusal
 from reports import Run, write_reports
 from reports.atomic import drafting, sweep
-from reports.figures import drawn_in
 from reports.output import FORMATS, anonymous_folder, revealing_files
+from reports.render.figures import drawn_in
 
 
 def publish_reports(

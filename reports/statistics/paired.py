@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reports.statistics.intervals import mean_interval, median_interval
-from reports.statistics.jackknife import jackknife
+from reports.statistics.intervals import jackknife, mean_interval, median_interval
 
 ROUNDING = 1e-6
 """Scores come from 32-bit arithmetic: a smaller relative difference is none."""

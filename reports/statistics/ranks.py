@@ -5,21 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from reports.info import Study
-from reports.statistics.sheets import CELL, Sheet
+from reports.schema import StudyInfo
+from reports.statistics.scores import CELL, ScoreMatrix
 
 FEWEST_EXPLAINERS = 3
 
 
-def ranks_of(sheets: Sequence[Sheet], study: Study) -> pd.DataFrame:
+def ranks_of(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame:
     """Each explainer's `rank` for a model and metric, 1 being best. Controls and partial values have none."""
     rows = [
-        (*entrant, sheet.label, sheet.metric.family, -sheet.metric.sign * value)
-        for sheet in sheets
-        for entrant, value, partial in zip(
-            sheet.entrants, sheet.estimates().value, sheet.partial, strict=True
+        (*competitor, matrix.label, matrix.metric.family, -matrix.metric.sign * value)
+        for matrix in matrices
+        for competitor, value, partial in zip(
+            matrix.competitors, matrix.estimates().value, matrix.partial, strict=True
         )
-        if not partial and not study.explainers[entrant.explainer].is_control
+        if not partial and not study.explainers[competitor.explainer].is_control
     ]
     table = pd.DataFrame(rows, columns=[*CELL, "family", "rank"]).astype({"rank": float})
     return table.assign(rank=table.groupby(["model", "metric"])["rank"].rank())

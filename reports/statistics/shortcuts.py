@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.cohort import spread_over_classes
-from reports.info import Study
 from reports.maps import Maps, resized
-from reports.statistics.intervals import score_interval
-from reports.statistics.jackknife import LEVEL
+from reports.schema import StudyInfo
+from reports.statistics.cohort import spread_over_classes
+from reports.statistics.intervals import LEVEL, score_interval
 from reports.statistics.paired import holm, p_values
-from reports.statistics.sheets import by_group
+from reports.statistics.scores import by_group
 
 CORNERS = ("top_left", "top_right", "bottom_left", "bottom_right")
 REGIONS = {corner: f"in the {corner.replace('_', ' ')} corner" for corner in CORNERS} | {
@@ -48,7 +47,7 @@ class Evidence(NamedTuple):
     pictures: dict[str, NDArray]
 
 
-def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: Study) -> Shortcuts:
+def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: StudyInfo) -> Shortcuts:
     rows, mean_maps = [], {}
     affordable = MOST_MAPS // max(1, len(study.models) * len(study.explainers))
     for model, images in cohort.groupby("model", sort=False):
@@ -65,7 +64,7 @@ def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: Study) -> Shortcuts:
     return Shortcuts(_judged(pd.DataFrame(rows, columns=COLUMNS)), mean_maps)
 
 
-def _evidence(image: str, model: str, maps: Maps, study: Study) -> Evidence | None:
+def _evidence(image: str, model: str, maps: Maps, study: StudyInfo) -> Evidence | None:
     """The positive part of each explainer's map, scaled to a mean of one. No explainer is singled out."""
     found = {
         label: maps.map(model, label, image) for label, e in study.explainers.items() if not e.is_control

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.info import Study
-from reports.statistics.intervals import share_interval
-from reports.statistics.jackknife import group_sums
-from reports.statistics.sheets import CELL, Sheet, by_group
+from reports.schema import StudyInfo
+from reports.statistics.intervals import group_sums, share_interval
+from reports.statistics.scores import CELL, ScoreMatrix, by_group
 
 CLASS = "class"
 OWN_COLUMNS = ["image", "split", "group", "label", "in_cohort"]
@@ -19,11 +18,11 @@ MOST_NUMBERS = 8
 
 
 def subgroups_of(
-    sheets: Sequence[Sheet], images: pd.DataFrame, predictions: pd.DataFrame, study: Study
+    matrices: Sequence[ScoreMatrix], images: pd.DataFrame, predictions: pd.DataFrame, study: StudyInfo
 ) -> pd.DataFrame:
     """The rows of subgroups.csv. Those of the test split's accuracy have no explainer."""
     levels = _levels(images)
-    rows = [row for sheet in sheets if sheet.metric.per == "image" for row in _scores(sheet, levels)]
+    rows = [row for matrix in matrices if matrix.metric.per == "image" for row in _scores(matrix, levels)]
     rows += _accuracies(predictions, levels, study.dataset.multilabel)
     return pd.DataFrame([(study.dataset.name, *row) for row in rows], columns=COLUMNS)
 
@@ -68,13 +67,15 @@ def _choices(classes: NDArray, images: NDArray, levels: dict[str, pd.Series]) ->
             yield column, series.cat.categories[code], codes == code
 
 
-def _scores(sheet: Sheet, levels: dict[str, pd.Series]) -> Iterator[tuple]:
-    for column, level, chosen in _choices(sheet.targets, sheet.images, levels):
-        part = sheet.where(chosen)
+def _scores(matrix: ScoreMatrix, levels: dict[str, pd.Series]) -> Iterator[tuple]:
+    for column, level, chosen in _choices(matrix.targets, matrix.images, levels):
+        part = matrix.where(chosen)
         groups = np.count_nonzero(group_sums(part.values, part.groups)[1], axis=1)
-        for entrant, *numbers in zip(part.entrants, *part.estimates(), part.counts, groups, strict=True):
+        for competitor, *numbers in zip(
+            part.competitors, *part.estimates(), part.counts, groups, strict=True
+        ):
             if numbers[-1]:
-                yield *entrant, sheet.label, column, level, *numbers
+                yield *competitor, matrix.label, column, level, *numbers
 
 
 def _accuracies(predictions: pd.DataFrame, levels: dict[str, pd.Series], multilabel: bool) -> Iterator[tuple]:

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.info import DatasetInfo, Study
+from reports.schema import DatasetInfo, StudyInfo
 from reports.statistics.intervals import share_interval
-from reports.statistics.sheets import by_group
+from reports.statistics.scores import by_group
 
 SCORES = ("accuracy", "balanced_accuracy", "f1", "auc")
 
 
 @dataclass(frozen=True)
-class TaskSheet:
+class TaskMatrix:
     """One score, with a row of `values` for each model."""
 
     score: str
@@ -27,7 +27,7 @@ class TaskSheet:
     values: NDArray
 
 
-def task_sheets(predictions: pd.DataFrame, task: pd.DataFrame, study: Study) -> Iterator[TaskSheet]:
+def task_matrices(predictions: pd.DataFrame, task: pd.DataFrame, study: StudyInfo) -> Iterator[TaskMatrix]:
     """A score that the predictions do not reproduce is left out: they say nothing about its error."""
     images, stated = by_group(predictions), task.set_index("model")
     found = {
@@ -38,15 +38,17 @@ def task_sheets(predictions: pd.DataFrame, task: pd.DataFrame, study: Study) -> 
     for score in SCORES:
         if models := [m for m in found if abs(found[m][score].mean() - stated.loc[m, score]) < 1e-6]:
             values = np.array([found[model][score] for model in models])
-            yield TaskSheet(score, models, images["group"].to_numpy(), values)
+            yield TaskMatrix(score, models, images["group"].to_numpy(), values)
 
 
-def summarise_task(sheets: list[TaskSheet], task: pd.DataFrame) -> pd.DataFrame:
+def summarise_task(matrices: list[TaskMatrix], task: pd.DataFrame) -> pd.DataFrame:
     """The rows of task_summary.csv."""
     ends = {
-        (model, sheet.score): (low, high)
-        for sheet in sheets
-        for model, _, low, high in zip(sheet.models, *share_interval(sheet.values, sheet.groups), strict=True)
+        (model, matrix.score): (low, high)
+        for matrix in matrices
+        for model, _, low, high in zip(
+            matrix.models, *share_interval(matrix.values, matrix.groups), strict=True
+        )
     }
     rows = [
         (row["dataset"], row["model"], score, row[score], *ends.get((row["model"], score), (np.nan, np.nan)))

@@ -15,7 +15,7 @@ def run(make_thesis, amend, monkeypatch):
         for path in paths:
             path.write_text(repr(chart).replace("PIL.Image", "data:image"))
 
-    monkeypatch.setattr("reports.figures.drawing.save", save)
+    monkeypatch.setattr("reports.render.drawing.save", save)
     run = make_thesis()
     run.info["suite"]["dataset"] = {"root": "/home/smith"}
     run.info["explainers"]["gradcam"]["options"] = {"file": "/home/smith/x.npy", "steps": 77}

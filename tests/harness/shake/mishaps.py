@@ -28,7 +28,7 @@ PHASES = {
     "reporting": (runner, "publish_reports"),
 }
 # Each process is a fork of one that has imported these, which saves it seconds.
-PRELOADED = [__name__, "pytest", "timm.utils", "torch._dynamo", "sklearn.metrics", "reports.figures.drawing"]
+PRELOADED = [__name__, "pytest", "timm.utils", "torch._dynamo", "sklearn.metrics", "reports.render.drawing"]
 
 
 @dataclass(frozen=True)

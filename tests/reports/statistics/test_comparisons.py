@@ -31,10 +31,10 @@ def test_among_equal_explainers_at_most_5_runs_in_100_declare_any_difference(
     generator, false = np.random.default_rng(0), 0
     for _ in range(RUNS):
         values, groups = clustered(generator, patients, rows=9)
-        sheet = replace(
-            run.sheets[0], values=SHAPES[shape](values[1:] + values[0]), groups=groups, images=groups
+        matrix = replace(
+            run.matrices[0], values=SHAPES[shape](values[1:] + values[0]), groups=groups, images=groups
         )
-        false += (comparisons_of([sheet], [], run.study)["p_adjusted"] < 0.05).any()
+        false += (comparisons_of([matrix], [], run.study)["p_adjusted"] < 0.05).any()
     assert false <= stats.binom.ppf(0.99, RUNS, 0.05)
 
 

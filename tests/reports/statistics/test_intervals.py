@@ -3,8 +3,13 @@ import pytest
 from pytest import approx
 from scipy import special, stats
 
-from reports.statistics.intervals import mean_interval, median_interval, score_interval, share_interval
-from reports.statistics.jackknife import jackknife
+from reports.statistics.intervals import (
+    jackknife,
+    mean_interval,
+    median_interval,
+    score_interval,
+    share_interval,
+)
 
 
 @pytest.fixture

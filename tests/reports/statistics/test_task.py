@@ -5,7 +5,7 @@ from pytest import approx
 from scipy import stats
 from sklearn import metrics
 
-from reports.statistics.task import SCORES, summarise_task, task_sheets
+from reports.statistics.task import SCORES, summarise_task, task_matrices
 
 CLASSES = np.array(["a", "b", "c"])
 
@@ -49,7 +49,7 @@ def test_task_intervals_cover_the_truth(run):
     truth = oracle(*predict(generator, 100_000))
     for _ in range(300):
         predictions, task = frames(*predict(generator, 60))
-        found = summarise_task(list(task_sheets(predictions, task, run.study)), task)
+        found = summarise_task(list(task_matrices(predictions, task, run.study)), task)
         covered.append((found["low"] <= truth) & (truth <= found["high"]))
     assert np.mean(covered, axis=0) == approx(0.95, abs=0.035)
     assert 0.93 <= np.mean(covered) <= 0.97
@@ -70,7 +70,7 @@ def test_multilabel_scores_are_those_of_scikit_learn(run):
     study = run.study.model_copy(
         update={"dataset": run.study.dataset.model_copy(update={"multilabel": True})}
     )
-    assert [sheet.values.mean() for sheet in task_sheets(predictions, task, study)] == approx(scores)
+    assert [matrix.values.mean() for matrix in task_matrices(predictions, task, study)] == approx(scores)
 
 
 def test_a_score_that_the_predictions_do_not_give_has_no_interval(run, amend):

@@ -1,0 +1,1 @@
+"""What a report says and shows, in no particular format."""

@@ -1,0 +1,127 @@
+"""The kinds of panel that a chart is made of, and their colours. All their text is plain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reports.maps import resized
+from reports.schema import StudyInfo
+
+# Okabe and Ito's, less the yellow and the black that vanish on a light or a dark page, and two of Tol's.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#aa4499", "#999933")
+GREY = "#888888"
+BLUE_TO_RED = ((33, 102, 172), (103, 169, 207), (255, 255, 255), (239, 138, 98), (178, 24, 43))
+STEPS = 16
+SATURATED = 0.995
+
+
+class Pen(NamedTuple):
+    """`dash` 0 is a solid line."""
+
+    colour: str
+    dash: int = 0
+
+
+def pen(position: int) -> Pen:
+    return Pen(COLOURS[position % len(COLOURS)], position // len(COLOURS))
+
+
+def explainer_pens(study: StudyInfo) -> dict[str, Pen]:
+    """The same in every chart. Controls are grey."""
+    controls = [label for label, explainer in study.explainers.items() if explainer.is_control]
+    others = [label for label in study.explainers if label not in controls]
+    greys = {label: Pen(GREY, dash) for dash, label in enumerate(controls, 1)}
+    return {label: pen(position) for position, label in enumerate(others)} | greys
+
+
+def blue_to_red(values: NDArray) -> NDArray:
+    """Eight-bit RGB for values from −1 to 1."""
+    stops = np.linspace(-1, 1, len(BLUE_TO_RED))
+    channels = [np.interp(values, stops, channel) for channel in zip(*BLUE_TO_RED, strict=True)]
+    return np.stack(channels, axis=-1).round().astype(np.uint8)
+
+
+PALETTE = blue_to_red(np.linspace(-1, 1, 2 * STEPS + 1)).tobytes()
+
+
+def coloured(map_: NDArray, side: int, scale: float | None = None) -> Image.Image:
+    """Red for the class and blue against it, in full at `scale` or else at the map's own."""
+    values = resized(map_, min(side, max(map_.shape)))
+    scale = scale or _own_scale(abs(values).ravel())
+    picture = Image.fromarray((STEPS * (1 + values.clip(-scale, scale) / scale)).round().astype(np.uint8))
+    picture.putpalette(PALETTE)
+    return picture
+
+
+def _own_scale(magnitudes: NDArray) -> float:
+    """A few extreme pixels do not set it."""
+    place = int(SATURATED * (len(magnitudes) - 1))
+    return np.partition(magnitudes, place)[place] or magnitudes.max() or 1
+
+
+@dataclass(frozen=True)
+class Series:
+    """`values` along an axis that the panel gives, with an interval or a band."""
+
+    name: str
+    pen: Pen
+    values: NDArray
+    low: NDArray
+    high: NDArray
+
+
+@dataclass(frozen=True)
+class Dots:
+    """A value for each of the `rows`, from each series."""
+
+    title: str
+    rows: Sequence[str]
+    series: Sequence[Series]
+    chance: float | None = None
+    as_bars: bool = False
+    logarithmic: bool = False
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    model: str
+    x: NDArray
+    series: Sequence[Series]
+    x_label: str
+    y_label: str
+    chance: float | None
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Of values from −1 to 1, with the same labels down and across."""
+
+    title: str
+    model: str | None
+    labels: Sequence[str]
+    values: NDArray
+
+
+@dataclass(frozen=True)
+class ImageGrid:
+    title: str
+    model: str | None
+    rows: Sequence[str]
+    columns: Sequence[str]
+    tiles: Sequence[Sequence[Image.Image | None]]
+
+
+Panel = TypeVar("Panel", Dots, Curves, HeatMap, ImageGrid)
+
+
+@dataclass(frozen=True)
+class Chart(Generic[Panel]):
+    name: str
+    """Of its files."""
+    caption: str
+    panels: Sequence[Panel]

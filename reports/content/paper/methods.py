@@ -1,0 +1,122 @@
+"""A methods paragraph with a run's own settings."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from reports.content.paper.bibliography import Citation, model_works, works
+from reports.content.wording import cohort_sentence, joined, reduced_settings
+from reports.run import Run
+from reports.schema import ExplainerInfo, MetricInfo, ModelInfo, StudyInfo
+
+Part = str | list[Citation]
+"""Plain text, or a citation."""
+
+STATISTICS = (
+    "Intervals are at 95% and treat the patient or lesion as the unit of sampling: means by the "
+    "leave-one-out jackknife with Student's quantile and a correction for skew (on the log scale for "
+    "positive scores, and the logit scale for those between 0 and 1), medians by Woodruff's "
+    "method, and shares and task scores by Wilson's. They cover the choice of images, not the randomness of "
+    "training. Explainers and models were compared by paired two-sided t tests on the images that both had, "
+    "with Holm's correction within each metric"
+)
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    parts: list[Part]
+
+    @property
+    def cited(self) -> list[Citation]:
+        return [work for part in self.parts if not isinstance(part, str) for work in part]
+
+    def as_text(self) -> str:
+        return self.typeset(str, lambda cited: f" ({'; '.join(dict.fromkeys(w.short for w in cited))})")
+
+    def typeset(self, escape: Callable[[str], str], cite: Callable[[list[Citation]], str]) -> str:
+        return "".join(escape(p) if isinstance(p, str) else cite(p) for p in self.parts if p)
+
+
+def methods(run: Run) -> Paragraph:
+    study = run.study
+    return Paragraph(
+        [*_data(study), *_models(study), *_explainers(study), *_metrics(study), *_closing(study)]
+    )
+
+
+def _data(study: StudyInfo) -> Iterator[Part]:
+    data = study.dataset
+    yield from (f"We used {data.title}", works(f"dataset:{data.name}"))
+    yield f", with {len(data.classes):,} {'labels' if data.multilabel else 'classes'}, at {data.size} px. "
+
+
+def _models(study: StudyInfo) -> Iterator[Part]:
+    """A work is cited for the first model that uses it, and models trained alike share a sentence."""
+    entries: list[list[Part]] = []
+    cited: set[Citation] = set()
+    recipes: dict[str, list[str]] = {}
+    for key, model in study.models.items():
+        new = [work for work in model_works(model) if work not in cited]
+        cited.update(new)
+        title = "" if model.title == key else f", a {model.title}"
+        entries.append([f"{key}{title} {_origin(model, study)}", new])
+        if model.training:
+            recipes.setdefault(_options({k: v for k, v in model.training.items() if v}), []).append(key)
+    yield from _series("The models were ", entries)
+    yield "".join(f"Training of {joined(keys)} used {recipe}. " for recipe, keys in recipes.items())
+    yield f"{cohort_sentence(study)} "
+
+
+def _origin(model: ModelInfo, study: StudyInfo) -> str:
+    parents = {other.id: key for key, other in study.models.items()}
+    start = parents.get(model.pretraining, model.pretraining)
+    return f"trained from {start or 'scratch'}" if model.training else "used as given"
+
+
+def _explainers(study: StudyInfo) -> Iterator[Part]:
+    real = {label: e for label, e in study.explainers.items() if not e.is_control}
+    yield from _series(
+        "The explainers were ", (_entry(label, explainer) for label, explainer in real.items())
+    )
+    if controls := [label for label in study.explainers if label not in real]:
+        yield f"Maps made without the model served as controls: {joined(controls)}. "
+
+
+def _metrics(study: StudyInfo) -> Iterator[Part]:
+    yield from _series(
+        "The metrics were ", (_entry(label, metric) for label, metric in study.metrics.items())
+    )
+    if borrowed := [label for label, metric in study.metrics.items() if metric.quantus]:
+        yield from ("Quantus", works("tool:quantus"), f" defines or computes {joined(borrowed)}. ")
+    medians = [label for label, metric in study.metrics.items() if metric.summary == "median"]
+    yield f"We report means over images{f', but medians for {joined(medians)}' if medians else ''}. "
+
+
+def _closing(study: StudyInfo) -> Iterator[Part]:
+    yield from (STATISTICS, works("tool:holm"), f". The seed was {study.suite.seed}")
+    yield f", and arithmetic was {study.suite.arithmetic}." if study.suite.arithmetic != "exact" else "."
+    yield "".join(f" {sentence}" for sentence in reduced_settings(study))
+
+
+def _entry(label: str, entry: ExplainerInfo | MetricInfo) -> list[Part]:
+    """A plug-in's own reference is not in the library, so it stands as text."""
+    cited = works(entry.reference)
+    method = {} if label == entry.method else {"method": entry.method}
+    settings = _options(method | entry.options)
+    return [label, cited or (entry.reference and f" ({entry.reference})"), settings and f" with {settings}"]
+
+
+def _series(opening: str, entries: Iterable[list[Part]]) -> Iterator[Part]:
+    entries = list(entries)
+    for position, entry in enumerate(entries):
+        yield from ("; " if position else opening, *entry)
+    yield ". " if entries else ""
+
+
+def _options(options: Mapping[str, Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"({_options(value)})"
+        return f"[{', '.join(map(text, value))}]" if isinstance(value, list) else str(value)
+
+    return ", ".join(f"{name} = {text(value)}" for name, value in options.items() if value is not None)

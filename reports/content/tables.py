@@ -1,0 +1,302 @@
+"""The tables of a leaderboard: Table 1, a full table for each model, and the smaller ones."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+
+import pandas as pd
+
+from reports.content.document import Cell, Column, Line, Mark, Row, Table
+from reports.content.names import NameParts, short_names
+from reports.content.wording import ARROWS, KINDS, NO_VALUE, TASK_SCORES, class_name, number
+from reports.run import Run
+from reports.schema import MetricInfo, ModelInfo, StudyInfo
+from reports.statistics.ranks import mean_ranks
+from reports.statistics.shortcuts import EVERY_CLASS, REGIONS
+from reports.statistics.standings import Standings, SummaryRow, standings_of
+
+PARTIAL = "†"
+CLOSE = "≈"
+UNPROVEN = "°"
+MODEL_COLUMNS = [Column(title, key=True) for title in ("Dataset", "ID", "Model")] + [Column("Pretraining")]
+TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_SCORES.values()]
+
+Tags = Mapping[NameParts, str]
+CAPTION = (
+    "Each value stands above its 95% interval. The best explainer is bold; controls do not compete. "
+    f"{CLOSE} marks a winner that is not separated from the runner-up, and {UNPROVEN} a value that is not "
+    "shown to beat every control."
+)
+MODEL, EXPLAINER = Column("Model", key=True), Column("Explainer", key=True)
+
+
+def result_line(result: SummaryRow, standings: Standings, remark: str, mark: Mark, close: bool) -> Line:
+    """A result's value and its flags, with a remark in brackets."""
+    unproven = result.kind != "control" and standings.beats_controls(result) is False
+    flags = PARTIAL if result.partial else UNPROVEN * unproven + CLOSE * close
+    return Line(number(result.value), flags + (f" ({remark})" if remark else ""), mark)
+
+
+def estimate(value: Line, low: float, high: float) -> Cell:
+    """A value above its interval, if it has one."""
+    return [value, Line(f"[{number(low)}, {number(high)}]")] if isfinite(low) else [value]
+
+
+@dataclass(frozen=True)
+class MetricColumn:
+    label: str
+    title: str
+    metric: MetricInfo
+
+    @property
+    def heading(self) -> Column:
+        return Column(f"{self.title} {ARROWS[self.metric.better]}", self.metric.family)
+
+    def is_in(self, run: Run) -> bool:
+        """Whether the run has this metric, and not another one under the same label."""
+        metric = run.study.metrics.get(self.label)
+        return metric is not None and _entry(self.label, metric) == _entry(self.label, self.metric)
+
+
+def metric_columns(runs: Collection[Run]) -> list[MetricColumn]:
+    """Every run's metrics in the suites' order, those of a family side by side."""
+    every = [item for run in runs for item in run.study.metrics.items()]
+    metrics = {_entry(label, metric): metric for label, metric in every if metric.per != "pair"}
+    columns = [MetricColumn(e.label, title, metrics[e]) for e, title in short_names(metrics).items()]
+    families = [column.metric.family for column in columns]
+    return sorted(columns, key=lambda column: families.index(column.metric.family))
+
+
+def _entry(label: str, metric: MetricInfo) -> NameParts:
+    return NameParts(label, metric.method, metric.title)
+
+
+def overview(runs: Mapping[str, Run]) -> Table:
+    """One table with a block for each of the named runs."""
+    metrics = metric_columns(runs.values())
+    tags = short_names(entry for run in runs.values() for entry in _entries(run.study).values())
+    columns = MODEL_COLUMNS + TASK_COLUMNS + [metric.heading for metric in metrics]
+    blocks = [_block(name, run, metrics, tags) for name, run in runs.items()]
+    return Table("Table 1: Task performance and explanation quality", _caption(runs, tags), columns, blocks)
+
+
+def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list[Row]:
+    standings, models = standings_of(run), run.study.models.values()
+    absent: list[Cell] = [[Line(NO_VALUE)]] * len(models)
+    columns: list[list[Cell]] = [
+        [[Line(name)] if position == 0 else [] for position in range(len(models))],
+        [[Line(model.id)] for model in models],
+        [[Line(model.title)] for model in models],
+        [[Line(model.pretraining or NO_VALUE)] for model in models],
+        *(_task_cells(run, standings, score) for score in TASK_SCORES),
+        *(_metric_cells(standings, m.label, tags) if m.is_in(run) else absent for m in metrics),
+    ]
+    return list(zip(*columns, strict=True))
+
+
+def _task_cells(run: Run, standings: Standings, score: str) -> list[Cell]:
+    models, values = run.study.models, 100 * run.task.set_index("model")[score].dropna()
+
+    def line(key: str) -> Line:
+        peers = [other for other in values.index if models[other].is_bcos == models[key].is_bcos]
+        if key not in values or values[key] < values[peers].max():
+            return Line(number(values.get(key)))
+        clear = all(standings.beats_at_task(score, key, other) for other in peers if other != key)
+        return Line(number(values[key]), "" if clear else CLOSE, _mark(models[key]))
+
+    return [[line(key)] for key in models]
+
+
+def _metric_cells(standings: Standings, metric: str, tags: Tags) -> list[Cell]:
+    models, sign = standings.study.models, standings.study.metrics[metric].sign
+    shown = [_shown(standings, model, metric) for model in models]
+    rivals = [result for pair in shown for result in pair if result and not result.partial]
+
+    def line(result: SummaryRow | None) -> Line:
+        if result is None:
+            return Line(NO_VALUE)
+        peers = [r for r in rivals if models[r.model].is_bcos == models[result.model].is_bcos]
+        wins = result in peers and all(sign * result.value >= sign * peer.value for peer in peers)
+        mark, close = _mark(models[result.model]), not standings.beats_all(result, peers)
+        tag = _tag(standings, result, tags)
+        return result_line(result, standings, tag, mark if wins else None, wins and close)
+
+    return [[line(result) for result in pair] for pair in shown]
+
+
+def _shown(standings: Standings, model: str, metric: str) -> list[SummaryRow | None]:
+    """The post-hoc result of a cell, and the inherent one where there is or should be one."""
+    post_hoc, inherent = (standings.representative(model, metric, kind) for kind in ("post_hoc", "inherent"))
+    expected = post_hoc and standings.study.models[model].is_bcos and _count_inherent(standings.study)
+    return [post_hoc, inherent] if inherent or expected else [post_hoc]
+
+
+def _mark(model: ModelInfo) -> Mark:
+    """B-cos models compete for bold, and ordinary ones for the underline."""
+    return "bold" if model.is_bcos else "underline"
+
+
+def _tag(standings: Standings, result: SummaryRow, tags: Tags) -> str:
+    if not (entry := _entries(standings.study).get(result.explainer)):
+        return ""
+    rivals = [r for r in standings.field(result.model, result.metric) if r.kind == result.kind]
+    return tags[entry] + ("" if standings.beats_all(result, rivals) else CLOSE)
+
+
+def _count_inherent(study: StudyInfo) -> int:
+    return sum(explainer.kind == "inherent" for explainer in study.explainers.values())
+
+
+def _entries(study: StudyInfo) -> dict[str, NameParts]:
+    """The explainers that need a tag. A sole inherent one is known by its place in the cell."""
+    tagged = {"post_hoc", "inherent"} if _count_inherent(study) > 1 else {"post_hoc"}
+    return {
+        label: NameParts(label, explainer.method, explainer.tag)
+        for label, explainer in study.explainers.items()
+        if explainer.kind in tagged
+    }
+
+
+def _caption(runs: Mapping[str, Run], tags: Tags) -> str:
+    quick = [name for name, run in runs.items() if run.study.quick]
+    screening = [name for name, run in runs.items() if run.study.suite.precision == "screening"]
+    has_bcos = any(model.is_bcos for run in runs.values() for model in run.study.models.values())
+    bold = " and the best B-cos value is bold" if has_bcos else ""
+    sentences = [
+        quick and f"Quick run, with reduced settings: {', '.join(quick)}.",
+        screening and f"Screening precision: {', '.join(screening)}.",
+        "Task scores are in percent, on the whole test split.",
+        f"A metric's cell holds the value of the best post-hoc explainer and its tag{_legend(tags)}.",
+        any(_count_inherent(run.study) for run in runs.values())
+        and "A second value is that of the model's inherent explanation.",
+        "↑ means higher is better and ↓ lower.",
+        f"Per data set and column, the best ordinary model is underlined{bold}.",
+        f"{CLOSE} marks a winner that is not separated from the runner-up: after a tag the explainer, and "
+        "after a value the model.",
+        f"{UNPROVEN} marks a value that is not shown to beat every model-blind control.",
+        f"{NO_VALUE} stands for no value, and {PARTIAL} for one from too few images to win.",
+    ]
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
+def _legend(tags: Tags) -> str:
+    pairs = [f"{tag}: {entry.label}" for entry, tag in tags.items() if tag != entry.label]
+    return f" ({', '.join(pairs)})" if pairs else ""
+
+
+def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
+    """A table for each model that has scores."""
+    metrics = metric_columns(runs.values())
+    for name, run in runs.items():
+        standings = standings_of(run)
+        for key, cells in run.summary.groupby("model", sort=False):
+            model = run.study.models[key]
+            scored = [m for m in metrics if m.is_in(run) and m.label in set(cells["metric"])]
+            columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
+            blocks = _blocks(standings, key, list(cells["explainer"].unique()), scored)
+            yield Table(f"{name}, model {key} (ID {model.id}, {model.title})", CAPTION, columns, blocks)
+
+
+def detail_cell(standings: Standings, model: str, explainer: str, metric: str) -> Cell:
+    result = next((r for r in standings.results(model, metric) if r.explainer == explainer), None)
+    if result is None:
+        return [Line(NO_VALUE)]
+    wins = result in standings.winners(model, metric)
+    close = wins and not standings.beats_all(result, standings.field(model, metric))
+    remark = f"n={result.images}" if result.missing else ""
+    value = result_line(result, standings, remark, "bold" if wins else None, close)
+    return estimate(value, result.low, result.high)
+
+
+def _blocks(
+    standings: Standings, model: str, labels: list[str], metrics: list[MetricColumn]
+) -> list[list[Row]]:
+    explainers = standings.study.explainers
+
+    def row(label: str) -> Row:
+        info = explainers[label]
+        name = [Line(label), *([Line(f"({info.remark})")] if info.remark else [])]
+        cells = [detail_cell(standings, model, label, metric.label) for metric in metrics]
+        return [name, [Line(KINDS[info.kind])], *cells]
+
+    blocks = [[row(label) for label in labels if explainers[label].kind == kind] for kind in KINDS]
+    levels = [standings.study.metrics[metric.label].chance for metric in metrics]
+    if any(level is not None for level in levels):
+        blocks.append([[[Line("Chance level")], [], *([Line(number(level))] for level in levels)]])
+    return [block for block in blocks if block]
+
+
+def extra_tables(name: str, run: Run) -> dict[str, Table]:
+    """Those that have rows."""
+    makers = {"task": _task, "ranks": _ranks, "shortcuts": _shortcuts, "costs": _costs}
+    return {key: table for key, make in makers.items() if (table := make(name, run)).rows}
+
+
+def _task(name: str, run: Run) -> Table:
+    titles = {"accuracy": "Accuracy"} | TASK_SCORES
+    rows = [
+        [[Line(model)], *(_percent(*row) for row in scores[["value", "low", "high"]].to_numpy())]
+        for model, scores in run.task_summary.groupby("model", sort=False)
+    ]
+    caption = "In percent, on the whole test split, each above its 95% interval."
+    columns = [MODEL, *(Column(title, "Task Performance") for title in titles.values())]
+    return Table(f"{name}, task scores", caption, columns, [rows])
+
+
+def _ranks(name: str, run: Run) -> Table:
+    ranks, families = run.ranks, list(run.ranks["family"].unique())
+    kinds = ranks["model"].map(lambda key: "B-cos" if run.study.models[key].is_bcos else "Ordinary")
+    blocks = [
+        [
+            [[Line(kind)], [Line(label)], *([Line(f"{r:.1f}" if r > 0 else NO_VALUE)] for r in row)]
+            for label, row in mean_ranks(rows).reindex(columns=families).iterrows()
+        ]
+        for kind, rows in ranks.groupby(kinds, sort=False)
+        if rows["explainer"].nunique() > 1
+    ]
+    caption = (
+        "Each explainer's rank, averaged over a family's metrics and over the models; 1 is best. Ranks are "
+        "not tested. Robustness and complexity alone recommend nothing: a model-blind map can win both."
+    )
+    columns = [Column("Models", key=True), EXPLAINER, *(Column(family, "Mean rank") for family in families)]
+    return Table(f"{name}, mean rank by family", caption, columns, blocks)
+
+
+def _shortcuts(name: str, run: Run) -> Table:
+    table = run.shortcuts.table
+    regions = [region for region in REGIONS if region in set(table["region"])]
+    blocks: list[list[Row]] = [
+        [_places(model, label, part, regions) for label, part in rows.groupby("class", sort=False)]
+        for model, rows in table.groupby("model", sort=False)
+    ]
+    if blocks:
+        areas = table[table["class"] == EVERY_CLASS].groupby("region")["area"].mean()
+        blocks.append(
+            [[[Line("Share of the area")], [], [], *([Line(number(100 * areas[r]))] for r in regions)]]
+        )
+    caption = (
+        "Percent of the positive attribution, averaged over the explainers, above its 95% interval. "
+        "A share in bold, marked !, is significantly and substantially above the region's share of the area."
+    )
+    columns = [MODEL, Column("Class", key=True), Column("Images", "")]
+    columns += [Column(region.replace("_", " "), "Evidence") for region in regions]
+    return Table(f"{name}, where the evidence lies", caption, columns, blocks)
+
+
+def _places(model: str, label: str, rows: pd.DataFrame, regions: Sequence[str]) -> Row:
+    cells = {r.region: _percent(r.share, r.low, r.high, r.suspect) for r in rows.itertuples()}
+    names = model, class_name(label), str(rows["images"].max())
+    return [*([Line(text)] for text in names), *(cells.get(region, [Line(NO_VALUE)]) for region in regions)]
+
+
+def _costs(name: str, run: Run) -> Table:
+    seconds = run.explainer_costs.pivot_table("seconds", "explainer", "model", sort=False)
+    rows = [[[Line(label)], *([Line(number(value))] for value in row)] for label, row in seconds.iterrows()]
+    caption = "The median for each explainer on its own, on this run's machine."
+    columns = [EXPLAINER, *(Column(model, "Seconds a map") for model in seconds)]
+    return Table(f"{name}, seconds a map", caption, columns, [rows])
+
+
+def _percent(value: float, low: float, high: float, alarming: bool = False) -> Cell:
+    line = Line(number(100 * value), "!" if alarming else "", "bold" if alarming else None)
+    return estimate(line, 100 * low, 100 * high)

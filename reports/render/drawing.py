@@ -1,0 +1,245 @@
+"""Draw a chart with Matplotlib. Sizes are worked out in inches: a layout engine doubles the time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from math import ceil
+from pathlib import Path
+from textwrap import fill
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from PIL import Image
+
+from reports.atomic import replacing
+from reports.content.document import code_point, printable
+from reports.content.panels import COLOURS, Chart, Curves, Dots, HeatMap, ImageGrid, Pen, Series, blue_to_red
+
+FONT = "DejaVu Sans"
+LONGEST = 40
+LETTER = 0.062
+"""About how many inches a letter takes."""
+WIDTH = 7.2
+"""Of both columns of an article."""
+NARROWEST = 3.5
+LINE = 0.14
+STYLE: dict[Any, Any] = {
+    "font.family": FONT, "font.size": 7, "axes.titlesize": 8, "axes.linewidth": 0.5,
+    "lines.linewidth": 1.1,
+    "axes.spines.top": False, "axes.spines.right": False, "axes.titley": 1, "xtick.major.width": 0.5,
+    "ytick.major.width": 0.5, "text.parse_math": False, "legend.frameon": False, "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+}  # fmt: skip
+SAVING: dict[str, dict[str, Any]] = {
+    ".pdf": {"metadata": {"CreationDate": None}},
+    ".png": {"pil_kwargs": {"compress_level": 3}},
+}
+DASHES = ("solid", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
+MARKERS = "osD^vP<X"
+CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
+SLANT = 0.72
+HEAT_SQUARE = 0.32
+SMALLEST_TILE, WIDEST_MOSAIC = 64, 1800  # In pixels: 300 to the inch.
+
+
+def label(text: str, longest: int = LONGEST) -> str:
+    known = "".join(c if ord(c) in _characters() else code_point(c) for c in printable(text))
+    return known if len(known) <= longest else known[: longest - 1] + "…"
+
+
+def paragraph(text: str, inches: float) -> str:
+    return fill(label(text, 1000), int(inches / LETTER))
+
+
+def room(texts: Iterable[str]) -> float:
+    """The inches that the longest label needs."""
+    return LETTER * max((len(label(text)) for text in texts), default=0) + 0.15
+
+
+@cache
+def _characters() -> set[int]:
+    return set(get_font(findfont(FONT)).get_charmap())
+
+
+def save(chart: Chart, paths: Sequence[Path]) -> None:
+    with style.context(["default", STYLE]):
+        figure = draw(chart)
+        for path in paths:
+            with replacing(path) as temporary:
+                figure.savefig(temporary, **SAVING[path.suffix])
+
+
+def draw(chart: Chart) -> Figure:
+    panels, (measure, paint) = chart.panels, PAINTERS[type(chart.panels[0])]
+    box = type(measure(panels[0]))(*map(max, zip(*map(measure, panels), strict=True)))
+    if len(panels) == 1 and isinstance(panels[0], Curves):
+        box = box._replace(width=2 * box.width, height=1.5 * box.height)
+    step_x, step_y = box.left + box.width + box.right, box.top + box.height + box.bottom
+    across = _across(len(panels), max(1, int((WIDTH - box.shared_left) / step_x)), box.shared_left > 0)
+    used = box.shared_left + across * step_x
+    width = max(used, NARROWEST)
+    series = list({s.name: s for panel in panels for s in getattr(panel, "series", ())}.values())
+    columns = max(1, int(width / (room(s.name for s in series) + 0.4)))
+    caption = paragraph(chart.caption, width - 0.2)
+    below = LINE * (caption.count("\n") + 1.5)
+    height = below + LINE * (ceil(len(series) / columns) + 0.5) + ceil(len(panels) / across) * step_y
+    figure = Figure(figsize=(width, height))
+    for position, panel in enumerate(panels):
+        row, column = divmod(position, across)
+        left = (width - used) / 2 + box.shared_left + column * step_x + box.left
+        bottom = height - (row + 1) * step_y + box.bottom
+        axes = figure.add_axes((left / width, bottom / height, box.width / width, box.height / height))
+        paint(axes, panel, column == 0)
+        axes.set_title(label(panel.title), pad=72 * (box.top - 0.22))
+    if series:
+        handles = [_handle(s, isinstance(panels[0], Dots)) for s in series]
+        place = 0.5, below / height
+        names = [label(s.name) for s in series]
+        figure.legend(
+            handles, names, loc="lower center", bbox_to_anchor=place, ncols=columns, borderaxespad=0
+        )
+    figure.text(0.1 / width, 0.06 / height, caption, va="bottom", color="#444444")
+    return figure
+
+
+def _across(panels: int, most: int, shares_labels: bool) -> int:
+    """Rows of equal length, as far as the count allows."""
+    return ceil(panels / ceil(panels / max(most, 3 * shares_labels)))
+
+
+def _handle(series: Series, as_dot: bool) -> Line2D:
+    if as_dot:
+        return Line2D([], [], color=series.pen.colour, marker=marker(series.pen), markersize=3.5)
+    return Line2D([], [], color=series.pen.colour, linestyle=line_style(series.pen))
+
+
+class Box(NamedTuple):
+    """A panel and its margins in inches. `shared_left` is needed once in a row."""
+
+    width: float
+    height: float
+    left: float = 0.1
+    right: float = 0.1
+    top: float = 0.3
+    bottom: float = 0.3
+    shared_left: float = 0
+
+
+def line_style(pen: Pen) -> Any:
+    return DASHES[pen.dash % len(DASHES)]
+
+
+def marker(pen: Pen) -> str:
+    return MARKERS[(COLOURS.index(pen.colour) + pen.dash) % len(MARKERS)]
+
+
+def _dots_box(panel: Dots) -> Box:
+    width = 2.6 if panel.as_bars or np.isnan([series.low for series in panel.series]).all() else 1.2
+    return Box(width, len(panel.rows) * (0.1 + 0.05 * len(panel.series)), shared_left=room(panel.rows))
+
+
+def _dots(axes: Axes, panel: Dots, first: bool) -> None:
+    rows, step = np.arange(len(panel.rows)), 0.8 / len(panel.series)
+    if panel.logarithmic and any((series.values > 0).any() for series in panel.series):
+        axes.set_xscale("log")
+    for position, series in enumerate(panel.series):
+        y, colour = rows - 0.4 + step * (position + 0.5), series.pen.colour
+        if panel.as_bars:
+            axes.barh(y, series.values, step, color=colour)
+        else:
+            axes.plot(series.values, y, marker(series.pen), color=colour, markersize=2.8)
+        ends = np.stack([series.low, series.high, series.low * np.nan], axis=1).ravel()
+        axes.plot(ends, y.repeat(3), color="black" if panel.as_bars else colour, linewidth=0.7)
+    if panel.chance is not None:
+        axes.axvline(panel.chance, **CHANCE)
+    axes.hlines(rows[1:] - 0.5, 0, 1, "#dddddd", linewidth=0.4, transform=axes.get_yaxis_transform())
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    _name(axes.yaxis, panel.rows if first else [])
+    _number(axes.xaxis, 3)
+
+
+def _curves(axes: Axes, panel: Curves, first: bool) -> None:
+    for series in panel.series:
+        axes.plot(panel.x, series.values, color=series.pen.colour, linestyle=line_style(series.pen))
+        if (series.low < series.high).any():
+            axes.fill_between(
+                panel.x, series.low, series.high, color=series.pen.colour, alpha=0.18, linewidth=0
+            )
+    if panel.chance is not None:
+        axes.axhline(panel.chance, **CHANCE)
+    axes.set(xlabel=paragraph(panel.x_label, 2.1), ylabel=paragraph(panel.y_label, 1.7) if first else "")
+    _number(axes.xaxis, 4, whole=bool((panel.x % 1 == 0).all()))
+    _number(axes.yaxis, 4)
+
+
+def _heat_box(panel: HeatMap) -> Box:
+    side, margin = HEAT_SQUARE * max(len(panel.labels), 3), room(panel.labels)
+    return Box(side, side, left=margin, bottom=SLANT * margin + 0.1)
+
+
+def _heat_map(axes: Axes, panel: HeatMap, first: bool) -> None:
+    values = np.where(np.eye(len(panel.labels)), np.nan, panel.values)
+    axes.imshow(
+        np.where(np.isnan(values)[..., None], 235, blue_to_red(np.nan_to_num(values))), interpolation="none"
+    )
+    for row, column in np.argwhere(~np.isnan(values)):
+        value = values[row, column]
+        colour = "white" if abs(value) > 0.75 else "black"
+        axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=6, color=colour)
+    _name(axes.yaxis, panel.labels)
+    _name(axes.xaxis, panel.labels, rotation=45, ha="right", rotation_mode="anchor")
+    axes.spines[:].set_visible(False)
+
+
+def _mosaic_box(panel: ImageGrid) -> Box:
+    tile, slanted = min(0.8, 6 / len(panel.columns)), SLANT * room(panel.columns)
+    size = tile * len(panel.columns), tile * len(panel.rows)
+    return Box(
+        *size, left=room(panel.rows), right=max(0.1, slanted - tile / 2), top=slanted + 0.3, bottom=0.05
+    )
+
+
+def _mosaic(axes: Axes, panel: ImageGrid, first: bool) -> None:
+    """One picture, which is many times quicker than an axes a tile."""
+    finest = max(max(tile.size) for row in panel.tiles for tile in row if tile)
+    side = max(SMALLEST_TILE, min(finest, WIDEST_MOSAIC // max(len(panel.columns), 8)))
+    step = side + side // 32
+    grid = Image.new("RGB", (step * len(panel.columns), step * len(panel.rows)), "#dddddd")
+    for row, tiles in enumerate(panel.tiles):
+        for column, tile in enumerate(tiles):
+            if tile:
+                corner = (place * step + (step - side) // 2 for place in (column, row))
+                grid.paste(tile.convert("RGB").resize((side, side)), (next(corner), next(corner)))
+    extent = -0.5, len(panel.columns) - 0.5, len(panel.rows) - 0.5, -0.5
+    axes.imshow(np.asarray(grid), extent=extent, interpolation="none")
+    axes.xaxis.tick_top()
+    _name(axes.yaxis, panel.rows)
+    _name(axes.xaxis, panel.columns, rotation=45, ha="left", rotation_mode="anchor")
+    axes.spines[:].set_visible(False)
+
+
+def _name(axis: Axis, names: Sequence[str], **placing: Any) -> None:
+    axis.set_tick_params(length=0)
+    axis.set_ticks(range(len(names)), [label(name) for name in names], **placing)
+
+
+def _number(axis: Axis, ticks: int, whole: bool = False) -> None:
+    low, high = axis.get_view_interval()
+    decades = axis.get_scale() == "log" and high > 100 * low
+    axis.set_major_locator(LogLocator(numticks=ticks + 1) if decades else MaxNLocator(ticks, integer=whole))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: f"{round(float(value), 12) + 0:g}".replace("-", "−"))
+
+
+PAINTERS: dict[type, tuple[Callable[[Any], Box], Callable[[Axes, Any, bool], None]]] = {
+    Dots: (_dots_box, _dots),
+    Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.5, shared_left=0.35), _curves),
+    HeatMap: (_heat_box, _heat_map),
+    ImageGrid: (_mosaic_box, _mosaic),
+}

@@ -1,0 +1,121 @@
+"""One metric's scores as an array of cells by images."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from reports.schema import MetricInfo, StudyInfo
+from reports.statistics.intervals import Interval, median_interval, score_interval, share_interval
+
+CELL = ["model", "explainer", "metric"]
+MIN_COVERAGE = 0.9
+TYPES = dict.fromkeys(["dataset", *CELL], "str") | {
+    "value": "float64",
+    "low": "float64",
+    "high": "float64",
+    "images": "int64",
+    "missing": "int64",
+}
+
+
+class Competitor(NamedTuple):
+    """One side of a comparison. For a task score, the explainer is empty."""
+
+    model: str
+    explainer: str = ""
+
+
+@dataclass(frozen=True)
+class ScoreMatrix:
+    label: str
+    metric: MetricInfo
+    competitors: list[Competitor]
+    """Of the rows, in the suite's order."""
+    images: NDArray
+    groups: NDArray
+    values: NDArray
+    targets: NDArray
+    """The explained class of each value, or None where scores.csv has no row."""
+    is_binary: bool
+
+    @property
+    def counts(self) -> NDArray:
+        return (~np.isnan(self.values)).sum(1)
+
+    @property
+    def partial(self) -> NDArray:
+        """The rows with too few values to win. Images that nobody could score count against nobody."""
+        return (self.counts == 0) | (self.counts < MIN_COVERAGE * self.counts.max())
+
+    def estimates(self) -> Interval:
+        if self.metric.summary == "median":
+            return median_interval(self.values, self.groups)
+        return (share_interval if self.is_binary else score_interval)(self.values, self.groups)
+
+    def where(self, chosen: NDArray) -> "ScoreMatrix":
+        """Only the chosen values: a flag for each image, or for each value."""
+        chosen = np.broadcast_to(chosen, self.values.shape)
+        kept = chosen.any(0)
+        values, targets = np.where(chosen[:, kept], self.values[:, kept], np.nan), self.targets[:, kept]
+        return replace(
+            self, images=self.images[kept], groups=self.groups[kept], values=values, targets=targets
+        )
+
+
+def outcomes(scores: pd.DataFrame) -> pd.Series:
+    """Each score's status, where `ok` always means a finite value."""
+    return scores["status"].mask((scores["status"] == "ok") & ~np.isfinite(scores["value"]), "not_finite")
+
+
+def usable(scores: pd.DataFrame) -> pd.DataFrame:
+    """With NaN for every value that is not `ok`."""
+    return scores.assign(value=scores["value"].where(outcomes(scores) == "ok"))
+
+
+def by_group(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row an image, in order of `group`, now a number. An image without a group is one of its own."""
+    rows = rows.drop_duplicates("image")
+    names = rows["group"].mask(rows["group"] == "", "image " + rows["image"])
+    return rows.assign(group=pd.factorize(names, sort=True)[0]).sort_values(["group", "image"])
+
+
+def score_matrices(scores: pd.DataFrame, study: StudyInfo) -> Iterator[ScoreMatrix]:
+    parts = scores.groupby("metric").indices
+    for label in filter(parts.__contains__, study.metrics):
+        yield _sheet(label, usable(scores.iloc[parts[label]]), study)
+
+
+def _sheet(label: str, scores: pd.DataFrame, study: StudyInfo) -> ScoreMatrix:
+    everyone = [Competitor(model, explainer) for model in study.models for explainer in study.explainers]
+    model, explainer = (pd.Index(study.names[c]).get_indexer(scores[c]) for c in ("model", "explainer"))
+    present, rows = np.unique(model * len(study.explainers) + explainer, return_inverse=True)
+    images = by_group(scores)
+    columns, shape = pd.Index(images["image"]).get_indexer(scores["image"]), (len(present), len(images))
+    values, targets = np.full(shape, np.nan), np.full(shape, None)
+    values[rows, columns], targets[rows, columns] = scores["value"], scores["target"]
+    return ScoreMatrix(
+        label, study.metrics[label], [everyone[i] for i in present], images["image"].to_numpy(),
+        images["group"].to_numpy(), values, targets, set(scores["value"].dropna().unique()) <= {0, 1},
+    )  # fmt: skip
+
+
+def summarise(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame:
+    """The rows of summary.csv, in the suite's order."""
+    rows = [
+        (study.dataset.name, *competitor, matrix.label, *estimate, count, asked - count)
+        for matrix in matrices
+        for competitor, count, asked, *estimate in zip(
+            matrix.competitors,
+            matrix.counts,
+            pd.notna(matrix.targets).sum(1),
+            *matrix.estimates(),
+            strict=True,
+        )
+    ]
+    models, explainers = list(study.models), list(study.explainers)
+    rows.sort(key=lambda row: (models.index(row[1]), explainers.index(row[2])))
+    return pd.DataFrame(rows, columns=list(TYPES)).astype(TYPES)

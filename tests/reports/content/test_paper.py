@@ -1,0 +1,55 @@
+import re
+import shutil
+import subprocess
+from importlib.resources import files
+
+import pytest
+
+from reports import write_reports
+from reports.content.paper.bibliography import works
+
+
+def test_the_methods_give_the_settings_and_the_bibliography_just_what_was_used(make_run, tmp_path):
+    run = make_run(
+        {("bcos", explainer, "focus"): 0.5 for explainer in ("gradcam", "own")},
+        dataset={"name": "herlev"},
+        models={"bcos": {"arch": "bcos_resnet18", "training": {"epochs": 7}}},
+        explainers={
+            "gradcam": {"reference": "Selvaraju et al. 2017", "options": {"layer": "layer3"}},
+            "own": {"reference": "Doe & Roe 2031"},
+        },
+        suite={"seed": 41, "precision": "screening"},
+    )
+    write_reports([run], tmp_path, ["tex"])
+    methods = " ".join((tmp_path / "methods.tex").read_text().split())
+    for setting in (
+        "epochs = 7",
+        "with layer = layer3",
+        "samples = 200",
+        "seed was 41",
+        "screening",
+        r"Doe \& Roe",
+    ):
+        assert setting in methods
+    keys = set(re.findall(r"@\w+\{(.+),", (tmp_path / "references.bib").read_text()))
+    assert keys == set(",".join(re.findall(r"\\cite\{(.*?)\}", methods)).split(","))
+    assert keys == {"jantzen2005", "he2016", "boehle2022", "boehle2024", "selvaraju2017", "holm1979"}
+
+
+def test_every_built_in_reference_is_in_the_library():
+    from adapters import EXPLAINERS
+    from harness.metrics import METRICS
+
+    entries = [registry[name] for registry in (EXPLAINERS, METRICS) for name in registry.names()]
+    references = {entry.reference for entry in entries if entry.is_builtin} - {""}
+    assert len(references) > 30
+    assert [reference for reference in references if not works(reference)] == []
+
+
+@pytest.mark.skipif(not shutil.which("bibtex"), reason="bibtex is not installed")
+def test_bibtex_reads_the_whole_library_without_a_warning(tmp_path):
+    library = files("reports.content.paper").joinpath("library.bib").read_text(encoding="utf-8")
+    (tmp_path / "all.bib").write_text(library, encoding="utf-8")
+    (tmp_path / "all.aux").write_text("\\citation{*}\n\\bibstyle{plain}\n\\bibdata{all}\n")
+    assert "Warning" not in subprocess.check_output(["bibtex", "all"], cwd=tmp_path, text=True)
+    assert (tmp_path / "all.bbl").read_text().count("\\bibitem") == library.count("\n@")
