@@ -1,7 +1,7 @@
 # Rows 1 and 2 of the B-cos study's Table 1: the published networks on ImageNet's validation set.
 extends: isic.yaml
 name: imagenet
-dataset: {name: imagenet, size: 224}
+dataset: {name: imagenet, size: 224, crop: 0.875}
 models:
   densenet: {id: 1, init: false, weights: imagenet}
   bcos: {id: 2, init: false, weights: imagenet}

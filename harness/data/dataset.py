@@ -25,6 +25,11 @@ class Dataset:
     multilabel: bool
     size: int
     resize: str
+    crop: float | None = None
+    """The image is resized to `size / crop`, and its central `size` pixels are kept."""
+    crop_like: str = "torchvision"
+    """The library whose centre crop is followed: they round an odd margin differently."""
+    interpolation: str = "bilinear"
     bit_depth: int | Literal["each"] | None
     table: pd.DataFrame
     """The columns of `listing.OWN_COLUMNS`, then the subgroups."""

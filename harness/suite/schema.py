@@ -1,5 +1,7 @@
 """The suite: one validated, immutable description of a study."""
 
+import re
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -28,6 +30,12 @@ BitDepth = Annotated[
     Literal[8, 9, 10, 11, 12, 13, 14, 15, 16, "each"],
     BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value),
 ]
+Crop = Annotated[
+    float,
+    Field(ge=0.25, le=1),
+    BeforeValidator(lambda value: Fraction(value) if re.fullmatch(r"\d+/[1-9]\d*", str(value)) else value),
+]
+Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "box", "hamming"]
 
 
 class Section(BaseModel):
@@ -50,6 +58,9 @@ class DatasetSpec(WithOptions):
     title: Name | None = None
     size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 224
     resize: Literal["stretch", "crop", "pad"] | None = None
+    crop: Crop | None = None
+    crop_like: Literal["torchvision", "transformers"] | None = None
+    interpolation: Interpolation | None = None
     bit_depth: BitDepth | None = None
     classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"

@@ -12,15 +12,18 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Geometry:
-    """How an upright image of `width` × `height` becomes a square of `size`."""
+    """How an upright image of `width` × `height` becomes a square of `size`. The rest are `dataset` keys."""
 
     width: int
     height: int
     size: int
     resize: str
+    crop: float | None = None
+    interpolation: str = "bilinear"
+    crop_like: str = "torchvision"
 
     def image(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(self._fit(image, Image.Resampling.BILINEAR).convert("RGB"))
+        return np.asarray(self._fit(image, Image.Resampling[self.interpolation.upper()]).convert("RGB"))
 
     def mask(self, inside: np.ndarray) -> np.ndarray:
         """The pixels that a mask, at any resolution, covers at least by half."""
@@ -36,23 +39,33 @@ class Geometry:
             inside[math.floor(top) : math.ceil(bottom), math.floor(left) : math.ceil(right)] = True
         return self.mask(inside)
 
+    def scaled_size(self) -> tuple[int, int]:
+        """The width and height after resizing, before the square is cut out or padded."""
+        # Without the small addition, 224 / (224 / 232) could round down to 231.
+        side = math.floor(self.size / self.crop + 1e-9) if self.crop else self.size
+        if self.resize == "pad":
+            scale = side / max(self.width, self.height)
+            return max(1, round(self.width * scale)), max(1, round(self.height * scale))
+        if self.resize == "crop" and self.crop:
+            shorter = min(self.width, self.height)
+            return side * self.width // shorter, side * self.height // shorter
+        return side, side
+
     def _fit(self, layer: Image.Image, resample: Image.Resampling) -> Image.Image:
-        width, height = self._extent()
-        square = Image.new(layer.mode, (self.size, self.size))
-        fitted = layer.resize((width, height), resample, box=self._window(layer))
-        square.paste(fitted, ((self.size - width) // 2, (self.size - height) // 2))
-        return square
+        scaled = layer.resize(self.scaled_size(), resample, box=self._source_box(layer))
+        left, top = self._offset(scaled.width), self._offset(scaled.height)
+        return scaled.crop((left, top, left + self.size, top + self.size))  # Black beyond the edges
 
-    def _extent(self) -> tuple[int, int]:
-        """The part of the square that the image fills."""
-        if self.resize != "pad":
-            return self.size, self.size
-        scale = self.size / max(self.width, self.height)
-        return max(1, round(self.width * scale)), max(1, round(self.height * scale))
+    def _offset(self, length: int) -> int:
+        """Where the square starts along one side. The libraries differ in who gets an odd pixel."""
+        spare = length - self.size
+        if spare < 0:
+            return -(-spare // 2)
+        return spare // 2 if self.crop_like == "transformers" else round(spare / 2)
 
-    def _window(self, layer: Image.Image) -> Box:
-        """The part of the image that is kept, in the layer's pixels."""
-        if self.resize != "crop":
+    def _source_box(self, layer: Image.Image) -> Box:
+        """The part of the layer that is resized: all, or without `crop` the largest central square."""
+        if self.resize != "crop" or self.crop:
             return 0, 0, layer.width, layer.height
         side = min(self.width, self.height)
         left, top = (self.width - side) // 2, (self.height - side) // 2

@@ -1,6 +1,7 @@
 """A data set's pixels and masks: checked, decoded once, then read from the cache."""
 
 import hashlib
+import math
 import os
 import time
 import warnings
@@ -19,7 +20,7 @@ from harness.data.faults import BadFile, row_refusal
 from harness.data.files import below
 from harness.data.leaks import duplicate_hashes, refuse_shared_content
 from harness.data.pixels.cache import Cache, Frame, Header
-from harness.data.pixels.decoding import check_header, read_image
+from harness.data.pixels.decoding import MOST_PIXELS, check_header, read_image
 from harness.data.pixels.geometry import Geometry
 from harness.data.pixels.intensity import Depth
 from harness.data.pixels.masks import read_mask
@@ -125,7 +126,8 @@ class Images:
 
     def _stamp(self, row: int) -> bytes:
         states = [_state(file) for file in (self._files[row], self._masks[row]) if file]
-        return _hash(REVISION, self.dataset.version, self._given_bits, self._key(row), states)
+        settings = self.dataset.version, self._given_bits, self._geometry(0, 0)
+        return _hash(REVISION, settings, self._key(row), states)
 
     def _current_header(self, row: int) -> Header | None:
         header = self._cache.header(self._key(row))
@@ -138,7 +140,8 @@ class Images:
         return "file" not in self.dataset.accept_leaks and self.dataset.table["split"].nunique() > 1
 
     def _geometry(self, width: int, height: int) -> Geometry:
-        return Geometry(width, height, self.dataset.size, self.dataset.resize)
+        data = self.dataset
+        return Geometry(width, height, data.size, data.resize, data.crop, data.interpolation, data.crop_like)
 
     def _check_files(self, row: int) -> None:
         for file in filter(None, (self._files[row], self._masks[row])):
@@ -174,6 +177,11 @@ class Images:
         if depth.guessed:
             self._row_with_bits.setdefault(depth.guessed, row)
         geometry, mask = self._geometry(*image.size), np.zeros((size, size), dtype=bool)
+        if math.prod(geometry.scaled_size()) > MOST_PIXELS:
+            cause = (
+                f"is {image.width}×{image.height}, and would have over {MOST_PIXELS:,} pixels when resized"
+            )
+            raise BadFile(self._files[row], cause, "Cut it nearer to a square, or remove `dataset.crop`.")
         if self._masks[row]:
             mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading))
         return (*image.size, depth.guessed), geometry.image(image), mask

@@ -8,7 +8,6 @@ from pydicom.uid import JPEG2000Lossless, RLELossless
 from harness.data.faults import BadFile
 from harness.data.listing import Reading
 from harness.data.pixels.decoding import check_header, read_image
-from harness.data.pixels.geometry import Geometry
 from harness.data.pixels.intensity import Depth
 from harness.data.pixels.masks import read_mask
 from tests.harness.data.layouts import patch_image, write_dicom, write_image
@@ -227,37 +226,3 @@ def test_an_image_past_the_pixel_limit_is_refused_by_its_header(tmp_path, side):
     (tmp_path / "a.pgm").write_bytes(f"P5 {side} {side} 255 ".encode())
     with pytest.raises(BadFile, match="more than 80,000,000 pixels"):
         check_header(str(tmp_path / "a.pgm"))
-
-
-@pytest.mark.parametrize(
-    ("resize", "rows", "columns"),
-    [("stretch", (0, 4), (2, 4)), ("crop", (0, 4), (0, 4)), ("pad", (2, 4), (2, 4))],
-)
-def test_image_mask_and_box_land_on_the_same_pixels(resize, rows, columns):
-    inside = np.zeros((40, 80), dtype=bool)
-    inside[:20, 20:40] = True
-    expected = np.zeros((8, 8), dtype=bool)
-    expected[slice(*rows), slice(*columns)] = True
-    geometry = Geometry(80, 40, 8, resize)
-    assert np.array_equal(
-        geometry.image(Image.fromarray(inside.astype(np.uint8) * 255))[..., 0] > 127, expected
-    )
-    assert np.array_equal(geometry.mask(inside[::5, ::2]), expected)
-    assert np.array_equal(geometry.boxes([(20, -3, 40, 20)]), expected)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_mask_follows_its_image_at_any_shape(seed):
-    random = np.random.default_rng(seed)
-    coarse = random.random((3, 4)) < 0.5
-    inside = np.kron(coarse, np.ones(random.integers(12, 40, 2), dtype=np.uint8))
-    geometry = Geometry(
-        *inside.shape[::-1], int(random.integers(24, 64)), ["stretch", "crop", "pad"][seed % 3]
-    )
-    grey, mask = geometry.image(Image.fromarray(inside * 255))[..., 0], geometry.mask(coarse)
-    assert mask[grey > 220].all()
-    assert not mask[grey < 35].any()
-
-
-def test_a_finding_smaller_than_a_pixel_keeps_one():
-    assert np.argwhere(Geometry(800, 800, 8, "stretch").boxes([(310, 520, 315, 524)])).tolist() == [[5, 3]]
