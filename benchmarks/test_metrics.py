@@ -18,8 +18,8 @@ from benchmarks.setting import bare_passes, setting_of
 from harness.data.loaders.phantoms import phantom
 from harness.members import tiled
 from harness.metrics import METRICS, Case
-from harness.metrics.case import Mosaic, Subject
-from harness.metrics.metric import Job
+from harness.metrics.case import ImageContext, Mosaic
+from harness.metrics.metric import MetricCall
 from tests.conftest import Project
 
 SAMPLES = 16
@@ -76,10 +76,10 @@ def scorer(name, setting):
 
     def job():
         mosaic = partial(Mosaic, tiled(setting.others[:4]), (True, False) * 2)
-        subject = Subject(probe_of(setting), mask, mosaic)
+        subject = ImageContext(probe_of(setting), mask, mosaic)
         other = Case(subject, "gradient", {}, maps["gradient"])
         case = Case(subject, "input_x_gradient", {}, maps["input_x_gradient"], other=other)
-        return Job(metric, metric.function, options, case)
+        return MetricCall(metric, metric.function, options, case)
 
     def score():
         assert {result.status for result in metric.scorer([job() for _ in range(images)])} == {"ok"}

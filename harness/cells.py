@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from adapters import EXPLAINERS, Explainer
 from adapters.methods.guided import unusual_guide
 from harness.metrics import Case, Metric
-from harness.metrics.metric import Job, Scorer, one_by_one
+from harness.metrics.metric import MetricCall, Scorer, one_by_one
 from harness.store import digest
 
 
@@ -79,9 +79,9 @@ class ChosenMetric:
     def scorer(self) -> Scorer:
         return one_by_one if self.through_quantus else self.entry.scorer
 
-    def job(self, case: Case) -> Job:
+    def job(self, case: Case) -> MetricCall:
         function = (self.through_quantus and self.entry.quantus) or self.entry.function
-        return Job(self.entry, function, self.options, case)
+        return MetricCall(self.entry, function, self.options, case)
 
 
 class Cell(NamedTuple):

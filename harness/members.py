@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adapters import Probe
 from harness.cohort import Cohort
-from harness.metrics.case import Mosaic, Subject
+from harness.metrics.case import ImageContext, Mosaic
 from harness.store import digest
 from harness.study import Study
 from model_zoo import Classifier
@@ -77,11 +77,11 @@ class Members:
             suite_seed=study.suite.seed,
         )
 
-    def subject(self, classifier: Classifier, member: Member, batch_size: int) -> Subject:
+    def subject(self, classifier: Classifier, member: Member, batch_size: int) -> ImageContext:
         mask = self.study.images.mask(member.row, member.target)
         on_device = None if mask is None else torch.tensor(mask, device=classifier.device)
         probe = self.probe(classifier, [member], batch_size)
-        return Subject(probe, on_device, lambda: self._mosaic(member), member.is_pictured)
+        return ImageContext(probe, on_device, lambda: self._mosaic(member), member.is_pictured)
 
     @cached_property
     def background_digest(self) -> str:

@@ -15,7 +15,7 @@ from adapters.cost import FREE, Cost
 from adapters.passes import finished_at, input_gradient
 from harness.cells import Cell, ChosenExplainer
 from harness.machine import Machine
-from harness.metrics.case import Case, Mosaic, Subject
+from harness.metrics.case import Case, ImageContext, Mosaic
 from harness.metrics.noise import over_noise
 from model_zoo import Classifier
 from model_zoo.recipes import Recipe
@@ -113,7 +113,7 @@ class Timer:
 
     def _case(self, cell: Cell) -> Case:
         image = self.images[0]
-        subject = Subject(
+        subject = ImageContext(
             self._probe(), image[0] > 0.5, lambda: Mosaic(image.repeat(1, 2, 2), (True, False) * 2)
         )
         return Case(subject, cell.explainer.entry.name, cell.explainer.options, image[1])

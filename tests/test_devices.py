@@ -14,8 +14,8 @@ from adapters import EXPLAINERS, Probe
 from adapters.baselines import BASELINES, hiders
 from adapters.options import defaults, resolve_options
 from harness.metrics import METRICS, Case
-from harness.metrics.case import Mosaic, Subject
-from harness.metrics.metric import Job, one_by_one
+from harness.metrics.case import ImageContext, Mosaic
+from harness.metrics.metric import MetricCall, one_by_one
 from model_zoo.fast.fusing import fuse
 from model_zoo.recipes import Recipe
 from model_zoo.training import Examples, Training
@@ -119,7 +119,7 @@ def test_baseline(name):
 
 def case_on(device):
     probe, mosaic = probe_on(device, count=1), Mosaic(images(1, 32)[0].to(device), (True, False, False, True))
-    subject = Subject(probe, (images(1)[0, 0] > 0.6).to(device), lambda: mosaic, is_pictured=True)
+    subject = ImageContext(probe, (images(1)[0, 0] > 0.6).to(device), lambda: mosaic, is_pictured=True)
     other = Case(subject, "gradient", {}, probe.explain("gradient")[0])
     return Case(subject, "input_x_gradient", {}, probe.explain("input_x_gradient")[0], other=other)
 
@@ -130,7 +130,7 @@ def scored(case, name, engine="harness", **options):
         (metric.quantus, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
     )
     options = resolve_options(metric.function, few(metric.function) | options)
-    (score,) = scorer([Job(metric, function, options, case)])
+    (score,) = scorer([MetricCall(metric, function, options, case)])
     return score
 
 

@@ -100,7 +100,9 @@ def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> dict
         "x_label": x_label,
         "y_label": y_label,
         "reference": entry.reference,
+        "across_models": entry.across_models,
         "quantus": entry.is_after_quantus,
+        "quantus_values": entry.quantus_values,
         "options": metric.options,
     }
 

@@ -48,12 +48,14 @@ def through_quantus(
 
     metric = getattr(quantus, name)(disable_warnings=True, return_aggregate=False, **options)
     vars(metric).update(methods)
+    if image is None:  # Without a model, Quantus reads only its shape.
+        image = case.map[None] if case.context.probe is None else case.image
     with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
         warnings.simplefilter("ignore")
         (result,) = metric.evaluate_batch(
             model=_as_model(case, model or (lambda images: case.model(images.to(case.model.device)))),
-            x_batch=as_batch(case.image if image is None else image),
-            y_batch=np.array([case.target]),
+            x_batch=as_batch(image),
+            y_batch=np.array([0 if case.context.probe is None else case.target]),
             a_batch=_prepared(metric, case.map if map_ is None else map_),
             **inputs,
         )

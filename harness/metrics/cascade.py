@@ -12,7 +12,7 @@ from torch import Tensor
 
 from adapters import EXPLAINERS, Probe
 from harness.metrics.case import Case
-from harness.metrics.metric import Job
+from harness.metrics.metric import MetricCall
 from harness.metrics.score import Score
 from model_zoo import Classifier
 from model_zoo.randomising import cascade, in_use
@@ -38,7 +38,7 @@ class _Trace:
 
     descent: Descent
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: MetricCall) -> None:
         self.job, self.case = job, job.case
         self.points: dict[int, list[Any]] = {}
         self.passes = 1
@@ -66,7 +66,7 @@ class _Trace:
         return self.failure or Score.of(partial(self.descent.conclude, list(self.points.values())))
 
 
-def down_the_cascade(jobs: Sequence[Job]) -> Iterator[Score]:
+def down_the_cascade(jobs: Sequence[MetricCall]) -> Iterator[Score]:
     """As many images go together as fill a batch, and no more: an interruption loses them all."""
     images = ([_Trace(job) for job in group] for _, group in groupby(jobs, lambda job: job.case.probe))
     for first in images:

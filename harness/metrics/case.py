@@ -1,7 +1,7 @@
 """What a metric gets to see."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,20 +23,31 @@ class Mosaic(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
-    """One image before one model, with the work that all its explainers and metrics share."""
+class ImageContext:
+    """What all the explainers and metrics of one image and one model share."""
 
-    probe: Probe
+    probe: Probe | None = None
+    """Of this one image. None where finished maps are scored without a model."""
     mask: Tensor | None = None
     mosaic: Callable[[], Mosaic | None] = lambda: None
     is_pictured: bool = False
+    seed: int = 0
+    """The image's seed where there is no probe, which would carry it."""
+    _remembered: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if self.probe is not None:
+            return self.probe.remembered(key, compute)
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
 
 
 @dataclass(frozen=True)
 class Case:
     """One image, one model and one explainer."""
 
-    subject: Subject
+    context: ImageContext
     explainer: str
     options: dict[str, Any]
     _map: Tensor
@@ -50,7 +61,9 @@ class Case:
     @property
     def probe(self) -> Probe:
         """Of this one image."""
-        return self.subject.probe
+        if self.context.probe is None:
+            raise ValueError("this metric needs a model and images, and has only maps")
+        return self.context.probe
 
     @property
     def model(self) -> Classifier:
@@ -79,15 +92,15 @@ class Case:
     def mask(self) -> Tensor:
         """(H, W), true inside."""
         self._require("mask")
-        if self.subject.mask is None:
+        if self.context.mask is None:
             raise Undefined("no_mask")
-        return self.subject.mask.clone()
+        return self.context.mask.clone()
 
     @property
     def mosaic(self) -> Mosaic:
         """This image, another of its class and two without it."""
         self._require("mosaic")
-        if (mosaic := self.shared("mosaic", self.subject.mosaic)) is None:
+        if (mosaic := self.shared("mosaic", self.context.mosaic)) is None:
             raise Undefined("no_mosaic")
         return mosaic
 
@@ -95,19 +108,24 @@ class Case:
     def is_pictured(self) -> bool:
         """Whether a figure shows this image."""
         self._require("picture")
-        return self.subject.is_pictured
+        return self.context.is_pictured
 
     def _require(self, use: str) -> None:
         if use not in self.uses:
             raise ValueError(f'register the metric with uses=["{use}"] to read it')
 
+    @property
+    def image_seed(self) -> int:
+        """Depends on the suite's seed and the image."""
+        return self.context.seed if self.context.probe is None else self.probe.seeds[0]
+
     def seed(self, *purpose: int | str) -> int:
         """Depends on the suite's seed, the image and the purpose: all explainers and models draw alike."""
-        return derive_seed(self.probe.seeds[0], *purpose)
+        return derive_seed(self.image_seed, *purpose)
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once for this image and model, however many explainers and metrics ask."""
-        return self.probe.remembered(key, compute)
+        return self.context.remembered(key, compute)
 
     def known(self, name: str, empty: T) -> T:
         """The samples of this name, to read and to add to."""

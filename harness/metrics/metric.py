@@ -14,13 +14,15 @@ from model_zoo.spelling import require_among
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
 Per = Literal["image", "pair", "cell"]
+AcrossModels = Literal["value", "gain", "never"]
+QuantusValues = Literal["same", "redefined", "absent", "computed"]
 Input = Literal["mask", "mosaic", "picture"]
 Chance = float | Literal["mask_share"] | None
 Options = dict[str, Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Job(NamedTuple):
+class MetricCall(NamedTuple):
     """A metric's function to apply to a case."""
 
     metric: "Metric"
@@ -32,10 +34,10 @@ class Job(NamedTuple):
         return self.function(self.case, **self.options)
 
 
-Scorer = Callable[[Sequence[Job]], Iterator[Score]]
+Scorer = Callable[[Sequence[MetricCall]], Iterator[Score]]
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     """What a metric costs for one image, for `plan`."""
 
     forward_once: int = 0
@@ -50,16 +52,17 @@ class Work(NamedTuple):
         return self.maps + self.maps_a_block * blocks
 
 
-def one_by_one(jobs: Sequence[Job]) -> Iterator[Score]:
+def one_by_one(jobs: Sequence[MetricCall]) -> Iterator[Score]:
     for job in jobs:
-        case = job.case
+        case, probe = job.case, job.case.context.probe
         with ExitStack() as stack:
             if not job.metric.is_builtin:
-                stack.enter_context(seeded_globally(case.seed(job.metric.name), case.model.device))
-                stack.enter_context(case.probe.guarded())
-            account = stack.enter_context(case.probe.accounting())
+                stack.enter_context(seeded_globally(case.seed(job.metric.name), case._map.device))
+                if probe is not None:
+                    stack.enter_context(probe.guarded())
+            account = None if probe is None else stack.enter_context(probe.accounting())
             score = Score.of(job.apply)
-        yield score._replace(sources=sorted(account.sources))
+        yield score._replace(sources=sorted(account.sources)) if account else score
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,10 @@ class Metric(Entry):
     """Heads its column."""
     summarised_by: Summary
     chance: Chance | Callable[[Options], Chance] = None
+    across_models: AcrossModels = "never"
+    """What may be compared between models: the value, its gain over the random control, or nothing."""
+    needs_model: bool = True
+    """False if it reads only maps and masks."""
     uses: Sequence[Input] = ("mask",)
     """What it reads beside the image and the map."""
     screening: Mapping[str, float] | Callable[[Options], Options] = field(default_factory=dict)
@@ -80,7 +87,7 @@ class Metric(Entry):
     """What it gives one value for: an image, a pair of explainers and an image, or a whole cell."""
     check: Callable[[Options, int], None] | None = None
     """Raises if the options do not suit images of this size."""
-    work: Callable[[Options, int], Work] | None = None
+    work: Callable[[Options, int], Workload] | None = None
     """From the options and the image size. Without it, `plan` times one call."""
     scorer: Scorer = one_by_one
     """Scores all of an image's jobs that have this scorer, in their order, so that they can share passes."""
@@ -88,8 +95,8 @@ class Metric(Entry):
     """Whether its scorer gets the jobs of a batch of images at once."""
     quantus: Callable[..., Any] | None = None
     """The same value through the bridge, for `engine: quantus`."""
-    is_own: bool = False
-    """Whether a built-in owes nothing to Quantus."""
+    quantus_values: QuantusValues = "absent"
+    """The `same` as Quantus gives, `redefined` here, `absent` from Quantus, or `computed` by it."""
     differs: Sequence[str] = ()
     """From bare Quantus, each with its reason, for the docs."""
     reference: str = ""
@@ -97,12 +104,14 @@ class Metric(Entry):
     def __post_init__(self) -> None:
         require_among(get_args(Better), self.better)
         require_among(get_args(Summary), self.summarised_by)
+        require_among(get_args(AcrossModels), self.across_models)
+        require_among(get_args(QuantusValues), self.quantus_values)
         require_among(get_args(Input), *self.uses)
         require_among(get_args(Per) if self.is_builtin else ("image", "pair"), self.per)
 
     @property
     def is_after_quantus(self) -> bool:
-        return self.is_builtin and not self.is_own
+        return self.quantus_values != "absent"
 
     def chance_with(self, options: Options) -> Chance:
         return self.chance(options) if callable(self.chance) else self.chance

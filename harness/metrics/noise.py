@@ -13,7 +13,7 @@ from torch import Tensor
 from adapters import Probe
 from adapters.passes import batches
 from harness.metrics.case import Case
-from harness.metrics.metric import Job, Work, register_metric
+from harness.metrics.metric import MetricCall, Workload, register_metric
 from harness.metrics.score import Score
 from model_zoo.seeding import CPU, generator_for
 
@@ -73,7 +73,7 @@ class Stream:
 class _Tally:
     """One job's values so far, each with whether it counts."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: MetricCall) -> None:
         self.case, self.stream = job.case, job.apply()
         self.known: list[list[float]] = job.case.known("values", [])
         self.parts: list[Tensor] = []
@@ -101,7 +101,7 @@ class _Tally:
         return Score(self.stream.reduce(counted), left_out=samples - len(counted))
 
 
-def over_noise(jobs: Sequence[Job]) -> Iterator[Score]:
+def over_noise(jobs: Sequence[MetricCall]) -> Iterator[Score]:
     """The scorer of metrics that give a `Stream`. A batch's maps go before the next, so memory stays flat."""
     tallies, together = [_Tally(job) for job in jobs], defaultdict(list)
     for tally in tallies:
@@ -125,5 +125,6 @@ def noisily(name: str, samples: str, **fields: Any) -> Callable[[Callable[..., S
     """Register a metric of `over_noise`. `samples` names its option for the number of copies."""
     return register_metric(
         name, family="Robustness", better="lower", uses=(), scorer=over_noise,
-        work=lambda options, _: Work(maps=options[samples]), screening={samples: SCREENED_SAMPLES}, **fields,
+        work=lambda options, _: Workload(maps=options[samples]), screening={samples: SCREENED_SAMPLES},
+        **fields,
     )  # fmt: skip

@@ -41,7 +41,7 @@ def removal_steps(map_: Tensor, patch_size: int, seed: int) -> Tensor:
 
 
 def steps_of(case: Case, patch_size: int) -> Tensor:
-    return removal_steps(case.map, patch_size, case.probe.seeds[0])
+    return removal_steps(case.map, patch_size, case.image_seed)
 
 
 def patch_count(options: dict[str, Any], size: int) -> int:
@@ -59,7 +59,7 @@ def step_size(features_in_step: Step, pixels: int) -> int:
 
 def by_rank(case: Case, map_: Tensor, features_in_step: Step) -> Tensor:
     """Each pixel's step, the highest values first."""
-    return ranks(map_, case.probe.seeds[0]) // step_size(features_in_step, map_.numel())
+    return ranks(map_, case.image_seed) // step_size(features_in_step, map_.numel())
 
 
 def step_count(options: dict[str, Any], size: int) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adapters.baselines import Baseline, Hider, draws_of, hiders
 from harness.metrics.case import Case
-from harness.metrics.metric import Work
+from harness.metrics.metric import Workload
 from harness.metrics.score import Curve, Score
 
 HIDDEN_SHARE = "Share of the image hidden"
@@ -83,6 +83,6 @@ def area_of(curve: Tensor, x: Tensor) -> Score:
     return Score(float(mean_height(curve, x)), curves=[Curve.of("map", x, curve)])
 
 
-def passes_each(count: Callable[[dict[str, Any], int], int]) -> Callable[[dict[str, Any], int], Work]:
+def passes_each(count: Callable[[dict[str, Any], int], int]) -> Callable[[dict[str, Any], int], Workload]:
     """The work of hiding so many regions, where each explainer has its own."""
-    return lambda options, size: Work(forward_each=count(options, size) * draws_of(options["baseline"]))
+    return lambda options, size: Workload(forward_each=count(options, size) * draws_of(options["baseline"]))

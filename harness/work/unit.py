@@ -18,8 +18,8 @@ from adapters.ledger import Account
 from harness.allocator import tidy_now_and_then
 from harness.cells import Cell, ChosenExplainer
 from harness.members import Member
-from harness.metrics.case import Case, Subject, finite
-from harness.metrics.metric import Job, Scorer
+from harness.metrics.case import Case, ImageContext, finite
+from harness.metrics.metric import MetricCall, Scorer
 from harness.metrics.score import Score
 from harness.work.bench import Bench, Emit
 from harness.work.blueprint import Blueprint
@@ -120,7 +120,7 @@ class _Work:
 
     def _score(self, items: list[Item], *, across_images: bool) -> None:
         """Cells that have the same scorer go to it together, so that they can share passes."""
-        groups: dict[Scorer, list[tuple[Item, int, Job]]] = {}
+        groups: dict[Scorer, list[tuple[Item, int, MetricCall]]] = {}
         for item in items:
             left = [i for i in item.cells if self.cells[i].metric.entry.across_images == across_images]
             if left:
@@ -135,7 +135,7 @@ class _Work:
         for *_, job in chain.from_iterable(groups.values()):
             job.case.probe.forget()
 
-    def _case(self, item: Item, subject: Subject, cell: Cell, samples: dict[str, Any]) -> Case:
+    def _case(self, item: Item, subject: ImageContext, cell: Cell, samples: dict[str, Any]) -> Case:
         def of(explainer: ChosenExplainer, **more: Any) -> Case:
             name, uses = explainer.entry.name, cell.metric.entry.uses
             return Case(subject, name, explainer.options, self._map(item, explainer), uses, **more)

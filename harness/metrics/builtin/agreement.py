@@ -4,14 +4,15 @@ from torch import Tensor
 
 from adapters import Undefined
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.score import Score
 from harness.metrics.similarity import Percent, Signs, chances, profile, similarities
 
 
 @register_metric(
     "agreement", family="Agreement", better="higher", title="Agreement", chance=0.0, uses=(), per="pair",
-    work=lambda *_: Work(), is_own=True,
+    work=lambda *_: Workload(),
+    across_models="value", needs_model=False,
 )  # fmt: skip
 def agreement(case: Case, *, top: Percent = 25, maps: Signs = "signed") -> Score:
     """Spearman's correlation of two explainers' maps, and the overlap of their top pixels."""

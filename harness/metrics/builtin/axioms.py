@@ -10,7 +10,7 @@ from torch import Tensor
 from adapters import EXPLAINERS, Undefined
 from adapters.baselines import Baseline, Hider, averaged, draws_of
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.regions import STEP_DIFFERS, Step, on_host, step_count, step_size, steps_fit
 from harness.metrics.removal import mean_over, outputs_without_each, probability, untouched
 from harness.metrics.similarity import prepared
@@ -29,8 +29,9 @@ def closeness(a: Tensor, b: Tensor) -> Tensor:
 
 @register_metric(
     "completeness", family="Axiomatic", better="higher", title="Complete", uses=(),
-    work=lambda options, _: Work(forward_once=1 + draws_of(options["baseline"])),
+    work=lambda options, _: Workload(forward_once=1 + draws_of(options["baseline"])),
     reference="Sundararajan et al. 2017",
+    across_models="value", quantus_values="redefined",
     differs=[
         "A degree from 0 to 1: Quantus tests the normalised map for exact equality, which no map meets.",
         "The baseline is `neutral`, where Integrated Gradients starts, and covers all three colours.",
@@ -49,13 +50,14 @@ def completeness(case: Case, *, baseline: Baseline = "neutral") -> Tensor:
     )
 
 
-def _strip_work(options: dict[str, Any], size: int) -> Work:
-    return Work(forward_once=step_count(options, size) * draws_of(options["baseline"]))
+def _strip_work(options: dict[str, Any], size: int) -> Workload:
+    return Workload(forward_once=step_count(options, size) * draws_of(options["baseline"]))
 
 
 @register_metric(
     "non_sensitivity", family="Axiomatic", better="lower", title="Non-sens.", uses=(), check=steps_fit,
     work=_strip_work, reference="Nguyen and Martínez 2020",
+    across_models="value", quantus_values="redefined",
     differs=[f"{STEP_DIFFERS} Quantus crashes on larger steps; ours are strips in raster order."],
 )  # fmt: skip
 def non_sensitivity(
@@ -90,7 +92,8 @@ def _not_zero(shift: float) -> float:
 
 @register_metric(
     "input_invariance", family="Axiomatic", better="higher", title="Invar.", uses=(),
-    work=lambda *_: Work(maps=1), reference="Kindermans et al. 2017",
+    work=lambda *_: Workload(maps=1), reference="Kindermans et al. 2017",
+    across_models="value", quantus_values="redefined",
     differs=[
         "The network takes the shift off before its first layer: Quantus changes that layer's bias, which "
         "most networks lack and which is wrong at padded borders. Explainers that rewrite the network, such "

@@ -10,6 +10,7 @@ from harness.metrics.metric import register_metric
 @register_metric(
     "sparseness", family="Complexity", better="higher", title="Sparse.", uses=(),
     check=require_quantus, reference="Chalasani et al. 2020",
+    across_models="value", quantus_values="same", needs_model=False,
 )  # fmt: skip
 def sparseness(case: Case) -> float:
     """Gini index of the map's magnitudes."""
@@ -19,6 +20,7 @@ def sparseness(case: Case) -> float:
 @register_metric(
     "complexity", family="Complexity", better="lower", title="Complex.", uses=(),
     check=require_quantus, reference="Bhatt et al. 2020",
+    across_models="value", quantus_values="same", needs_model=False,
 )  # fmt: skip
 def complexity(case: Case) -> float:
     """Entropy, in nats, of the magnitudes' shares."""
@@ -28,6 +30,7 @@ def complexity(case: Case) -> float:
 @register_metric(
     "effective_complexity", family="Complexity", better="lower", title="Eff. Complex.", uses=(),
     check=require_quantus, reference="Nguyen and Martínez 2020",
+    across_models="value", quantus_values="same", needs_model=False,
 )  # fmt: skip
 def effective_complexity(case: Case, *, eps: NonNegativeFloat = 1e-5, normalise: bool = True) -> float:
     """Number of pixels whose magnitude is above `eps` times the largest."""

@@ -12,7 +12,7 @@ from adapters.baselines import Baseline, Hider, averaged, draws_of
 from adapters.options import OptionError
 from harness.metrics.bridge import hiding_through_quantus
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.regions import Step, on_host
 from harness.metrics.removal import Weighted, logit, mean_over, outputs_without
 from harness.metrics.score import Curve, Score
@@ -77,8 +77,9 @@ def _pixels_fit(options: dict[str, Any], size: int) -> None:
 @register_metric(
     "faithfulness_correlation", family="Faithfulness", better="higher", title="Correl.", chance=0.0,
     uses=(), quantus=_quantus_correlation, check=_pixels_fit,
-    work=lambda options, _: Work(forward_once=options["runs"] * draws_of(options["baseline"])),
+    work=lambda options, _: Workload(forward_once=options["runs"] * draws_of(options["baseline"])),
     reference="Bhatt et al. 2020",
+    across_models="value", quantus_values="redefined",
     differs=["Whole pixels go. Quantus hides single colour values, so an exact map scores about 0.57."],
 )  # fmt: skip
 def faithfulness_correlation(
@@ -97,9 +98,9 @@ def _set_sizes(features_in_step: Step, n_max_percentage: float, pixels: int) -> 
     return range(step, int(n_max_percentage * pixels) + 1, step)
 
 
-def _set_work(options: dict[str, Any], size: int) -> Work:
+def _set_work(options: dict[str, Any], size: int) -> Workload:
     sizes = _set_sizes(options["features_in_step"], options["n_max_percentage"], size**2)
-    return Work(forward_once=len(sizes) * options["runs"] * draws_of(options["baseline"]))
+    return Workload(forward_once=len(sizes) * options["runs"] * draws_of(options["baseline"]))
 
 
 def _sets_fit(options: dict[str, Any], size: int) -> None:
@@ -113,6 +114,7 @@ def _sets_fit(options: dict[str, Any], size: int) -> None:
     "sensitivity_n", family="Faithfulness", better="higher", title="Sens.-n", chance=0.0, uses=(),
     check=_sets_fit, work=_set_work, screening={"runs": 10}, axes=("Share of pixels in a set", "Pearson r"),
     reference="Ancona et al. 2017",
+    across_models="value", quantus_values="redefined",
     differs=[
         "It correlates over `runs` random sets of one image, by the logit: Quantus correlates across the "
         "images of its first batch, and gives none a value.",

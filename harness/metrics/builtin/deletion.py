@@ -21,9 +21,9 @@ def _even_counts(order: Tensor, steps: int) -> tuple[list[int], Tensor]:
 
 
 _even_area = partial(
-    register_metric, family="Faithfulness", uses=(), is_own=True, check=patches_fit,
+    register_metric, family="Faithfulness", uses=(), check=patches_fit,
     work=passes_each(lambda options, size: 1 + min(options["steps"], patch_count(options, size))),
-    reference="Petsiuk et al. 2018",
+    across_models="gain", reference="Petsiuk et al. 2018",
 )  # fmt: skip
 
 

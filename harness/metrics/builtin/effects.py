@@ -10,7 +10,7 @@ from torch import Tensor
 from adapters.baselines import BASELINES, Baseline, Draws, draws_of
 from adapters.options import OptionError, defaults
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.regions import (
     STEP_DIFFERS,
     Step,
@@ -54,6 +54,7 @@ def _drawing(baseline: Baseline, draws: int) -> Baseline:
 @register_metric(
     "faithfulness_estimate", family="Faithfulness", better="higher", title="Estimate", chance=0.0, uses=(),
     check=steps_fit, work=passes_each(step_count), reference="Alvarez-Melis and Jaakkola 2018",
+    across_models="value", quantus_values="redefined",
     differs=[STEP_DIFFERS],
 )  # fmt: skip
 def faithfulness_estimate(
@@ -65,15 +66,16 @@ def faithfulness_estimate(
     return mean_over(logits, lambda each: pearson(attributions, -each))
 
 
-def _sampled_steps(options: dict[str, Any], size: int) -> Work:
+def _sampled_steps(options: dict[str, Any], size: int) -> Workload:
     draws = draws_of(_drawing(options["baseline"], options["nr_samples"]))
-    return Work(forward_each=step_count(options, size) * draws)
+    return Workload(forward_each=step_count(options, size) * draws)
 
 
 @register_metric(
     "monotonicity_correlation", family="Faithfulness", better="higher", title="Monot. Corr.", chance=0.0,
     uses=(), check=steps_fit, work=_sampled_steps, screening={"nr_samples": 2},
     reference="Nguyen and Martínez 2020",
+    across_models="value", quantus_values="redefined",
     differs=[STEP_DIFFERS, "10 draws of the baseline, not 100, since each costs a pass a step."],
 )  # fmt: skip
 def monotonicity_correlation(
@@ -96,9 +98,11 @@ def _patch_sizes(given: list[int] | None, size: int) -> list[int]:
     return given or [math.ceil(size / PATCHES_ALONG)]
 
 
-def _patch_work(options: dict[str, Any], size: int) -> Work:
+def _patch_work(options: dict[str, Any], size: int) -> Workload:
     patches = sum(math.ceil(size / side) ** 2 for side in _patch_sizes(options["perturb_patch_sizes"], size))
-    return Work(forward_once=patches * draws_of(_drawing(options["baseline"], options["n_perturb_samples"])))
+    return Workload(
+        forward_once=patches * draws_of(_drawing(options["baseline"], options["n_perturb_samples"]))
+    )
 
 
 def _patches_fit(options: dict[str, Any], size: int) -> None:
@@ -111,6 +115,7 @@ def _patches_fit(options: dict[str, Any], size: int) -> None:
 @register_metric(
     "infidelity", family="Faithfulness", better="lower", title="Infid.", uses=(), check=_patches_fit,
     work=_patch_work, screening={"n_perturb_samples": 2}, reference="Yeh et al. 2019",
+    quantus_values="redefined",
     differs=[
         "Each patch goes alone, and the map is read as its pixels' contributions: Quantus never puts a patch "
         "back and multiplies by the image, so an exact map does not score 0.",

@@ -51,6 +51,7 @@ def _score(value: Tensor, steps: Tensor, curve: Tensor) -> Score:
 @register_metric(
     "pixel_flipping", family="Faithfulness", better="lower", title="Flipping", uses=(), check=steps_fit,
     work=passes_each(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Bach et al. 2015",
+    across_models="gain", quantus_values="redefined",
     differs=[STEP_DIFFERS, "The area is over the number of steps less one, so that sizes compare."],
 )  # fmt: skip
 def pixel_flipping(
@@ -65,6 +66,7 @@ def pixel_flipping(
 @register_metric(
     "monotonicity", family="Faithfulness", better="higher", title="Monot.", uses=(), check=steps_fit,
     work=passes_each(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Arya et al. 2019",
+    across_models="value", quantus_values="redefined",
     differs=[
         "Pixels come back: Quantus replaces the baseline by the baseline, so every map passes.",
         "The share of steps, not whether all pass, which a deep network never does.",
@@ -88,6 +90,7 @@ def _patch_count(options: dict[str, Any], size: int) -> int:
 @register_metric(
     "region_perturbation", family="Faithfulness", better="higher", title="AOPC", uses=(), check=patches_fit,
     work=passes_each(_patch_count), axes=(HIDDEN_SHARE, "Drop in probability"), reference="Samek et al. 2016",
+    across_models="gain", quantus_values="redefined",
     differs=[
         "Higher is better: Quantus declares lower, but a faithful map gives the larger drop.",
         "`order: lerf` gives the negated drop, so that higher stays better. For random order, see the "
@@ -105,7 +108,7 @@ def region_perturbation(
 ) -> Score:
     """Mean drop in the target's probability as the first patches are hidden, the most relevant first."""
     sign = 1 if order == "morf" else -1
-    steps = removal_steps(sign * on_host(case, abs), patch_size, case.probe.seeds[0])
+    steps = removal_steps(sign * on_host(case, abs), patch_size, case.image_seed)
     drops = untouched(case, probability) - _curve(case, steps, baseline, regions_evaluation)
     return _score(sign * drops.mean(), steps, drops)
 
@@ -126,6 +129,7 @@ def _segment_count(options: dict[str, Any], size: int) -> int:
     "irof", family="Faithfulness", better="higher", title="IROF", uses=(), work=passes_each(_segment_count),
     summary="median", axes=(HIDDEN_SHARE, "Probability over the image's own"),
     reference="Rieger and Hansen 2020",
+    across_models="gain", quantus_values="redefined",
     differs=[
         "It runs on RGB and current NumPy, where Quantus's class crashes.",
         "The area is over the number of segments less one, since images differ in that number.",
@@ -144,6 +148,6 @@ def irof(
     segments = case.shared(("segments", segmentation_method), lambda: _segments(case, segmentation_method))
     if not segments.any():
         raise Undefined("one_segment")
-    steps = ranks(sums(segments, map_) / segments.flatten().bincount(), case.probe.seeds[0])[segments]
+    steps = ranks(sums(segments, map_) / segments.flatten().bincount(), case.image_seed)[segments]
     curve = _curve(case, steps, baseline) / untouched(case, probability)
     return _score(1 - mean_height(curve), steps, curve)

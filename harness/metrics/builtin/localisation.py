@@ -5,7 +5,7 @@ from torch import Tensor
 from adapters import Undefined
 from harness.metrics.bridge import as_batch, require_quantus, through_quantus
 from harness.metrics.case import Case, nonzero
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 
 
 @register_metric(
@@ -15,11 +15,12 @@ from harness.metrics.metric import Work, register_metric
     title="Focus",
     chance=0.5,
     uses=["mosaic"],
-    work=lambda *_: Work(maps=4),
+    work=lambda *_: Workload(maps=4),
     check=require_quantus,
     reference="Arias-Duart et al. 2022",
     differs=["We build the mosaics, for any model: Quantus builds none."],
-)
+    across_models="value", quantus_values="same",
+)  # fmt: skip
 def focus(case: Case) -> float:
     """Share of positive attribution on the two tiles of a 2×2 mosaic that show the target class."""
     mosaic = case.mosaic
@@ -33,6 +34,7 @@ def focus(case: Case) -> float:
 @register_metric(
     "attribution_localisation", family="Localisation", better="higher", title="Att. Loc.",
     chance="mask_share", check=require_quantus, reference="Kohlbrenner et al. 2020",
+    across_models="value", quantus_values="redefined", needs_model=False,
     differs=["Only positive attribution counts: Quantus counts evidence against the class as a hit."],
 )  # fmt: skip
 def attribution_localisation(case: Case) -> float:
@@ -44,6 +46,7 @@ def attribution_localisation(case: Case) -> float:
 @register_metric(
     "relevance_mass_accuracy", family="Localisation", better="higher", title="Mass Acc.", chance="mask_share",
     check=require_quantus, reference="Arras et al. 2021",
+    across_models="value", quantus_values="redefined", needs_model=False,
     differs=["The positive part, or magnitudes: Quantus divides signed sums, which can give any number."],
 )  # fmt: skip
 def relevance_mass_accuracy(case: Case, *, abs: bool = False) -> float:

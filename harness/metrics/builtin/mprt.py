@@ -13,7 +13,7 @@ from adapters import Undefined
 from adapters.passes import batches
 from harness.metrics.cascade import Descent, down_the_cascade
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.noise import Gaussian, Samples, noisy_probe
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import prepared, profile, similarities, varying
@@ -64,18 +64,23 @@ def _mean(points: list[list[float]]) -> Score:
     return Score(float(np.nanmean(values)), left_out=left_out, curves=curves)
 
 
-def _work(options: dict[str, Any], _size: int) -> Work:
+def _work(options: dict[str, Any], _size: int) -> Workload:
     return (
-        Work(maps=1) if options["skip_layers"] or options["return_last_correlation"] else Work(maps_a_block=1)
+        Workload(maps=1)
+        if options["skip_layers"] or options["return_last_correlation"]
+        else Workload(maps_a_block=1)
     )
 
 
-def _smooth_work(options: dict[str, Any], size: int) -> Work:
+def _smooth_work(options: dict[str, Any], size: int) -> Workload:
     plain, samples = _work(options, size), options["nr_samples"]
-    return Work(maps=samples * (1 + plain.maps), maps_a_block=samples * plain.maps_a_block)
+    return Workload(maps=samples * (1 + plain.maps), maps_a_block=samples * plain.maps_a_block)
 
 
-@correlating("mprt", title="MPRT", work=_work, reference="Adebayo et al. 2018", differs=[CASCADE, MEAN])
+@correlating(
+    "mprt", title="MPRT", work=_work, reference="Adebayo et al. 2018", differs=[CASCADE, MEAN],
+    across_models="value", quantus_values="redefined",
+)  # fmt: skip
 def mprt(
     case: Case,
     *,
@@ -91,6 +96,7 @@ def mprt(
 @correlating(
     "smooth_mprt", title="sMPRT", screening={"nr_samples": 10}, reference="Hedström et al. 2023",
     work=_smooth_work,
+    across_models="value", quantus_values="redefined",
     differs=[
         "It smooths the explainer that was asked for, which Quantus ignores. All models get the same noise.",
         "Blocks and mean are as for `mprt`, so it starts at the head, not the stem.",
@@ -120,8 +126,9 @@ def smooth_mprt(
 
 
 @cascading(
-    "efficient_mprt", better="higher", title="eMPRT", work=lambda *_: Work(maps=1), revision=2,
+    "efficient_mprt", better="higher", title="eMPRT", work=lambda *_: Workload(maps=1), revision=2,
     reference="Hedström et al. 2023", differs=["Every parameter is randomised, as for `mprt`."],
+    across_models="value", quantus_values="redefined",
 )  # fmt: skip
 def efficient_mprt(case: Case, *, abs: bool = False) -> Descent:
     """Relative rise in the entropy of the map's 100-bin histogram when the whole model is randomised."""

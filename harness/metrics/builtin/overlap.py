@@ -24,7 +24,7 @@ def _size(pixels: Tensor) -> int:
 
 
 def _top(case: Case, count: int, abs: bool) -> Tensor:
-    return highest(on_host(case, abs), count, case.probe.seeds[0])
+    return highest(on_host(case, abs), count, case.image_seed)
 
 
 def _share_inside(case: Case, mask: Tensor, count: int, abs: bool) -> float:
@@ -34,6 +34,7 @@ def _share_inside(case: Case, mask: Tensor, count: int, abs: bool) -> float:
 @localising(
     "pointing_game", title="Pointing", chance=lambda options: None if options["weighted"] else "mask_share",
     reference="Zhang et al. 2018",
+    across_models="value", quantus_values="same", needs_model=False,
     differs=[
         "One of several equal peaks is drawn: in Quantus a constant map always hits.",
         "`weighted` scores a hit as the share of the image outside the mask; Quantus crashes on it.",
@@ -53,6 +54,7 @@ def _top_fits(options: dict[str, Any], size: int) -> None:
 @localising(
     "top_k_intersection", title="Top-k", check=_top_fits, reference="Theiner et al. 2021",
     chance=lambda options: 1.0 if options["concept_influence"] else "mask_share",
+    across_models="value", quantus_values="same", needs_model=False,
     differs=["k is 2% of the pixels: Quantus's 1,000 at 224 px, which would be nearly all of them at 32 px."],
 )  # fmt: skip
 def top_k_intersection(
@@ -64,14 +66,20 @@ def top_k_intersection(
     return share * mask.numel() / _size(mask) if concept_influence else share
 
 
-@localising("relevance_rank_accuracy", title="Rank Acc.", chance="mask_share", reference="Arras et al. 2021")
+@localising(
+    "relevance_rank_accuracy", title="Rank Acc.", chance="mask_share", reference="Arras et al. 2021",
+    across_models="value", quantus_values="same", needs_model=False,
+)  # fmt: skip
 def relevance_rank_accuracy(case: Case, *, abs: bool = False) -> float:
     """Share of the highest pixels, as many as the mask has, that lie in the mask."""
     mask = case.mask.cpu()
     return _share_inside(case, mask, _size(mask), abs)
 
 
-@localising("auc", title="Mask AUC", chance=0.5, reference="Fawcett 2006")
+@localising(
+    "auc", title="Mask AUC", chance=0.5, reference="Fawcett 2006",
+    across_models="value", quantus_values="same", needs_model=False,
+)  # fmt: skip
 def auc(case: Case, *, abs: bool = False) -> float:
     """Area under the ROC curve of the map as a detector of the mask's pixels."""
     if (mask := case.mask.cpu().numpy()).all():
@@ -83,7 +91,10 @@ def auc(case: Case, *, abs: bool = False) -> float:
     return float(wins.mean()) / 2 / len(outside)
 
 
-@localising("iou", title="IoU", is_own=True)
+@localising(
+    "iou", title="IoU",
+    across_models="value", needs_model=False,
+)  # fmt: skip
 def iou(
     case: Case, *, threshold: Annotated[float, Field(gt=0, le=1)] | None = None, abs: bool = False
 ) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.similarity import prepared
 
 
@@ -17,7 +17,8 @@ def _other_class(case: Case) -> int:
 
 @register_metric(
     "random_logit", family="Randomisation", better="lower", title="Rand. Logit", uses=(),
-    work=lambda *_: Work(maps=1), reference="Sixt et al. 2020",
+    work=lambda *_: Workload(maps=1), reference="Sixt et al. 2020",
+    across_models="value", quantus_values="redefined",
     differs=[
         "The other class is one of the classifier's, drawn for each image: Quantus assumes 1,000.",
         "SSIM is in two dimensions, not over the flattened map.",

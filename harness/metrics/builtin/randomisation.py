@@ -12,7 +12,7 @@ from torch import Tensor
 from adapters import Undefined
 from harness.metrics.cascade import Descent, down_the_cascade
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import Signs, chances, prepared, profile, similarities
 from model_zoo import Classifier
@@ -23,13 +23,13 @@ Point = dict[str, float] | None
 """Each similarity to the trained model's map. None where the map has turned constant."""
 
 
-def _work(options: dict[str, Any], _size: int) -> Work:
-    return Work(maps_a_block=options["repeats"])
+def _work(options: dict[str, Any], _size: int) -> Workload:
+    return Workload(maps_a_block=options["repeats"])
 
 
 @register_metric(
     "randomisation", family="Randomisation", better="lower", title="Random.", uses=["picture"],
-    is_own=True, scorer=down_the_cascade, across_images=True, work=_work, screening={"repeats": 1},
+    scorer=down_the_cascade, across_images=True, work=_work, screening={"repeats": 1},
     axes=("Blocks randomised, from the head", "Similarity to the trained model's map"),
     reference="Adebayo et al. 2018",
 )  # fmt: skip

@@ -11,7 +11,7 @@ from adapters import Undefined
 from adapters.baselines import Baseline, draws_of
 from adapters.options import OptionError
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.ranking import ranks
 from harness.metrics.regions import steps_of
 from harness.metrics.removal import HIDDEN_SHARE, Output, logit, outputs_after, probability, untouched
@@ -34,9 +34,9 @@ OUTPUTS: dict[str, tuple[Output, str]] = {
 }
 
 
-def _work(options: dict[str, Any], _size: int) -> Work:
+def _work(options: dict[str, Any], _size: int) -> Workload:
     passes = options["until"] // options["step"] * draws_of(options["baseline"])
-    return Work(forward_once=1 + passes, forward_each=passes)
+    return Workload(forward_once=1 + passes, forward_each=passes)
 
 
 def _steps_fit(options: dict[str, Any], size: int) -> None:
@@ -46,8 +46,9 @@ def _steps_fit(options: dict[str, Any], size: int) -> None:
 
 @register_metric(
     "road", family="Faithfulness", better="higher", title="ROAD", chance=0.0, uses=(), work=_work,
-    summary="median", is_own=True, check=_steps_fit, screening={"until": SCORED_PERCENT},
+    summary="median", check=_steps_fit, screening={"until": SCORED_PERCENT},
     axes=lambda options: (HIDDEN_SHARE, OUTPUTS[options["output"]][1]), reference="Rong et al. 2022",
+    quantus_values="redefined",
     differs=["Our own. Quantus's fails on RGB, scores only its first batch, and gives no value an image."],
 )  # fmt: skip
 def road(

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from adapters.baselines import Baseline, draws_of
 from adapters.options import OptionError
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.removal import HIDDEN_SHARE
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import Percent
@@ -23,8 +23,9 @@ def _one_baseline(options: dict[str, Any], _size: int) -> None:
 
 @register_metric(
     "roar", family="Faithfulness", better="higher", title="ROAR", chance=0.0, uses=(), per="cell",
-    is_own=True, check=_one_baseline, work=lambda *_: Work(maps=1),
+    check=_one_baseline, work=lambda *_: Workload(maps=1),
     axes=(HIDDEN_SHARE, "Balanced accuracy after retraining"), reference="Hooker et al. 2019",
+    across_models="value",
 )  # fmt: skip
 def roar(
     accuracies: Mapping[str, list[float]],

@@ -66,6 +66,7 @@ def _screened(options: dict[str, Any]) -> dict[str, Any]:
     quantus=_quantus_selectivity, check=patches_fit, work=passes_each(_point_count),
     screening=_screened, axes=(HIDDEN_SHARE, PROBABILITY),
     reference="Montavon et al. 2018", differs=HIDING_DIFFERS,
+    across_models="gain", quantus_values="redefined",
 )  # fmt: skip
 def selectivity(
     case: Case,

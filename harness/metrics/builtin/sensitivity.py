@@ -15,7 +15,7 @@ from adapters.options import OptionError
 from adapters.passes import batches
 from harness.metrics.bridge import noise_through_quantus
 from harness.metrics.case import Case
-from harness.metrics.metric import Work, register_metric
+from harness.metrics.metric import Workload, register_metric
 from harness.metrics.noise import Gaussian, Samples, Stream, Uniform, noisily
 from harness.metrics.score import Curve, Score
 from harness.metrics.similarity import prepared
@@ -44,6 +44,7 @@ def _quantus_sensitivity(case: Case, *, samples: int, noise: float) -> float:
 
 @noisily(
     "max_sensitivity", "samples", title="Sens.", quantus=_quantus_sensitivity, reference="Yeh et al. 2019",
+    across_models="value", quantus_values="redefined",
     differs=["The noise is in [0, 1] units, so that it is the same for every model."],
 )  # fmt: skip
 def max_sensitivity(case: Case, *, samples: Samples = 200, noise: PositiveFloat = 0.05) -> Stream:
@@ -51,7 +52,10 @@ def max_sensitivity(case: Case, *, samples: Samples = 200, noise: PositiveFloat 
     return Stream(Uniform(noise), samples, partial(_changes, case, prepared))
 
 
-@noisily("avg_sensitivity", "nr_samples", title="Avg. Sens.", reference="Yeh et al. 2019", differs=[UNITS])
+@noisily(
+    "avg_sensitivity", "nr_samples", title="Avg. Sens.", reference="Yeh et al. 2019", differs=[UNITS],
+    across_models="value", quantus_values="redefined",
+)  # fmt: skip
 def avg_sensitivity(
     case: Case,
     *,
@@ -67,6 +71,7 @@ def avg_sensitivity(
 
 @noisily(
     "local_lipschitz_estimate", "nr_samples", title="Lipschitz", reference="Alvarez-Melis and Jaakkola 2018",
+    across_models="value", quantus_values="redefined",
     differs=[UNITS],
 )  # fmt: skip
 def local_lipschitz_estimate(
@@ -96,8 +101,9 @@ def _shifts_fit(options: dict[str, Any], size: int) -> None:
 
 @register_metric(
     "continuity", family="Robustness", better="lower", title="Contin.", uses=(), check=_shifts_fit,
-    work=lambda options, size: Work(maps=len(_shifts(options["nr_steps"], size))),
+    work=lambda options, size: Workload(maps=len(_shifts(options["nr_steps"], size))),
     axes=("Shift, as a share of the width", "Change of the map"), reference="Montavon et al. 2018",
+    across_models="value", quantus_values="redefined",
     differs=[
         "The shift by 0 is left out: Quantus divides by 1e-9 there, so any rounding decides the score. So is "
         "the shift that leaves no image."

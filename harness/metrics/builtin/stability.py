@@ -57,6 +57,7 @@ def _quantus_stability(case: Case, *, samples: int, noise: float, floor: float) 
 
 @relatively(
     "relative_representation_stability", "samples", title="RRS", quantus=_quantus_stability,
+    quantus_values="redefined",
     differs=[
         "The noise has both signs; Quantus only brightens.",
         "A sample that changes the prediction is left out and counted, where Quantus gives NaN.",
@@ -75,7 +76,10 @@ def relative_representation_stability(
     return Stream(Uniform(noise), samples, measure, same_prediction=True)
 
 
-@relatively("relative_input_stability", "nr_samples", title="RIS", differs=AS_RRS)
+@relatively(
+    "relative_input_stability", "nr_samples", title="RIS", differs=AS_RRS,
+    across_models="value", quantus_values="redefined",
+)  # fmt: skip
 def relative_input_stability(
     case: Case, *, nr_samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01
 ) -> Stream:
@@ -87,7 +91,10 @@ def relative_input_stability(
     return Stream(Uniform(noise), nr_samples, measure, same_prediction=True)
 
 
-@relatively("relative_output_stability", "nr_samples", title="ROS", differs=AS_RRS)
+@relatively(
+    "relative_output_stability", "nr_samples", title="ROS", differs=AS_RRS,
+    quantus_values="redefined",
+)  # fmt: skip
 def relative_output_stability(
     case: Case, *, nr_samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01
 ) -> Stream:

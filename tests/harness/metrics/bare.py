@@ -28,7 +28,7 @@ def bare(name, case, *, whole_pixels=False, call={}, **options):  # noqa: B006
         model, x = KeepMask(model, case.image).eval(), np.ones_like(maps)
         options["perturb_baseline"] = 0.0
     given = {"model": model, "x_batch": x, "y_batch": np.array([case.target]), "a_batch": maps}
-    if case.subject.mask is not None:
+    if case.context.mask is not None:
         given["s_batch"] = case.mask[None, None].numpy()
     metric = getattr(quantus, name)(disable_warnings=True, return_aggregate=False, **options)
     (value,) = metric(**given | {"explain_func": captum_map, "device": "cpu"} | call)

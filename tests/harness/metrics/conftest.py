@@ -4,8 +4,8 @@ import torch
 from adapters import Probe
 from adapters.options import resolve_options
 from harness.metrics import METRICS, Case
-from harness.metrics.case import Subject
-from harness.metrics.metric import Job, one_by_one
+from harness.metrics.case import ImageContext
+from harness.metrics.metric import MetricCall, one_by_one
 from tests.networks import classifier_of, images, small_cnn
 
 
@@ -15,7 +15,10 @@ def make_case():
         model = model or classifier_of(small_cnn())
         probe = Probe(model, images(1, size, seed=3), torch.tensor([1]), seeds=[11], batch_size=batch_size)
         return Case(
-            Subject(probe, **subject), explainer, {}, probe.explain(explainer)[0] if map_ is None else map_
+            ImageContext(probe, **subject),
+            explainer,
+            {},
+            probe.explain(explainer)[0] if map_ is None else map_,
         )
 
     return make_case
@@ -28,7 +31,7 @@ def score():
         function, scorer = (
             (metric.quantus, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
         )
-        (result,) = scorer([Job(metric, function, resolve_options(metric.function, options), case)])
+        (result,) = scorer([MetricCall(metric, function, resolve_options(metric.function, options), case)])
         return result
 
     return score

@@ -12,7 +12,7 @@ import torch
 
 from adapters.options import defaults
 from harness.metrics import METRICS
-from harness.metrics.metric import Job
+from harness.metrics.metric import MetricCall
 from model_zoo.classifier import Network
 
 CLASSES = {
@@ -36,7 +36,7 @@ def test_every_metric_of_quantus_is_offered_or_refused_with_a_reason():
     assert len(CLASSES) >= 36
     assert set(CLASSES) - set(METRICS.names()) - OWN_NAMES == set(METRICS.refused)
     credited = {metric.name for metric in METRICS.loaded() if metric.is_after_quantus}
-    assert credited == set(CLASSES) - set(METRICS.refused) - {"road"}
+    assert credited == set(CLASSES) - set(METRICS.refused)
 
 
 @pytest.mark.parametrize("name", SAME_NAMES)
@@ -116,6 +116,9 @@ def test_explainers_share_noisy_copies_and_keep_their_own_values(make_case, scor
     asked = [(first, 3), (replace(first, explainer="gradient", _map=first.probe.explain("gradient")[0]), 8)]
     alone = [score(name, case, nr_samples=count).value for case, count in asked]
     passes.clear()
-    jobs = [Job(metric, metric.function, defaults(metric.function) | {"nr_samples": n}, c) for c, n in asked]
+    jobs = [
+        MetricCall(metric, metric.function, defaults(metric.function) | {"nr_samples": n}, c)
+        for c, n in asked
+    ]
     assert [result.value for result in metric.scorer(jobs)] == pytest.approx(alone, rel=1e-4)
     assert passes == {"gradient": 8}

@@ -13,7 +13,7 @@ from skimage.metrics import structural_similarity
 from adapters import Probe
 from adapters.baselines import hiders
 from harness.metrics import Case
-from harness.metrics.case import Subject
+from harness.metrics.case import ImageContext
 from harness.metrics.noise import Gaussian, Uniform, noisy_probe
 from harness.metrics.ranking import highest, ranks
 from harness.metrics.regions import by_rank
@@ -126,7 +126,7 @@ def test_monotonicity_correlation_averages_its_draws_before_it_ranks(make_case, 
 def test_irof(score, monkeypatch, method):
     image = torch.nn.functional.interpolate(images(1, 4), 32)
     probe = Probe(classifier_of(small_cnn()), image, torch.tensor([1]))
-    case = Case(Subject(probe), "input_x_gradient", {}, probe.explain("input_x_gradient")[0])
+    case = Case(ImageContext(probe), "input_x_gradient", {}, probe.explain("input_x_gradient")[0])
     with pytest.raises(AssertionError, match="shape"):
         bare("IROF", case)
     ours, colour = score("irof", case, segmentation_method=method), image.mean((2, 3), keepdim=True).numpy()
@@ -176,7 +176,7 @@ def test_gaussian_noise_has_the_mean_and_deviation_asked_for(make_case):
 
 def test_continuity(score):
     probe = Probe(classifier_of(small_cnn()), (images(1) - 0.1).relu(), torch.tensor([1]))
-    case = Case(Subject(probe), "input_x_gradient", {}, probe.explain("input_x_gradient")[0])
+    case = Case(ImageContext(probe), "input_x_gradient", {}, probe.explain("input_x_gradient")[0])
     assert score("continuity", case, nr_steps=6).value == approx(
         bare("Continuity", case, nr_steps=6), rel=1e-4
     )

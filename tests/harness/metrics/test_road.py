@@ -42,7 +42,7 @@ def test_a_linear_models_score_follows_from_its_weights(exact, score, order):
 
 def test_all_explainers_share_one_random_curve(make_case, score, passes):
     first = make_case()
-    second = type(first)(first.subject, "edges", {}, first.probe.explain("edges")[0])
+    second = type(first)(first.context, "edges", {}, first.probe.explain("edges")[0])
     passes.clear()
     one, other = (curves(score("road", case)) for case in (first, second))
     assert one["random"] == other["random"]

@@ -12,7 +12,7 @@ from torch import nn
 from adapters import Probe
 from adapters.options import defaults
 from harness.metrics import METRICS, Case
-from harness.metrics.case import Mosaic, Subject
+from harness.metrics.case import ImageContext, Mosaic
 from tests.networks import classifier_of, images
 
 SIZE, BLOB, IMAGES, GAIN = 32, 12, 6, 60
@@ -57,7 +57,7 @@ def subject_of(model, seed):
     tiles = [image, scene(seed + 1, (1, 2))[0], scene(seed + 2, (2, 1))[0], scene(seed + 3, (0, 2))[0]]
     mosaic = torch.cat([torch.cat(tiles[:2], 2), torch.cat(tiles[2:], 2)], 1)
     probe = Probe(model, image[None], torch.tensor([0]), seeds=[seed])
-    return Subject(probe, mask, lambda: Mosaic(mosaic, (True, False, False, True)))
+    return ImageContext(probe, mask, lambda: Mosaic(mosaic, (True, False, False, True)))
 
 
 @pytest.fixture
