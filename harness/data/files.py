@@ -1,6 +1,7 @@
 """Finding and naming image files among whatever else a folder holds."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,8 @@ VOLUME_SUFFIXES = (".nii", ".nii.gz", ".mha", ".mhd", ".nrrd", ".mgz")
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 # Listed although they cannot be read, so that they are refused and not silently left out.
 OTHER_SUFFIXES = (".heic", ".heif", ".jxl", ".svs", ".ndpi", ".npy", *VOLUME_SUFFIXES, *VIDEO_SUFFIXES)
+# The first element: a tag of group 2 or 8, in either byte order, then its type or a short length.
+DICOM_WITHOUT_PREAMBLE = re.compile(rb"(DICM)?([\x02\x08]\0.\0|\0\x08\0.)([A-Z]{2}|.\0\0\0)", re.DOTALL)
 
 
 def is_stray(name: str) -> bool:
@@ -22,7 +25,8 @@ def is_stray(name: str) -> bool:
 
 def is_dicom(file: str | Path) -> bool:
     with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs more than the read)
-        return stream.read(132)[128:] == b"DICM"
+        start = stream.read(132)
+    return start[128:] == b"DICM" or bool(DICOM_WITHOUT_PREAMBLE.match(start))
 
 
 def subfolders(folder: Path) -> list[Path]:

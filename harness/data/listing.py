@@ -18,7 +18,7 @@ class Reading:
 
     enhance: Callable[[np.ndarray], np.ndarray] | None = None
     """Applied to each resized image."""
-    mask_values: tuple[int, ...] | None = None
+    mask_values: tuple[int | str, ...] | None = None
     """The values that count as inside, where masks are maps of several regions."""
     unturned_masks: bool = False
     """The masks were drawn on the stored pixels, without the images' EXIF rotation."""

@@ -1,6 +1,7 @@
 """From a suite's `dataset` section to a data set."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         subgroups=tuple(table.columns[len(OWN_COLUMNS) :]),
         root=root,
         accept_leaks=spec.accept_leaks,
-        reading=listing.reading,
+        reading=replace(listing.reading, mask_values=spec.mask_values or listing.reading.mask_values),
         version=f"{loader.name} {loader.version} {sorted(options.items())} {listing.reading.unturned_masks}",
     )
 

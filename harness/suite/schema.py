@@ -38,6 +38,21 @@ Crop = Annotated[
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "box", "hamming"]
 
 
+def _mask_value(value: object) -> int | str:
+    if not re.fullmatch(r"\d+|#[0-9a-fA-F]{6}|\d+(\.\d+)?-\d+(\.\d+)?", text := str(value)):
+        raise ValueError(
+            f'{value!r} is no whole number, colour in quotes such as "#ff0000", or range such as 128-255'
+        )
+    return int(text) if text.isdecimal() else text
+
+
+MaskValues = Annotated[
+    tuple[Annotated[int | str, BeforeValidator(_mask_value)], ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value),
+]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -62,6 +77,7 @@ class DatasetSpec(WithOptions):
     crop_like: Literal["torchvision", "transformers"] | None = None
     interpolation: Interpolation | None = None
     bit_depth: BitDepth | None = None
+    mask_values: MaskValues | None = None
     classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"
     accept_leaks: tuple[Literal["group", "file"], ...] = ()

@@ -63,7 +63,6 @@ class Briefing(WorkerPlugin):
                 "A worker has other code than this run started with. Install the same version of the harness "
                 "and of its plug-ins everywhere, then run again."
             )
-        study.images.adopt()
         return Bench(study)
 
     @cached_property

@@ -1,73 +1,68 @@
-"""Resized images on disk, a file each: a header, the pixels, then the mask, each with its checksum."""
+"""Resized images on disk: a safetensors file each, with a header, the pixels and the mask."""
 
-import hashlib
-import os
-import struct
+import json
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from reports import replacing
 
-HEADER, CHECKSUM = struct.Struct("<32s32sIIB"), struct.Struct("<I")
-Frame = tuple[int, int, int]
-"""The source image's width, height and guessed depth."""
 
-
-class Header(NamedTuple):
-    stamp: bytes
-    """The state of the source files when they were decoded."""
-    digest: bytes
+class CacheHeader(NamedTuple):
+    source_state: str
+    """A hash of the settings, and of the files' sizes and dates when they were decoded."""
+    digest: str
+    """A hash of the resized pixels."""
     width: int
     height: int
-    bits: int
+    guessed_bits: int
     """The depth that was guessed for a deep image, or 0."""
+    mask_backgrounds: list[str]
 
 
 @dataclass(frozen=True)
 class Cache:
-    """What is absent or damaged is None."""
+    """Each part has its checksum, so that it can be read alone. What is absent or damaged is None."""
 
     folder: Path
     size: int
     _verified: set[str] = field(default_factory=set)
     """Training reads an image in every epoch; its checksum is computed in the first."""
 
-    def write(self, key: str, stamp: bytes, frame: Frame, pixels: np.ndarray, mask: np.ndarray) -> Header:
-        colours = pixels.tobytes()
-        header = Header(stamp, hashlib.sha256(colours).digest(), *frame)
-        parts = HEADER.pack(*header), colours, np.packbits(mask).tobytes()
+    def write(self, key: str, header: CacheHeader, pixels: np.ndarray, mask: np.ndarray) -> None:
+        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        parts = {"header": text, "pixels": pixels.ravel(), "mask": np.packbits(mask)}
         with replacing(self.folder / key) as temporary:
-            temporary.write_bytes(b"".join(part + CHECKSUM.pack(zlib.crc32(part)) for part in parts))
-        return header
+            temporary.write_bytes(save(parts, {name: _checksum(part) for name, part in parts.items()}))
 
-    def header(self, key: str) -> Header | None:
-        part = self._part(key, 0)
-        return Header(*HEADER.unpack(part)) if part else None
+    def header(self, key: str) -> CacheHeader | None:
+        text = self._part(key, "header")
+        return None if text is None else CacheHeader(*json.loads(text.tobytes()))
 
     def pixels(self, key: str) -> np.ndarray | None:
-        if not (part := self._part(key, 1, verify=key not in self._verified)):
+        if (pixels := self._part(key, "pixels", verify=key not in self._verified)) is None:
             return None
         self._verified.add(key)
-        return np.frombuffer(part, np.uint8).reshape(self.size, self.size, 3)
+        return pixels.reshape(self.size, self.size, 3)
 
     def mask(self, key: str) -> np.ndarray | None:
-        if not (part := self._part(key, 2)):
+        if (bits := self._part(key, "mask")) is None:
             return None
-        bits = np.unpackbits(np.frombuffer(part, np.uint8), count=self.size**2)
-        return bits.reshape(self.size, self.size).astype(bool)
+        return np.unpackbits(bits, count=self.size**2).reshape(self.size, self.size).astype(bool)
 
-    def _part(self, key: str, index: int, *, verify: bool = True) -> bytes | None:
-        spans = [size + CHECKSUM.size for size in (HEADER.size, 3 * self.size**2, (self.size**2 + 7) // 8)]
+    def _part(self, key: str, name: str, *, verify: bool = True) -> np.ndarray | None:
         try:
-            with (self.folder / key).open("rb") as entry:
-                if entry.seek(0, os.SEEK_END) != sum(spans):
-                    return None
-                entry.seek(sum(spans[:index]))
-                part, checksum = entry.read(spans[index] - CHECKSUM.size), entry.read(CHECKSUM.size)
-        except OSError:
+            with safe_open(self.folder / key, "numpy") as entry:
+                part, checksums = entry.get_tensor(name), entry.metadata() or {}
+        except (OSError, SafetensorError):
             return None
-        return part if not verify or checksum == CHECKSUM.pack(zlib.crc32(part)) else None
+        return part if not verify or checksums.get(name) == _checksum(part) else None
+
+
+def _checksum(part: np.ndarray) -> str:
+    return str(zlib.crc32(part.data))

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from harness.data.faults import BadFile
 from harness.data.files import VIDEO_SUFFIXES, VOLUME_SUFFIXES, is_dicom
 from harness.data.pixels import dicom
-from harness.data.pixels.intensity import BeyondDepth, Depth, eight_bit
+from harness.data.pixels.intensity import Depth, UnclearPixels, eight_bit
 
 MOST_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
@@ -108,12 +108,14 @@ def reading(file: str) -> Iterator[None]:
     """Turn whatever is wrong with a file into `BadFile`."""
     try:
         yield
+    except BadFile:
+        raise
     except FileNotFoundError as error:
         raise BadFile(file, "does not exist", "Correct the path, or remove the row.") from error
     except Image.DecompressionBombError as error:
         raise _too_large(file) from error
-    except BeyondDepth as error:
-        raise BadFile(file, str(error), "Raise `dataset.bit_depth`, or make it `each`.") from error
+    except UnclearPixels as error:
+        raise BadFile(file, *error.args) from error
     except UnidentifiedImageError as error:
         raise BadFile(file, "is broken, or no PNG, JPEG, TIFF, BMP, WebP or DICOM image") from error
     except Exception as error:  # Decoders answer a damaged file with errors of every kind.

@@ -1,9 +1,12 @@
 """DICOM pixels as a viewer shows them. Nothing else leaves the file."""
 
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
+from pydicom import uid
 from pydicom.pixels import apply_color_lut
 
 from harness.data.pixels.intensity import eight_bit, stretched
@@ -13,26 +16,42 @@ PALETTE = tuple(f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green"
 
 def shape(file: str) -> tuple[int, int, int]:
     """Width, height and number of frames, from the header."""
-    header = pydicom.dcmread(file, stop_before_pixels=True)
+    header = _read(file, header_only=True)
     if "Rows" not in header:
         raise ValueError("a DICOM file without an image")
     return header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1)
 
 
 def stored_values(file: str) -> np.ndarray:
-    return pydicom.dcmread(file).pixel_array
+    return _read(file).pixel_array
 
 
 def displayed(file: str) -> np.ndarray:
     """Eight-bit grey or RGB, after rescale, window and inversion."""
-    scan = pydicom.dcmread(file)
+    scan = _read(file)
     values = scan.pixel_array  # YBR comes as RGB.
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         return eight_bit(_coloured(values, scan))
     if values.ndim == 3:
         return eight_bit(values / (2**scan.BitsStored - 1))
     grey = _grey(values, scan)
-    return eight_bit(1 - grey if scan.PhotometricInterpretation == "MONOCHROME1" else grey)
+    # The standard has radiographs say both, for one and the same inversion.
+    inverted = (
+        scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE"
+    )
+    return eight_bit(1 - grey if inverted else grey)
+
+
+def _read(file: str, *, header_only: bool = False) -> pydicom.Dataset:
+    """Older archives leave out the preamble, and often the file meta information too."""
+    with Path(file).open("rb") as stream:
+        source = BytesIO(bytes(128) + stream.read()) if stream.peek(4).startswith(b"DICM\x02\0") else stream
+        scan = pydicom.dcmread(source, stop_before_pixels=header_only, force=True)
+    if not scan.file_meta.get("TransferSyntaxUID"):
+        implicit, little_endian = scan.original_encoding
+        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
+        scan.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+    return scan
 
 
 def _coloured(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:

@@ -8,10 +8,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from tqdm import tqdm
 
 from harness.data.cells import plain
@@ -19,15 +21,16 @@ from harness.data.dataset import Dataset, Rows
 from harness.data.faults import BadFile, row_refusal
 from harness.data.files import below
 from harness.data.leaks import duplicate_hashes, refuse_shared_content
-from harness.data.pixels.cache import Cache, Frame, Header
+from harness.data.pixels.cache import Cache, CacheHeader
 from harness.data.pixels.decoding import MOST_PIXELS, check_header, read_image
 from harness.data.pixels.geometry import Geometry
 from harness.data.pixels.intensity import Depth
+from harness.data.pixels.mask_values import disagreement
 from harness.data.pixels.masks import read_mask
 from harness.data.splits import SPLITS
 from harness.refusal import Refusal
 
-REVISION = 2  # Raise it when decoding or resizing changes, so that caches are filled again.
+REVISION = 3  # Raise it when decoding or resizing changes, so that caches are filled again.
 THREADS = min(8, os.cpu_count() or 1)
 TIMED = 8
 CHUNK = 256
@@ -43,7 +46,6 @@ class Images:
         self._ids, self._files, self._masks = (
             dataset.table[name].tolist() for name in ("image", "file", "mask")
         )
-        self._headers: dict[int, Header] = {}
         self._given_bits = None if dataset.bit_depth == "each" else dataset.bit_depth
         self._row_with_bits: dict[int, int] = {}
 
@@ -54,7 +56,9 @@ class Images:
         with _quiet_decoders():
             faults = [(row, fault) for row in self._uncached() if (fault := _fault(self._check_files, row))]
         self._refuse(faults)
-        self._row_with_bits = {header.bits: row for row, header in self._headers.items() if header.bits}
+        self._row_with_bits = {
+            header.guessed_bits: row for row, header in self._headers.items() if header.guessed_bits
+        }
         self._refuse_mixed_depths()
         if self._may_leak():
             refuse_shared_content(self.dataset.table, duplicate_hashes(self.dataset.table["file"]))
@@ -64,17 +68,12 @@ class Images:
         self.check()
         if rows := self._uncached():
             self._decode_all(rows)
+        self._refuse_unlike_masks()
         if self._may_leak():  # The same picture, saved twice in different ways
-            digests = pd.Series({row: header.digest.hex() for row, header in self._headers.items()})
+            digests = pd.Series({row: header.digest for row, header in self._headers.items()})
             refuse_shared_content(
                 self.dataset.table, digests.reindex(self.dataset.table.index, fill_value="")
             )
-
-    def adopt(self) -> None:
-        """In place of `prepare`, where another process has done that. Only the cache is read."""
-        self._headers = {
-            row: header for row in self._needed if (header := self._cache.header(self._key(row)))
-        }
 
     def decoding_left(self) -> tuple[int, float]:
         """After `check`: how many images are not cached, and the seconds they will take, from a few."""
@@ -104,13 +103,19 @@ class Images:
     def digests(self, rows: Rows) -> list[str]:
         """A hash of each row's resized pixels; for a row not yet decoded, a stand-in."""
         return [
-            (h.digest if (h := self._headers.get(row)) else self._stamp(row)).hex() for row in map(int, rows)
+            header.digest if (header := self._headers.get(row)) else self._source_state(row)
+            for row in map(int, rows)
         ]
+
+    @cached_property
+    def _headers(self) -> dict[int, CacheHeader]:
+        """Of the decoded rows. `check` sets them; a worker, which does not check, trusts the cache."""
+        return {row: header for row in self._needed if (header := self._cache.header(self._key(row)))}
 
     def _cached(self, read: Callable[[str], np.ndarray | None], row: int) -> np.ndarray:
         """An entry that is damaged or gone is decoded again, if its files are still what they were."""
         key, header = self._key(row), self._headers.get(row)
-        if (found := read(key)) is None and header and header.stamp == self._stamp(row):
+        if (found := read(key)) is None and header and header.source_state == self._source_state(row):
             with _quiet_decoders():
                 _fault(self._decode, row)
             found = read(key)
@@ -122,16 +127,21 @@ class Images:
     def _key(self, row: int) -> str:
         """Below the root, so that the data set may move."""
         source = below(self.dataset.root, self._files[row]) or self._ids[row]
-        return _hash(source, self.dataset.size, self.dataset.resize).hex()[:32]
+        return _hash(source, self.dataset.size, self.dataset.resize)[:32]
 
-    def _stamp(self, row: int) -> bytes:
+    def _source_state(self, row: int) -> str:
         states = [_state(file) for file in (self._files[row], self._masks[row]) if file]
-        settings = self.dataset.version, self._given_bits, self._geometry(0, 0)
+        settings = (
+            self.dataset.version,
+            self._given_bits,
+            self.dataset.reading.mask_values,
+            self._geometry(0, 0),
+        )
         return _hash(REVISION, settings, self._key(row), states)
 
-    def _current_header(self, row: int) -> Header | None:
+    def _current_header(self, row: int) -> CacheHeader | None:
         header = self._cache.header(self._key(row))
-        return header if header and header.stamp == self._stamp(row) else None
+        return header if header and header.source_state == self._source_state(row) else None
 
     def _uncached(self) -> list[int]:
         return [row for row in self._needed if row not in self._headers]
@@ -163,28 +173,43 @@ class Images:
                 self._refuse_mixed_depths()
 
     def _decode(self, row: int) -> None:
-        stamp = self._stamp(row)  # Before reading, so that a file changed meanwhile is decoded again.
-        frame, pixels, mask = self._resized(row)
-        if enhance := self.dataset.reading.enhance:
-            pixels = enhance(pixels)
-        self._headers[row] = self._cache.write(self._key(row), stamp, frame, pixels, mask)
+        header, pixels, mask = self._resized(row)
+        self._cache.write(self._key(row), header, pixels, mask)
+        self._headers[row] = header
 
-    def _resized(self, row: int) -> tuple[Frame, np.ndarray, np.ndarray]:
-        size, reading = self.dataset.size, self.dataset.reading
+    def _resized(self, row: int) -> tuple[CacheHeader, np.ndarray, np.ndarray]:
+        state = self._source_state(row)  # Before reading, so that a file changed meanwhile is decoded again.
+        size, reading, depth = self.dataset.size, self.dataset.reading, Depth(self._given_bits)
+        backgrounds: list[str] = []
         if reading.draw:
-            return (size, size, 0), *reading.draw(self._ids[row], size)
-        image = read_image(self._files[row], depth := Depth(self._given_bits))
+            source_size, (pixels, mask) = (size, size), reading.draw(self._ids[row], size)
+        else:
+            image = read_image(self._files[row], depth)
+            source_size, pixels = image.size, self._fitted(row, image)
+            mask, backgrounds = self._read_masks(row, self._geometry(*source_size))
         if depth.guessed:
             self._row_with_bits.setdefault(depth.guessed, row)
-        geometry, mask = self._geometry(*image.size), np.zeros((size, size), dtype=bool)
+        pixels = reading.enhance(pixels) if reading.enhance else pixels
+        digest = hashlib.sha256(pixels.tobytes()).hexdigest()
+        return CacheHeader(state, digest, *source_size, depth.guessed, backgrounds), pixels, mask
+
+    def _fitted(self, row: int, image: Image.Image) -> np.ndarray:
+        geometry = self._geometry(*image.size)
         if math.prod(geometry.scaled_size()) > MOST_PIXELS:
             cause = (
                 f"is {image.width}×{image.height}, and would have over {MOST_PIXELS:,} pixels when resized"
             )
             raise BadFile(self._files[row], cause, "Cut it nearer to a square, or remove `dataset.crop`.")
-        if self._masks[row]:
-            mask = geometry.mask(read_mask(self._masks[row], self._files[row], reading))
-        return (*image.size, depth.guessed), geometry.image(image), mask
+        return geometry.image(image)
+
+    def _read_masks(self, row: int, geometry: Geometry) -> tuple[np.ndarray, list[str]]:
+        """What the row's mask files mark together, and their backgrounds."""
+        mask, backgrounds = np.zeros((geometry.size, geometry.size), dtype=bool), []
+        for file in filter(None, [self._masks[row]]):
+            inside, background = read_mask(file, self._files[row], self.dataset.reading)
+            mask |= geometry.mask(inside)
+            backgrounds += [str(background)] if background else []
+        return mask, backgrounds
 
     def _refuse_mixed_depths(self) -> None:
         """A dark 12-bit image and a bright 10-bit one hold the same numbers."""
@@ -197,6 +222,12 @@ class Images:
                 fix=f"If all images share one scale, give it, as in `dataset.bit_depth: {most}`. "
                 "If they come from different sources, `each` scales every image by its own values.",
             )
+
+    def _refuse_unlike_masks(self) -> None:
+        found = [(row, kind) for row in self._needed for kind in self._headers[row].mask_backgrounds]
+        if doubt := disagreement(found):
+            row, cause = doubt
+            raise row_refusal(self.dataset.table["place"].iloc[row], f"the mask of {self._ids[row]} {cause}")
 
     def _refuse(self, faults: list[tuple[int, BadFile]]) -> None:
         if faults:
@@ -223,8 +254,8 @@ def _state(file: str) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def _hash(*parts: object) -> bytes:
-    return hashlib.sha256(repr(parts).encode()).digest()
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @contextmanager

@@ -18,8 +18,8 @@ def stretched(values: np.ndarray, span: np.ndarray) -> np.ndarray:
     return (values.astype(np.float32) - low) / ((high - low) or 1)
 
 
-class BeyondDepth(ValueError):
-    """Values that the given depth cannot hold."""
+class UnclearPixels(ValueError):
+    """Values with no clear meaning. The arguments are `BadFile`'s cause and fix."""
 
 
 @dataclass
@@ -36,7 +36,8 @@ class Depth:
         low, high, is_whole = float(values.min()), float(values.max()), values.dtype.kind != "f"
         if is_whole and self.given:
             if low < 0 or high >= 2**self.given:
-                raise BeyondDepth(f"has values from {low:.0f} to {high:.0f}, beyond {self.given} bits")
+                cause = f"has values from {low:.0f} to {high:.0f}, beyond {self.given} bits"
+                raise UnclearPixels(cause, "Raise `dataset.bit_depth`, or make it `each`.")
             return values.astype(np.float32) / (2**self.given - 1)
         if low < 0 or high > (2 ** BIT_DEPTHS[-1] - 1 if is_whole else 1):
             return stretched(values, values)

@@ -1,4 +1,4 @@
-"""Which pixels a mask marks, and which way up it lies."""
+"""Mask files: their pixels, and which way up they lie."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +12,8 @@ from harness.data.files import is_dicom
 from harness.data.listing import Reading
 from harness.data.pixels import dicom
 from harness.data.pixels.decoding import opened, reading, upright
-from harness.data.pixels.intensity import Depth
+from harness.data.pixels.intensity import Depth, UnclearPixels
+from harness.data.pixels.mask_values import MOST_LABELS, Background, MaskValue, Tones, chosen, drawn
 
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -26,23 +27,33 @@ TURNS = {
 QUARTER_TURNS = (5, 6, 7, 8)
 
 
-def read_mask(file: str, image_file: str, how: Reading) -> np.ndarray:
-    """Which pixels are inside, upright like the image but at the mask's own resolution."""
+def read_mask(file: str, image_file: str, options: Reading) -> tuple[np.ndarray, Background | None]:
+    """Which pixels are inside, upright like the image but at the mask's resolution; and its background."""
+    wanted, is_indexed, lossy = options.mask_values, False, False
     with reading(file):
         if is_dicom(file):
-            return np.atleast_3d(dicom.stored_values(file)).max(axis=2) > 0
-        with opened(file) as stored:
-            lossy, tagged = stored.format == "JPEG", _orientation(stored) in TURNS
-        mask = upright(file, Depth())
-        size, orientation = _frame(image_file)
-        sideways = _sideways(mask.size, size)
-        unturned = sideways if sideways is not None and orientation in QUARTER_TURNS else how.unturned_masks
-        if unturned and not tagged and orientation in TURNS:
-            mask = mask.transpose(TURNS[orientation])
+            pixels = dicom.stored_values(file)
+        else:
+            mask, lossy = _on_its_image(file, image_file, options), _is_lossy(file)
+            is_indexed = mask.mode == "P" and _goes_by_index(mask, wanted)
+            pixels = np.asarray(mask) if is_indexed else _visible_values(mask)
+        if wanted:
+            return chosen(Tones.of(pixels), wanted, exact=is_indexed, lossy=lossy)
+        return drawn(Tones.of(pixels.clip(min=0)), lossy=lossy)
+
+
+def _on_its_image(file: str, image_file: str, options: Reading) -> Image.Image:
+    """The mask, turned as its image is."""
+    mask, has_own_turn = upright(file, Depth()), _size_and_orientation(file)[1] in TURNS
+    size, orientation = _size_and_orientation(image_file)
+    sideways = _sideways(mask.size, size)
+    unturned = sideways if sideways is not None and orientation in QUARTER_TURNS else options.unturned_masks
+    if unturned and not has_own_turn and orientation in TURNS:
+        mask = mask.transpose(TURNS[orientation])
     if _sideways(mask.size, size) and mask.size == size[::-1]:
         cause = f"is {mask.width}×{mask.height}, and its image {size[0]}×{size[1]}"
         raise BadFile(file, cause, "Turn the mask so that it lies on its image.")
-    return np.isin(np.asarray(mask), how.mask_values) if how.mask_values else _inside(mask, lossy=lossy)
+    return mask
 
 
 def are_unturned(images: Iterable[str], masks: Iterable[str], root: Path) -> bool:
@@ -50,37 +61,55 @@ def are_unturned(images: Iterable[str], masks: Iterable[str], root: Path) -> boo
     for image, mask in zip(images, masks, strict=True):
         if mask and image.lower().endswith((".jpg", ".jpeg")):
             with suppress(BadFile), reading(image):  # A bad file is refused where it is needed.
-                size, orientation = _frame(str(root / image))
+                size, orientation = _size_and_orientation(str(root / image))
                 if orientation in QUARTER_TURNS:
-                    sideways = _sideways(_frame(str(root / mask))[0], size)
+                    sideways = _sideways(_size_and_orientation(str(root / mask))[0], size)
                     if sideways is not None:
                         return sideways
     return False
 
 
-def _inside(mask: Image.Image, *, lossy: bool) -> np.ndarray:
-    if mask.has_transparency_data and not (opaque := np.asarray(mask.convert("RGBA"))[..., 3] > 0).all():
-        bright = opaque & np.asarray(mask.convert("RGBA"))[..., :3].any(axis=2)
-        return bright if bright.any() else opaque
-    single_channel = len(mask.getbands()) == 1 and mask.mode != "P"
-    level = np.asarray(mask) if single_channel else np.asarray(mask.convert("RGB")).max(axis=2)
-    if mask.mode == "P" and (level.all() or not level.any()):
-        return np.asarray(mask) > 0  # No colour is black, or all are: the first is the background.
-    return level > (level.max() / 2 if lossy else 0)
+def _is_lossy(file: str) -> bool:
+    """As far as the header tells. Otherwise only the values show it."""
+    with opened(file) as image:
+        if image.format == "WEBP":
+            return b"VP8L" not in Path(file).read_bytes()
+        return image.format in ("JPEG", "MPO", "AVIF") or "jpeg" in str(image.info.get("compression"))
 
 
-def _frame(file: str) -> tuple[tuple[int, int], int]:
+def _goes_by_index(mask: Image.Image, wanted: tuple[MaskValue, ...] | None) -> bool:
+    """Whether a palette's indices say more than its colours."""
+    if wanted:
+        return not any(str(value).startswith("#") for value in wanted)
+    indices = sorted(index for _, index in mask.getcolors() or [])
+    has_ignore_index = len(indices) > 2 and indices[-1] == 255 and indices[-2] <= MOST_LABELS  # As Pascal VOC
+    return has_ignore_index or not (mask.has_transparency_data or np.asarray(mask.convert("RGB")).any())
+
+
+def _visible_values(mask: Image.Image) -> np.ndarray:
+    """Grey values or colours; or the opacity, for a drawing on a transparent layer."""
+    if mask.has_transparency_data and not (rgba := np.asarray(mask.convert("RGBA")))[..., 3].all():
+        colours, is_visible = rgba[..., :3], rgba[..., 3] > 0
+        opaque = colours[rgba[..., 3] == 255]
+        is_rectangle = np.array_equal(is_visible, np.outer(is_visible.any(axis=1), is_visible.any(axis=0)))
+        if (opaque == opaque[:1]).all() or (opaque.any(axis=1).all() and not is_rectangle):
+            return rgba[..., 3]
+        if opaque.any(axis=1).all():
+            raise UnclearPixels(
+                "is a picture within a transparent margin", "Save the mask without the margin."
+            )
+        return colours * is_visible[..., None]
+    return np.asarray(mask if mask.mode.startswith(("I", "F")) or mask.mode == "L" else mask.convert("RGB"))
+
+
+def _size_and_orientation(file: str) -> tuple[tuple[int, int], int]:
     """The upright size, and the EXIF orientation."""
     if is_dicom(file):
         return dicom.shape(file)[:2], 1
     with opened(file) as image:
-        orientation = _orientation(image)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         turned = orientation in QUARTER_TURNS and image.format != "TIFF"  # Pillow turns a TIFF's size itself.
         return image.size[::-1] if turned else image.size, orientation
-
-
-def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _sideways(one: tuple[int, int], other: tuple[int, int]) -> bool | None:

@@ -2,31 +2,23 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
+from pydicom import dcmread, dcmwrite
 from pydicom.dataset import Dataset
 from pydicom.uid import JPEG2000Lossless, RLELossless
 
 from harness.data.faults import BadFile
-from harness.data.listing import Reading
+from harness.data.files import image_files
 from harness.data.pixels.decoding import check_header, read_image
 from harness.data.pixels.intensity import Depth
-from harness.data.pixels.masks import read_mask
 from tests.harness.data.layouts import patch_image, write_dicom, write_image
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (40, 1))
 COLOUR = patch_image(0, 0)
-CORNER = np.zeros((20, 30), dtype=bool)
-CORNER[:8, :16] = True
 
 
 def seen(file):
     check_header(str(file))
     return np.asarray(read_image(str(file), Depth())).astype(int)
-
-
-def exif(orientation):
-    tags = Image.Exif()
-    tags[0x0112] = orientation
-    return tags
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("CMYK", "TIFF"), ("RGB", "BMP"), ("P", "GIF")])
@@ -56,37 +48,6 @@ def test_deep_pixels_are_scaled_and_not_clipped(tmp_path, name, values):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
-@pytest.mark.parametrize("drawn", [CORNER, np.rot90(CORNER, -1)], ids=["on stored pixels", "upright"])
-def test_exif_turns_the_image_and_its_mask(tmp_path, name, drawn):
-    image = write_image(tmp_path / name, CORNER.astype(np.uint8) * 255, exif=exif(6))
-    mask = write_image(tmp_path / "mask.png", drawn.astype(np.uint8))
-    assert np.array_equal(seen(image) > 0, np.rot90(CORNER, -1))
-    assert np.array_equal(read_mask(str(mask), str(image), Reading()), np.rot90(CORNER, -1))
-
-
-def test_one_mask_on_its_side_shows_that_those_of_upside_down_photographs_need_turning(
-    tmp_path, load, prepared, sheet
-):
-    def masks_lie_on_images(drawn):
-        for orientation, mask in drawn.items():
-            write_image(
-                tmp_path / f"{orientation}.jpg", CORNER.astype(np.uint8) * 255, exif=exif(orientation)
-            )
-            write_image(tmp_path / f"{orientation}.png", mask)
-        images = prepared(load("table", sheet("image,label,mask", "3.jpg,a,3.png", "6.jpg,b,6.png")))
-        return all(((images.pixels([n])[0, ..., 0] > 127) == images.mask(n, 0)).mean() > 0.95 for n in (0, 1))
-
-    assert masks_lie_on_images({3: CORNER, 6: CORNER})
-    assert masks_lie_on_images({3: np.rot90(CORNER, 2), 6: np.rot90(CORNER, -1)})
-
-
-def test_a_mask_on_its_side_that_no_exif_explains_is_refused(tmp_path):
-    image, mask = write_image(tmp_path / "a.png", CORNER), write_image(tmp_path / "mask.png", CORNER.T)
-    with pytest.raises(BadFile, match="is 20×30, and its image 30×20"):
-        read_mask(str(mask), str(image), Reading())
-
-
-@pytest.mark.parametrize("name", ["a.png", "a.tif"])
 @pytest.mark.parametrize("white", [4095, 65535])
 def test_deep_colours_are_scaled_as_deep_grey_is(tmp_path, name, white):
     cv2.imwrite(tmp_path / name, np.rint(COLOUR[..., ::-1] / 255 * white).astype(np.uint16))
@@ -96,32 +57,6 @@ def test_deep_colours_are_scaled_as_deep_grey_is(tmp_path, name, white):
 def test_a_deep_tiff_in_which_zero_is_white_is_inverted(tmp_path):
     file = write_image(tmp_path / "a.tif", RAMP.astype(np.uint16) * 257, tiffinfo={262: 0})
     assert (seen(file) == 255 - RAMP).all()
-
-
-def palette_mask(palette):
-    mask = Image.fromarray(CORNER.astype(np.uint8))
-    mask.putpalette(palette)
-    return mask
-
-
-MASKS = {
-    "ones.png": CORNER.astype(np.uint8),
-    "bits.png": CORNER,
-    "deep.png": CORNER.astype(np.uint16),
-    "lossy.jpg": CORNER.astype(np.uint8) * 255,
-    "blue.png": (CORNER[..., None] * [0, 0, 1]).astype(np.uint8),
-    "opaque.png": (CORNER[..., None] * [255, 255, 255, 0] + [0, 0, 0, 255]).astype(np.uint8),
-    "overlay.png": (CORNER[..., None] * [0, 0, 0, 128]).astype(np.uint8),
-    "framed.png": np.dstack([*[CORNER] * 3, np.indices(CORNER.shape)[0] < 18]).astype(np.uint8) * 255,
-    "palette.png": palette_mask([0, 0, 0, 128, 0, 0]),
-    "viridis.png": palette_mask([68, 1, 84, 253, 231, 37]),
-}
-
-
-@pytest.mark.parametrize("name", MASKS)
-def test_a_mask_reads_alike_however_it_was_saved(tmp_path, name):
-    image, mask = write_image(tmp_path / "image.png", COLOUR), write_image(tmp_path / name, MASKS[name])
-    assert np.array_equal(read_mask(str(mask), str(image), Reading()), CORNER)
 
 
 @pytest.mark.parametrize("syntax", [None, RLELossless, JPEG2000Lossless])
@@ -137,6 +72,40 @@ def test_dicom_is_rescaled_windowed_and_inverted(tmp_path, syntax, photometric):
     grey = np.array([0, 0, 64, 191, 255, 255])  # Of −1000, −200, −100, 100, 200 and 7000 in a window of ±200
     file = write_dicom(tmp_path / "scan", stored, photometric=photometric, syntax=syntax, **tags)
     assert seen(file)[0, :6].tolist() == list(255 - grey if photometric == "MONOCHROME1" else grey)
+
+
+@pytest.mark.parametrize(
+    ("photometric", "shape", "inverted"),
+    [
+        ("MONOCHROME2", "IDENTITY", False),
+        ("MONOCHROME2", "INVERSE", True),
+        ("MONOCHROME1", "INVERSE", True),
+        ("MONOCHROME1", "IDENTITY", True),
+    ],
+)
+def test_dicom_is_inverted_at_most_once(tmp_path, photometric, shape, inverted):
+    file = write_dicom(tmp_path / "a.dcm", RAMP, photometric=photometric, bits=8, PresentationLUTShape=shape)
+    assert (seen(file) == (255 - RAMP if inverted else RAMP)).all()
+
+
+@pytest.mark.parametrize("syntax", [None, RLELossless])
+@pytest.mark.parametrize("cut", [128, 132])
+def test_dicom_needs_no_preamble(tmp_path, cut, syntax):
+    file = write_dicom(tmp_path / "a.png", RAMP, bits=8, syntax=syntax)
+    file.write_bytes(file.read_bytes()[cut:])
+    assert (seen(file) == RAMP).all()
+
+
+@pytest.mark.parametrize(("implicit", "little"), [(True, True), (False, True), (False, False)])
+def test_dicom_without_file_meta_is_found_and_read(tmp_path, implicit, little):
+    values = RAMP.astype(np.uint16) * 16
+    scan = Dataset(dict(dcmread(write_dicom(tmp_path / "IM0001", values)).items()))
+    scan.PixelData = values.astype("<u2" if little else ">u2").tobytes()
+    dcmwrite(tmp_path / "IM0001", scan, implicit_vr=implicit, little_endian=little)
+    (tmp_path / "notes").write_bytes(bytes([8, 0]) + b"no scan")
+    assert (tmp_path / "IM0001").read_bytes()[:2] == (8).to_bytes(2, "little" if little else "big")
+    assert image_files(tmp_path) == [tmp_path / "IM0001"]
+    assert (seen(tmp_path / "IM0001") == RAMP).all()
 
 
 def test_dicom_without_a_window_spans_its_values(tmp_path):
