@@ -11,8 +11,8 @@ from adapters.cost import Cost
 from adapters.ledger import FROM_FILE
 from adapters.options import OptionError, defaults, resolve_options
 from adapters.registry import Entry, Registry
+from model_zoo.inspection.traits import TRAITS
 from model_zoo.spelling import require_among, suggestion
-from model_zoo.traits import TRAITS
 
 Kind = Literal["post_hoc", "inherent", "control"]
 Needs = Collection[str] | Callable[..., Collection[str]]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from model_zoo import Classifier
 from model_zoo.fast import lean
-from model_zoo.taps import as_feature_map
+from model_zoo.inspection.taps import as_feature_map
 
 CPU_PIXELS = 8 * 224**2
 GPU_PIXELS_PER_GIB = 224**2

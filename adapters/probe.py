@@ -16,8 +16,8 @@ from adapters.passes import Pass, default_batch_size, finished_at
 from adapters.preserving import preserved
 from adapters.quick import QuickPasses, Stages
 from model_zoo import Classifier, Layers
+from model_zoo.inspection.traits import described, lacking
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
-from model_zoo.traits import described, lacking
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from adapters.baselines import BASELINES
 from adapters.options import REQUIRED, defaults
 from harness.metrics import METRICS, Metric
 from model_zoo import Request, initial_classifier
-from model_zoo.traits import described
+from model_zoo.inspection.traits import described
 
 DOCS = Path(__file__).parent
 SIZE = 224

@@ -12,7 +12,7 @@ from adapters.registry import Registry
 from harness.data import DATASETS
 from harness.metrics import METRICS
 from harness.suite import shipped_suites
-from model_zoo.architectures import OURS
+from model_zoo.architectures.lookup import OURS
 
 NAME_WIDTH = 34
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.refusal import Refusal
 from harness.suite.paths import NOT_FILES
 from harness.suite.schema import Suite
-from model_zoo.architectures import HUB
+from model_zoo.architectures.lookup import HUB
 from model_zoo.spelling import suggestion
 
 

@@ -11,11 +11,12 @@ from harness.store import Store, digest, file_digest
 from harness.study import Study
 from harness.work.blueprint import Blueprint, content_of
 from harness.work.training import Train
-from model_zoo import Card, Classifier, Request, recipes
-from model_zoo.architectures import source_file
+from model_zoo import Card, Classifier, Request
+from model_zoo.architectures.lookup import source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
-from model_zoo.traits import TRAITS, described, lacking
-from model_zoo.weights import read_card
+from model_zoo.inspection.traits import TRAITS, described, lacking
+from model_zoo.training import recipes
+from model_zoo.weights.files import read_card
 from reports import file_name
 
 FACTS_REVISION = 3

@@ -15,7 +15,7 @@ from harness.scoring import Scoring
 from harness.store import open_store
 from harness.study import Study
 from harness.timing import Timer
-from model_zoo.traits import described
+from model_zoo.inspection.traits import described
 
 
 class Step(NamedTuple):

@@ -8,7 +8,7 @@ from harness.data import DATASETS
 from harness.metrics import METRICS, Metric
 from harness.refusal import refusing
 from harness.suite import Suite
-from model_zoo.architectures import source_file
+from model_zoo.architectures.lookup import source_file
 from model_zoo.python_files import MODULE_PREFIX, import_file, neighbours_importable
 
 

@@ -9,7 +9,7 @@ from harness.model_order import Origin
 from harness.refusal import Refusal, refusing
 from harness.suite.schema import Suite
 from model_zoo import Card
-from model_zoo.weights import read_card
+from model_zoo.weights.files import read_card
 
 
 def reconciled_dataset(suite: Suite, place: str, origins: dict[str, Origin]) -> Dataset:

@@ -21,7 +21,7 @@ from harness.reconciling import reconciled_dataset
 from harness.refusal import Refusal
 from harness.suite.loading import Settings, Source, load_suite, place_of
 from harness.suite.schema import Suite
-from model_zoo.training import Examples
+from model_zoo.training.loop import Examples
 from reports import file_name
 
 PathName = str | PathLike[str]

@@ -18,8 +18,8 @@ from harness.machine import Machine
 from harness.metrics.case import Case, ImageContext, Mosaic
 from harness.metrics.noise import over_noise
 from model_zoo import Classifier
-from model_zoo.recipes import Recipe
-from model_zoo.training import Examples, Training
+from model_zoo.training.loop import Examples, Training
+from model_zoo.training.recipes import Recipe
 
 MOST_TIMED = 32
 

@@ -14,7 +14,7 @@ from harness.data.fingerprints import fingerprints
 from harness.export.weights import export_early
 from harness.models import Model
 from harness.work.bench import Pool, Progress
-from model_zoo.weights import Weights, read_card
+from model_zoo.weights.files import Weights, read_card
 from reports.atomic import drafting
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from torch import nn
 
-from model_zoo import downloads
-from model_zoo.architectures import HUB, Architecture, Shape, find_architecture, source_file
+from model_zoo.architectures.lookup import HUB, Architecture, Shape, find_architecture, source_file
 from model_zoo.card import Card, Link, Variant
 from model_zoo.classifier import Classifier
-from model_zoo.restoring import as_variant, restore
+from model_zoo.inspection.trial import try_out
 from model_zoo.seeding import seeded_globally
-from model_zoo.trial import try_out
-from model_zoo.weights import Weights
+from model_zoo.weights import downloads
+from model_zoo.weights.files import Weights
+from model_zoo.weights.restoring import as_variant, restore
 
 SCRATCH, IMAGENET, IMAGENET_CONVERTED = "scratch", "imagenet", "imagenet_converted"
 

@@ -12,13 +12,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from model_zoo.bcos import explanation_mode
+from model_zoo.architectures.bcos import explanation_mode
 from model_zoo.card import Card
 from model_zoo.encoding import Encoding
-from model_zoo.layers import Layers
+from model_zoo.inspection.layers import Layers
+from model_zoo.inspection.taps import INPUT, POOL_INPUT, tap
 from model_zoo.spelling import suggestion
-from model_zoo.taps import INPUT, POOL_INPUT, tap
-from model_zoo.weights import Weights
+from model_zoo.weights.files import Weights
 
 T = TypeVar("T")
 # Beside the classifiers, so that copying one does not copy these.

@@ -9,7 +9,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from model_zoo.bcos import BcosConv, UncentredNorm
+from model_zoo.architectures.bcos import BcosConv, UncentredNorm
 from model_zoo.copying import copy_of
 
 RELUS = {functional.relu, torch.relu, "relu", "relu_"}

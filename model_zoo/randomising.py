@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from model_zoo.bcos import UncentredNorm
+from model_zoo.architectures.bcos import UncentredNorm
 from model_zoo.classifier import Classifier
 from model_zoo.copying import copy_of
 from model_zoo.seeding import derive_seed, seeded_globally

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from model_zoo import Card, Classifier, Request, initial_classifier
-from model_zoo.trial import try_out
+from model_zoo.inspection.trial import try_out
 
 CLASSES = ("a", "b", "c")
 

@@ -17,9 +17,9 @@ from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
 from model_zoo.fast.fusing import fuse
-from model_zoo.recipes import Recipe
-from model_zoo.training import Examples, Training
-from model_zoo.traits import lacking
+from model_zoo.inspection.traits import lacking
+from model_zoo.training.loop import Examples, Training
+from model_zoo.training.recipes import Recipe
 from tests.networks import classifier_of, fresh, images, small_cnn
 from tests.simulated_device import CPU, DEVICE, WrongDevice, simulated_device
 

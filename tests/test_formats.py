@@ -12,7 +12,7 @@ from torch import nn
 
 import harness
 from harness.cli import app
-from model_zoo.training import Training
+from model_zoo.training.loop import Training
 from reports import FORMAT_VERSION, Run
 
 TABLES = ["scores", "images", "task", "predictions", "left_out", "curves", "pairs", "costs"]

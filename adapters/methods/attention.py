@@ -11,7 +11,7 @@ from adapters.cost import Cost
 from adapters.explainer import register
 from adapters.passes import of_targets
 from adapters.probe import Probe
-from model_zoo.taps import as_feature_map
+from model_zoo.inspection.taps import as_feature_map
 
 
 @contextmanager

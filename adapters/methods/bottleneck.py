@@ -14,7 +14,7 @@ from adapters.maps import blurred
 from adapters.passes import batches, of_targets
 from adapters.probe import Probe
 from model_zoo.fast import lean
-from model_zoo.taps import as_feature_map
+from model_zoo.inspection.taps import as_feature_map
 
 BACKGROUND_IMAGES = 32
 OPEN = 5.0

@@ -16,7 +16,7 @@ from adapters.maps import as_maps, unit_range
 from adapters.passes import input_gradient
 from adapters.probe import Probe
 from model_zoo.fast import lean
-from model_zoo.taps import as_feature_map
+from model_zoo.inspection.taps import as_feature_map
 
 
 # The parameters have torch's names, since networks pass them by position or by keyword.

@@ -7,7 +7,7 @@ import numpy as np
 from harness.refusal import Refusal
 from harness.work.bench import Bench, Emit
 from harness.work.blueprint import Blueprint
-from model_zoo.training import predict
+from model_zoo.training.loop import predict
 
 
 @dataclass(frozen=True)

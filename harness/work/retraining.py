@@ -22,7 +22,7 @@ from harness.work.blueprint import Blueprint
 from harness.work.training import Train
 from model_zoo import Classifier
 from model_zoo.task_scores import task_scores
-from model_zoo.training import Examples, predict
+from model_zoo.training.loop import Examples, predict
 
 Rows = NDArray[np.int64]
 

@@ -15,8 +15,8 @@ from harness import progress
 from harness.refusal import Refusal
 from harness.work.bench import Bench, Emit, Progress
 from harness.work.blueprint import Blueprint
-from model_zoo.recipes import Recipe
-from model_zoo.training import Diverged, Examples, Training
+from model_zoo.training.loop import Diverged, Examples, Training
+from model_zoo.training.recipes import Recipe
 from reports import replacing
 
 

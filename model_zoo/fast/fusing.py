@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from model_zoo.bcos import BcosConv, UncentredNorm
-from model_zoo.bcos_kernels import per_channel
+from model_zoo.architectures.bcos import BcosConv, UncentredNorm
+from model_zoo.architectures.bcos_kernels import per_channel
 from model_zoo.classifier import Classifier
 from model_zoo.fast.joining import chain_joinings
 from model_zoo.fast.steps import Affine, BcosConvolution, Convolution

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
-from model_zoo.bcos import UncentredNorm
+from model_zoo.architectures.bcos import UncentredNorm
 from model_zoo.fast.fusing import POINTWISE, Fused
 from model_zoo.fast.joining import joined_channels
 from model_zoo.fast.steps import Affine, Step

@@ -8,8 +8,8 @@ from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from model_zoo.bcos import BcosConv, inverse_norm
-from model_zoo.bcos_kernels import per_channel
+from model_zoo.architectures.bcos import BcosConv, inverse_norm
+from model_zoo.architectures.bcos_kernels import per_channel
 
 aten = torch.ops.aten
 

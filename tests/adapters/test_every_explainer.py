@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from adapters import EXPLAINERS, Probe
-from model_zoo.traits import lacking
+from model_zoo.inspection.traits import lacking
 from tests.networks import classifier_of, fresh, images
 
 SIZE = 64

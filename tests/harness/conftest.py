@@ -4,7 +4,7 @@ import pytest
 
 from harness.cli import main
 from harness.scoring import Scoring
-from model_zoo.training import Training
+from model_zoo.training.loop import Training
 
 
 @pytest.fixture(autouse=True)

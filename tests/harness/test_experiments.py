@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 
 import harness
 from model_zoo import randomising
-from model_zoo.training import Training
+from model_zoo.training.loop import Training
 from tests.conftest import TINY_NETWORK
 
 FLAT_WHEN_RANDOMISED = """

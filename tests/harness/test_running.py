@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 import harness
 from harness.members import Members, tiled
-from model_zoo.training import Training
+from model_zoo.training.loop import Training
 
 OCCLUSION = '''
     from adapters import Probe, register

@@ -9,8 +9,9 @@ from torch.autograd import gradcheck
 from torch.testing import assert_close
 
 from adapters import Probe
-from model_zoo import Request, Weights, downloads, initial_classifier, stored_classifier
-from model_zoo.bcos import BcosConv, UncentredNorm
+from model_zoo import Request, Weights, initial_classifier, stored_classifier
+from model_zoo.architectures.bcos import BcosConv, UncentredNorm
+from model_zoo.weights import downloads
 from tests.networks import CLASSES, calibrated, fresh, images
 
 BIAS = -math.log(len(CLASSES) - 1)

@@ -17,7 +17,7 @@ from adapters.explainer import EXPLAINERS
 from adapters.passes import input_gradient
 from model_zoo.fast import Incremental, can_follow, fused
 from model_zoo.fast.fusing import fuse
-from model_zoo.restoring import as_variant
+from model_zoo.weights.restoring import as_variant
 from tests.networks import calibrated, classifier_of, fresh, images
 
 SIZE = 75  # Odd, so that strides leave pixels unread.

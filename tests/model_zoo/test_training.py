@@ -12,11 +12,12 @@ from sklearn import metrics
 from torch.nn import functional
 from torch.testing import assert_close
 
-from model_zoo import Card, training
-from model_zoo.augmentation import random_affine
-from model_zoo.recipes import Recipe, balancing_weights, classification_loss, recipe_for
+from model_zoo import Card
 from model_zoo.task_scores import task_scores
-from model_zoo.training import Diverged, Examples, Training
+from model_zoo.training import loop
+from model_zoo.training.augmentation import random_affine
+from model_zoo.training.loop import Diverged, Examples, Training
+from model_zoo.training.recipes import Recipe, balancing_weights, classification_loss, recipe_for
 from tests.networks import CLASSES, classifier_of, fresh, images, small_cnn
 
 ONE_HOT = np.eye(3, dtype=bool)
@@ -55,7 +56,7 @@ def test_a_resumed_training_gives_the_weights_of_an_unbroken_one():
 
 def test_the_best_epoch_is_kept_and_patience_ends_the_training(monkeypatch):
     scores = iter([0.2, 0.9, 0.5, 0.6, 1.0])
-    monkeypatch.setattr(training, "task_scores", lambda *_: {"f1": next(scores)})
+    monkeypatch.setattr(loop, "task_scores", lambda *_: {"f1": next(scores)})
     run, heads = started(epochs=9, patience=2), []
     while not run.finished:
         run.run_epoch()

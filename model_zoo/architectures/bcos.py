@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model_zoo.bcos_kernels import ScaleByBatch, SignedSquare, SumOfSquares, per_channel
+from model_zoo.architectures.bcos_kernels import ScaleByBatch, SignedSquare, SumOfSquares, per_channel
 
 EPSILON = 1e-6
 

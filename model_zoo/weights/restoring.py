@@ -6,10 +6,10 @@ from math import isqrt
 
 from torch import nn
 
-from model_zoo import fitting
-from model_zoo.architectures import IMAGENET_MEAN, IMAGENET_STD, Architecture, Shape, torchvision_twin
+from model_zoo.architectures.lookup import IMAGENET_MEAN, IMAGENET_STD, Architecture, Shape, torchvision_twin
 from model_zoo.card import Variant
-from model_zoo.weights import State, Weights
+from model_zoo.weights import matching
+from model_zoo.weights.files import State, Weights
 
 
 def restore(
@@ -23,18 +23,18 @@ def restore(
     if (shape := _shape(state, network, classes, keep_head=keep_head)) != Shape(classes):
         network = architecture.build(shape)
     fresh = [] if keep_head else _heads(network)
-    if architecture.trunks and not keep_head and not fitting.overlap(state, network.state_dict()):
+    if architecture.trunks and not keep_head and not matching.overlap(state, network.state_dict()):
         state, fresh = _for_trunks(weights, network, architecture.trunks)
     if weights.variant == "bcos":
         # The published files hold a running mean that their norms never use.
         state = {key: value for key, value in state.items() if not key.endswith("running_mean")}
-    fitting.load_exactly(as_variant(network, weights.variant), state, fresh=fresh)
+    matching.load_exactly(as_variant(network, weights.variant), state, fresh=fresh)
     return network, _with_normalisation(architecture, weights)
 
 
 def as_variant(network: nn.Module, variant: Variant) -> nn.Module:
     if variant != "ordinary":
-        from model_zoo.conversion import convert
+        from model_zoo.architectures.conversion import convert
 
         convert(network, _heads(network), native=variant == "bcos")
     return network
@@ -49,7 +49,7 @@ def _heads(network: nn.Module) -> Sequence[str]:
 
 
 def _aligned(weights: Weights, network: nn.Module) -> State:
-    return fitting.aligned(weights.state, network.state_dict(), _heads(network))
+    return matching.aligned(weights.state, network.state_dict(), _heads(network))
 
 
 def _closest(architecture: Architecture, weights: Weights, shape: Shape) -> tuple[nn.Module, Architecture]:
@@ -90,9 +90,9 @@ def _shape(state: State, network: nn.Module, classes: int, *, keep_head: bool) -
 
 
 def _for_trunks(weights: Weights, network: nn.Module, trunks: Sequence[str]) -> tuple[State, list[str]]:
-    plain = fitting.aligned(weights.state, network.get_submodule(trunks[0]).state_dict(), [])
+    plain = matching.aligned(weights.state, network.get_submodule(trunks[0]).state_dict(), [])
     state = {
-        f"{trunk}.{key}": value for trunk in trunks for key, value in fitting.without(plain, ["fc"]).items()
+        f"{trunk}.{key}": value for trunk in trunks for key, value in matching.without(plain, ["fc"]).items()
     }
     return state, [name for name, _ in network.named_children() if name not in trunks]
 

@@ -70,7 +70,7 @@ def _timm_network(name: str, shape: Shape) -> nn.Module:
 
 
 def _cinet(shape: Shape) -> nn.Module:
-    from model_zoo.cinet import CINet
+    from model_zoo.architectures.cinet import CINet
 
     return CINet(shape.logits)
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from model_zoo.classifier import Classifier
-from model_zoo.layers import trace_layers
-from model_zoo.taps import INPUT
+from model_zoo.inspection.layers import trace_layers
+from model_zoo.inspection.taps import INPUT
 
 TRIED = 2
 LINKS = ("Softmax", "LogSoftmax", "Sigmoid")

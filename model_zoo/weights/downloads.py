@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from model_zoo.weights import Weights
+from model_zoo.weights.files import Weights
 
 BCOS_RELEASE = "https://github.com/B-cos/B-cos-v2/releases/download/v0.0.1-weights"
 

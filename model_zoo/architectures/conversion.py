@@ -6,7 +6,7 @@ import torch
 from timm.layers import BatchNormAct2d, SelectAdaptivePool2d
 from torch import Tensor, nn
 
-from model_zoo.bcos import BcosConv, BcosHead, UncentredNorm
+from model_zoo.architectures.bcos import BcosConv, BcosHead, UncentredNorm
 
 
 def convert(network: nn.Module, heads: Collection[str], *, native: bool, prefix: str = "") -> None:

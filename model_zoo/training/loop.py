@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from model_zoo.augmentation import random_affine
 from model_zoo.classifier import Classifier
-from model_zoo.recipes import CLIP_FACTOR, Recipe, balancing_weights
 from model_zoo.seeding import derive_seed, seeded_globally
 from model_zoo.task_scores import task_scores
-from model_zoo.weights import State, Weights
+from model_zoo.training.augmentation import random_affine
+from model_zoo.training.recipes import CLIP_FACTOR, Recipe, balancing_weights
+from model_zoo.weights.files import State, Weights
 
 
 @dataclass(frozen=True)

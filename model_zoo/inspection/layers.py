@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from model_zoo.taps import INPUT, POOL_INPUT, GlobalPools, as_feature_map, has_places
+from model_zoo.inspection.taps import INPUT, POOL_INPUT, GlobalPools, as_feature_map, has_places
 
 IN_NUMBERED_BLOCK = re.compile(r"\d\.\D[^.]*(\.\D[^.]*)*$")
 

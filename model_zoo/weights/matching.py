@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from torch import nn
 
-from model_zoo.weights import State
+from model_zoo.weights.files import State
 
 COUNTER = "num_batches_tracked"
 # Other libraries' names for the same tensors, and ours.

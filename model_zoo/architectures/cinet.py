@@ -7,7 +7,7 @@ import torch
 from timm.layers import SelectAdaptivePool2d
 from torch import Tensor, nn
 
-from model_zoo.bcos import Dynamic
+from model_zoo.architectures.bcos import Dynamic
 
 WIDTH = 512
 

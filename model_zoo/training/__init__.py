@@ -1,0 +1,1 @@
+"""Training a classifier: recipes, augmentation and the loop."""

@@ -1,0 +1,1 @@
+"""Reading weight files, and fitting them to a network."""
