@@ -8,8 +8,8 @@ from torch import Tensor
 
 from harness.models import Model
 from harness.refusal import Refusal
+from harness.task_scores import task_scores
 from model_zoo import Card
-from model_zoo.task_scores import task_scores
 
 ONE_SIDED_95 = 1.645
 

@@ -94,16 +94,16 @@ def report(
     out
         Default: the run's own folder, or for several runs a folder `combined` beside the first.
     anonymous
-        Leave out the patients' images and ids, for a report that may be shared.
+        Leave out images, ids and every value from fewer than five patients, for a report that may be shared.
     """
-    from harness.folder.reporting import FORMATS, report_again
-    from reports import print_leaderboard
+    from harness.folder.reporting import report_again
+    from reports.output import FORMATS, print_leaderboard
 
     if not runs:
         raise Refusal("report: name at least one run's folder, such as runs/demo.")
-    opened, folder, written = report_again(runs, out, (format,) if format else FORMATS, anonymous=anonymous)
+    opened, written = report_again(runs, out, (format,) if format else FORMATS, anonymous=anonymous)
     print_leaderboard(opened)
-    print(f"Wrote {written} files into {folder}.", file=sys.stderr)
+    print(f"Wrote {len(written)} files into {written[0].parent}.", file=sys.stderr)
 
 
 @app.command(name="list")

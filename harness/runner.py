@@ -10,9 +10,8 @@ from tqdm import tqdm
 from harness import progress
 from harness.chance import refuse_if_lucky
 from harness.cohort import Cohort, select_cohort
-from harness.export import export
+from harness.export import assemble, export
 from harness.folder import claim
-from harness.folder.reporting import publish_reports
 from harness.members import Members
 from harness.models import Model, checked_models
 from harness.predictions import logits_on_test, predict_on_test
@@ -23,7 +22,7 @@ from harness.store import open_store
 from harness.study import Study
 from harness.trainer import train
 from harness.work.bench import Pool, ThisProcess
-from reports import Run
+from reports import Run, write_reports
 
 
 def run_study(study: Study) -> Run:
@@ -39,9 +38,9 @@ def run_study(study: Study) -> Run:
             ]
             _score(scorings, pool)
             retrained = _retrain(scorings, pool)
-        export(study, cohort, scorings, retrained, logits)
+        export(assemble(study, cohort, scorings, retrained, logits), study, [s.model for s in scorings])
         run = Run(study.folder)
-        publish_reports([run], study.folder)
+        write_reports([run], study.folder)
         return run
 
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from harness import progress
 from harness.data.fingerprints import fingerprints
-from harness.export.weights import export_early
+from harness.export import export_early
 from harness.models import Model
 from harness.work.bench import Pool, Progress
 from model_zoo.weights.files import Weights, read_card

@@ -1,10 +1,8 @@
 """A run without anything that could point to a patient. Its reports have only aggregates to show."""
 
-import os
 import re
 from copy import copy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from reports.maps import Maps
@@ -23,9 +21,11 @@ def anonymised(run: Run) -> Run:
     An error's text can quote a file's name, a subgroup column can hold anything, and a class's mean map
     can be one patient's.
     """
+    if run.is_anonymous:
+        return run
     hidden, status = copy(run), run.scores["status"]
     hidden.shortcuts = replace(run.shortcuts, mean_maps={})
-    hidden.maps = Maps(Path(os.devnull))
+    hidden.maps, hidden.is_anonymous = Maps(), True
     hidden.subgroups = run.subgroups[run.subgroups["column"] == CLASS]
     hidden.scores = run.scores.assign(status=status.where(status.str.fullmatch(PLAIN_STATUS), "error"))
     hidden.info = {}

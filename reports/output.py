@@ -1,14 +1,14 @@
 """Write the reports of finished runs to files or to the terminal."""
 
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from textwrap import fill
 
 import pandas as pd
 
 from reports.anonymous import anonymised
-from reports.atomic import replacing
+from reports.atomic import drafting
 from reports.content.charts import Charts, charts_of
 from reports.content.leaderboard import leaderboard
 from reports.content.names import named_runs, run_names
@@ -17,80 +17,119 @@ from reports.content.paper.bibliography import bibtex
 from reports.content.paper.methods import methods
 from reports.content.wording import reduced_marks
 from reports.csv_files import write_table
+from reports.publishing import REPORTS, Published, files_in
 from reports.render import latex, markdown, page, terminal
 from reports.render.figures import drawn_in, write_figures
 from reports.run import Run
+from reports.schema import DESCRIPTION, STORE_MARKER
 
 FORMATS = ("md", "tex", "html")
-TABLES: dict[str, Callable[[Run], pd.DataFrame]] = {
+STATISTICS: dict[str, Callable[[Run], pd.DataFrame]] = {
     "summary.csv": lambda run: run.summary,
     "comparisons.csv": lambda run: run.comparisons,
     "task_summary.csv": lambda run: run.task_summary,
     "subgroups.csv": lambda run: run.subgroups,
     "shortcuts.csv": lambda run: run.shortcuts.table,
 }
+REVEALING = ("report.html", "leaderboard.md", "leaderboard.tex", "table1.tex")
+"""With the figures and the statistics, the files of a full report that may show a single patient."""
 
 
 def write_reports(
-    runs: Sequence[Run], out: Path, formats: Sequence[str] = FORMATS, *, anonymous: bool = False
+    runs: Sequence[Run], out: str | Path, formats: Sequence[str] = FORMATS, *, anonymous: bool = False
 ) -> list[Path]:
-    """Write the statistics as CSV, and the reports of each format, into `out`. Returns their paths.
+    """Write the statistics as CSV, and the reports of each format.
 
-    `anonymous` leaves out images and ids. Such a report gets a folder to itself: in a run's folder that is
-    `anonymous/`, and anywhere else all formats are written, so that nothing of an earlier report stays.
+    Only files that an earlier report wrote, and that are unchanged since, are replaced. If another file is
+    in the way, nothing is written; in a run's own folder it is moved to `set-aside/` instead.
+
+    Args:
+        runs: One or more runs. Several make one table.
+        out: The folder to write into.
+        formats: Any of "md", "tex" and "html". The figures come with "html".
+        anonymous: Leave out images, ids, and every value that rests on fewer than five patients. Such a
+            report replaces all of an earlier one in `out`. In a run's folder it goes into `anonymous/`.
+
+    Returns:
+        The paths of the files.
+
+    Raises:
+        ValueError: A format is unknown, `out` holds another run, or a file of yours is in the way.
+
+    Example:
+        >>> write_reports([Run("runs/demo")], "paper", formats=["tex"])[-1].name  # doctest: +SKIP
+        'references.bib'
     """
     if unknown := [name for name in formats if name not in FORMATS]:
         raise ValueError(f'Unknown report format "{unknown[0]}". Choose from {", ".join(FORMATS)}.')
     out = Path(out)
+    if _is_run(out) and not any(run.folder and run.folder.resolve() == out.resolve() for run in runs):
+        raise ValueError(
+            f"{out} holds another run, whose reports would be overwritten. Choose another --out."
+        )
     if anonymous:
-        out, runs = anonymous_folder(out), [anonymised(run) for run in runs]
-        formats = FORMATS if revealing_files(out) else formats
-    named = named_runs(runs)
-    charts = {name: charts_of(run) for name, run in named.items()} if "html" in formats else {}
-    texts = _texts(named, charts, formats, anonymous)
-    names = run_names(runs, [run.study.dataset.name for run in runs])
-    for file, table_of in TABLES.items():
-        tables = (table_of(run).assign(dataset=name) for run, name in zip(runs, names, strict=True))
-        write_table(pd.concat(tables), out / file)
-    for file, text in texts.items():
-        with replacing(out / file) as temporary:
-            temporary.write_text(text, encoding="utf-8")
-    figures = write_figures(_figures(named, charts), out / "figures") if charts else []
-    return [*(out / file for file in (*TABLES, *texts)), *figures]
-
-
-def anonymous_folder(out: Path) -> Path:
-    return out / "anonymous" if (out / "run.json").exists() else out
-
-
-def revealing_files(out: Path) -> list[Path]:
-    """Those of an earlier report there that may hold images, ids or subgroups."""
-    files = (out / name for name in ("report.html", "leaderboard.md", "leaderboard.tex", "subgroups.csv"))
-    return [*filter(Path.exists, files), *drawn_in(out / "figures")]
+        out, runs = out / "anonymous" if _is_run(out) else out, [anonymised(run) for run in runs]
+    named, published = named_runs(runs), Published(out, REPORTS, in_run=_is_run(out))
+    earlier = published.intact()
+    revealing = {*filter(Path.exists, (out / name for name in REVEALING)), *drawn_in(out / "figures")}
+    if anonymous and (staying := sorted(revealing - set(earlier.values()))):
+        raise ValueError(
+            f"{out}: {', '.join(file.name for file in staying)} of an earlier report may not be anonymous, "
+            "and may hold your own work. Move or delete that, or choose another --out."
+        )
+    with drafting(out) as draft:
+        # So that other formats stay, and a figure that has not changed is not drawn again.
+        for name, file in () if anonymous else earlier.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, draft / name)
+        written = _write(named, draft, formats)
+        published.publish(files_in(draft))
+    return [out / file.relative_to(draft) for file in written]
 
 
 def print_leaderboard(runs: Sequence[Run]) -> None:
-    """Print the leaderboard on standard output, split to fit the terminal's width."""
+    """Print the leaderboard on standard output, split to fit the terminal's width.
+
+    Args:
+        runs: One or more runs. Several make one table.
+
+    Example:
+        >>> print_leaderboard([Run("runs/demo")])  # doctest: +SKIP
+    """
     terminal.show(leaderboard(runs).for_scrolling)
 
 
-def _texts(
-    runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Sequence[str], anonymous: bool
-) -> dict[str, str]:
+def _is_run(folder: Path) -> bool:
+    """Finished or not."""
+    return (folder / DESCRIPTION).exists() or (folder / STORE_MARKER).is_file()
+
+
+def _write(runs: Mapping[str, Run], draft: Path, formats: Sequence[str]) -> list[Path]:
+    charts = {name: charts_of(run) for name, run in runs.items()} if "html" in formats else {}
+    texts = _texts(runs, charts, formats)
+    names = run_names(list(runs.values()), [run.study.dataset.name for run in runs.values()])
+    for file, table_of in STATISTICS.items():
+        tables = (table_of(run).assign(dataset=name) for run, name in zip(runs.values(), names, strict=True))
+        write_table(pd.concat(tables), draft / file)
+    for file, text in texts.items():
+        (draft / file).write_text(text, encoding="utf-8")
+    figures = write_figures(_figures(runs, charts), draft / "figures") if charts else []
+    return [*(draft / file for file in (*STATISTICS, *texts)), *figures]
+
+
+def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Sequence[str]) -> dict[str, str]:
     board, paragraphs, texts = leaderboard(list(runs.values())), [*map(methods, runs.values())], {}
     if "md" in formats:
         texts["leaderboard.md"] = markdown.render(board.for_reading)
         texts["methods.md"] = "\n".join(f"{markdown.escape(p.as_text())}\n" for p in paragraphs)
     if "tex" in formats:
-        lines = (
-            fill(latex.paragraph(p), 110, break_long_words=False, break_on_hyphens=False) for p in paragraphs
-        )
+        lines = (latex.paragraph(p) for p in paragraphs)
         texts["leaderboard.tex"] = latex.render(board.for_reading)
         texts["table1.tex"] = latex.render_float(board.overview)
         texts["methods.tex"] = "\n\n".join(lines) + "\n"
         texts["references.bib"] = bibtex(work for paragraph in paragraphs for work in paragraph.cited)
     if "html" in formats:
-        texts["report.html"] = page.render(runs, board, charts, anonymous)
+        texts["report.html"] = page.render(runs, board, charts)
     return texts
 
 

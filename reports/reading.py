@@ -1,4 +1,4 @@
-"""Read a run's files, and refuse one that is damaged."""
+"""Hold a run's description and tables to the schema, whether they come from files or from memory."""
 
 import json
 from collections.abc import Iterator
@@ -10,56 +10,15 @@ import pandas as pd
 from pydantic import ValidationError
 
 from reports.csv_files import read_table
-from reports.schema import FORMAT_VERSION, StudyInfo
-from reports.statistics.scores import CELL
+from reports.schema import DESCRIPTION, FORMAT_VERSION, TABLES, UNIQUE, StudyInfo, column_type
 
-PAIR = ["model", "metric", "explainer_a", "explainer_b"]
-COLUMNS = {
-    "scores.csv": ["dataset", *CELL, "image", "group", "target", "value", "status"],
-    "images.csv": ["image", "split", "group", "label", "in_cohort"],
-    "task.csv": ["dataset", "model", "accuracy", "balanced_accuracy", "f1", "auc", "images"],
-    "predictions.csv": ["dataset", "model", "image", "group", "label", "predicted", "correct"],
-    "left_out.csv": ["dataset", *CELL, "image", "left_out"],
-    "curves.csv": ["dataset", *CELL, "image", "curve", "repeat", "x", "value"],
-    "pairs.csv": ["dataset", *PAIR, "image", "group", "similarity", "value", "status"],
-    "costs.csv": ["dataset", "model", "explainer", "seconds", "images"],
-}
-OPTIONAL = {"curves.csv", "pairs.csv", "costs.csv"}
-UNIQUE = {"scores.csv": [*CELL, "image"], "task.csv": ["model"], "costs.csv": ["model", "explainer"]}
-INTEGERS = {"images", "left_out", "repeat"}
-NUMBERS = INTEGERS | {"value", "accuracy", "balanced_accuracy", "f1", "auc", "x", "seconds"}
-FLAGS = {"in_cohort", "correct"}
+OPTIONAL = {"curves", "pairs", "costs"}
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
-def read_study(folder: Path) -> tuple[dict[str, Any], StudyInfo]:
+def read_description(folder: Path) -> tuple[dict[str, Any], StudyInfo]:
     """run.json as it stands, and the typed view of it."""
-    info = _read_info(folder)
-    with _reading(folder / "run.json"):
-        return info, StudyInfo.model_validate(info)
-
-
-def read_rows(path: Path, study: StudyInfo) -> pd.DataFrame:
-    """One of the run's tables. An optional one that is absent is empty."""
-    required = COLUMNS[path.name]
-
-    def is_number(name: str) -> bool:
-        return name in NUMBERS if name in required else path.name == "predictions.csv" and name[:2] == "p_"
-
-    with _reading(path):
-        if path.name in OPTIONAL and not path.exists():
-            table = pd.DataFrame({c: pd.Series(dtype=float if is_number(c) else str) for c in required})
-        else:
-            table = read_table(path, is_number)
-        _check_columns(table, required)
-        _check_names(table[required], study)
-        if (unique := UNIQUE.get(path.name)) and table.duplicated(unique).any():
-            raise ValueError(f"two rows have the same {', '.join(unique)}")
-        return table.assign(**{column: _parse(table[column]) for column in required})
-
-
-def _read_info(folder: Path) -> dict[str, Any]:
-    path = folder / "run.json"
+    path = folder / DESCRIPTION
     if not path.is_file():
         cause = "it has no run.json" if folder.is_dir() else "there is no such folder"
         raise ValueError(
@@ -75,7 +34,46 @@ def _read_info(folder: Path) -> dict[str, Any]:
             f"{path}: format version {info['format_version']} is newer than this program's "
             f"({FORMAT_VERSION}). Upgrade saliency-harness."
         )
-    return info
+    with _reading(path):
+        return info, StudyInfo.model_validate(info)
+
+
+def read_rows(folder: Path, name: str, study: StudyInfo) -> pd.DataFrame:
+    """One of the run's tables. An optional one that is absent is empty."""
+    with _reading(path := folder / f"{name}.csv"):
+        if name in OPTIONAL and not path.exists():
+            return typed_rows(None, name, study)
+        # Counts are read as floats too: pandas writes 3.0 once a column has held a NaN.
+        rows = read_table(path, is_number=lambda column: column_type(name, column) in (int, float))
+        return typed_rows(rows, name, study)
+
+
+def typed_rows(rows: pd.DataFrame | None, name: str, study: StudyInfo) -> pd.DataFrame:
+    """The table with the schema's types, or an empty one for None. Raises ValueError if it does not fit."""
+    required = list(TABLES[name])
+    rows = pd.DataFrame(columns=required) if rows is None else rows.reset_index(drop=True)
+    if absent := [column for column in required if column not in rows]:
+        raise ValueError(f'it has no column "{absent[0]}"')
+    rows = pd.DataFrame({column: _typed(rows[column], column_type(name, column)) for column in rows})
+    if "status" in required and (rows["status"] == "").any():
+        raise ValueError("a row has no status")
+    for column in required:
+        known = study.names.get(column.removesuffix("_a").removesuffix("_b"))
+        if known is not None and (unknown := set(rows[column].unique()).difference(known)):
+            raise ValueError(f'its {column} "{min(unknown)}" is not in run.json')
+    if (unique := UNIQUE.get(name)) and rows.duplicated(unique).any():
+        raise ValueError(f"two rows have the same {', '.join(unique)}")
+    return rows
+
+
+def _typed(column: pd.Series, kind: type) -> pd.Series:
+    if kind is str:
+        return column.astype(str).fillna("")
+    if kind is bool:
+        column = column.astype(str).str.lower().map(TRUTH)
+        if column.isna().any():
+            raise ValueError(f'"{column.name}" must be True or False')
+    return column.astype(kind)
 
 
 @contextmanager
@@ -95,29 +93,3 @@ def _cause(error: Exception) -> str:
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     return str(getattr(error, "strerror", None) or error).strip()
-
-
-def _check_columns(table: pd.DataFrame, required: list[str]) -> None:
-    if absent := [column for column in required if column not in table]:
-        raise ValueError(f'it has no column "{absent[0]}"')
-    if "status" in required and (table["status"] == "").any():
-        raise ValueError("a row has no status")
-
-
-def _check_names(table: pd.DataFrame, study: StudyInfo) -> None:
-    for column in table:
-        known = study.names.get(column.removesuffix("_a").removesuffix("_b"))
-        if known is not None and (unknown := set(table[column].unique()).difference(known)):
-            raise ValueError(f'its {column} "{min(unknown)}" is not in run.json')
-
-
-def _parse(column: pd.Series) -> pd.Series:
-    """A column as the type that its name calls for."""
-    if column.name in INTEGERS:
-        return column.astype(int)  # pandas writes a count as 3.0 once its column held a NaN.
-    if column.name in FLAGS:
-        flags = column.str.lower().map(TRUTH)
-        if flags.isna().any():
-            raise ValueError(f'"{column.name}" must be True or False')
-        return flags.astype(bool)
-    return column

@@ -1,39 +1,142 @@
 """A finished run, and what is derived from it."""
 
+import json
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from numpy.typing import NDArray
 
-from reports.maps import Maps
-from reports.reading import read_rows, read_study
+from reports.maps import Array, Maps
+from reports.reading import read_description, read_rows, typed_rows
+from reports.schema import TABLES, StudyInfo
 from reports.statistics.cohort import cohort_of
 from reports.statistics.comparisons import comparisons_of
 from reports.statistics.ranks import ranks_of
 from reports.statistics.scores import ScoreMatrix, score_matrices, summarise
 from reports.statistics.shortcuts import Shortcuts, find_shortcuts
+from reports.statistics.standings import Standings
 from reports.statistics.subgroups import subgroups_of
 from reports.statistics.task import TaskMatrix, summarise_task, task_matrices
 
 
 class Run:
-    """A finished run: `info` is its run.json, `study` the typed view of it, the rest its tables."""
+    """A finished run: its tables, its maps, and the statistics, findings and figures that follow from them.
+
+    In Jupyter it shows its findings and its leaderboard.
+
+    Args:
+        folder: The output folder of `harness run`.
+
+    Attributes:
+        folder: Where the run is stored, or None for one that is only in memory.
+        info: The content of run.json.
+        study: The typed view of `info`.
+        scores: scores.csv as a DataFrame. Likewise `images`, `task`, `predictions`, `left_out`, `curves`,
+            `pairs` and `costs`.
+        maps: Gives `map(model, explainer, image)`, `thumbnail(image)` and `mask(image)`.
+
+    Raises:
+        ValueError: The folder holds no finished run, or a damaged one.
+
+    Example:
+        >>> import harness
+        >>> from tempfile import mkdtemp
+        >>> suite = {
+        ...     "name": "tiny",
+        ...     "dataset": {"name": "phantoms", "size": 32, "images": 60},
+        ...     "cohort": {"limit": 2, "select": "all"},
+        ...     "models": {"net": {"arch": "resnet18", "init": "scratch", "epochs": 1}},
+        ...     "explainers": ["gradient"],
+        ...     "metrics": ["sparseness"],
+        ... }
+        >>> folder = harness.run(suite, out=mkdtemp()).folder
+        >>> Run(folder).summary["metric"].unique().tolist()
+        ['sparseness']
+    """
+
+    is_anonymous = False
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        self.info, self.study = read_study(self.folder)
-        self.scores = self._read("scores")
-        self.images = self._read("images")
-        self.task = self._read("task")
-        self.predictions = self._read("predictions")
-        self.left_out = self._read("left_out")
-        self.curves = self._read("curves")
-        self.pairs = self._read("pairs")
-        self.costs = self._read("costs")
-        self.maps = Maps(self.folder / "maps")
+        self.folder: Path | None = Path(folder)
+        self.info, self.study = read_description(self.folder)
+        self._keep({name: read_rows(self.folder, name, self.study) for name in TABLES}, Maps(self.folder))
+
+    @classmethod
+    def in_memory(
+        cls,
+        info: Mapping[str, Any],
+        tables: Mapping[str, pd.DataFrame],
+        *,
+        maps: Mapping[tuple[str, str, str], Array] | None = None,
+        cascades: Mapping[tuple[str, str, str, str], Array] | None = None,
+        thumbnails: Mapping[str, NDArray] | None = None,
+        masks: Mapping[str, NDArray] | None = None,
+    ) -> "Run":
+        """Make a run that has no folder. Its tables get the types that a stored run's have.
+
+        Args:
+            info: What run.json would hold.
+            tables: By name, such as "scores". One that is left out is empty.
+            maps: Arrays shaped (H, W), by model, explainer and image id.
+            cascades: Arrays shaped (stages, H, W), by model, metric, explainer and image id.
+            thumbnails: Bytes shaped (H, W, 3), by image id. Large ones are shrunk.
+            masks: Arrays shaped (H, W), by image id.
+
+        Returns:
+            A run whose `folder` is None.
+
+        Example:
+            >>> info = {
+            ...     "name": "empty", "quick": False, "suite": {"seed": 0, "precision": "full"},
+            ...     "dataset": {"name": "d", "title": "D", "classes": ["a"], "multilabel": False, "size": 8},
+            ...     "cohort": {"select": "all", "target": "label", "images": 0, "classes": {},
+            ...                "eligible": 0, "test_images": 0},
+            ...     "models": {}, "explainers": {}, "metrics": {},
+            ... }
+            >>> Run.in_memory(info, {}).summary.empty
+            True
+        """
+        run, typed = cls.__new__(cls), {}
+        run.folder, run.info = None, json.loads(json.dumps(dict(info), default=str))
+        run.study = StudyInfo.model_validate(run.info)
+        if unknown := tables.keys() - TABLES.keys():
+            raise ValueError(f'A run has no table "{min(unknown)}". Choose from {", ".join(TABLES)}.')
+        for name in TABLES:
+            try:
+                typed[name] = typed_rows(tables.get(name), name, run.study)
+            except ValueError as error:
+                raise ValueError(f'The table "{name}" does not fit a run: {error}.') from error
+        run._keep(typed, Maps.in_memory(maps or {}, cascades or {}, thumbnails or {}, masks or {}))
+        return run
+
+    def _keep(self, tables: Mapping[str, pd.DataFrame], maps: Maps) -> None:
+        self.scores, self.images, self.task = tables["scores"], tables["images"], tables["task"]
+        self.predictions, self.left_out = tables["predictions"], tables["left_out"]
+        self.curves, self.pairs, self.costs = tables["curves"], tables["pairs"], tables["costs"]
+        self.maps = maps
 
     def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r})"
+        return f"Run({str(self.folder)!r})" if self.folder else f"<Run {self.study.name!r} in memory>"
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that a run stores, by name."""
+        return {name: getattr(self, name) for name in TABLES}
+
+    @property
+    def has_model(self) -> bool:
+        """False where finished maps were scored without the model that made them."""
+        return not self.task.empty
+
+    @cached_property
+    def is_grouped(self) -> bool:
+        """Whether the data set names patients or lesions. If not, every image is its own group."""
+        if (columns := self.study.dataset.grouped_by) is not None:
+            return bool(columns)
+        return bool(((self.images["group"] != "") & (self.images["group"] != self.images["image"])).any())
 
     @property
     def failures(self) -> pd.DataFrame:
@@ -68,11 +171,18 @@ class Run:
         return subgroups_of(self.matrices, self.images, self.predictions, self.study)
 
     @cached_property
+    def standings(self) -> Standings:
+        """Which explainer wins each metric, and which wins are significant."""
+        return Standings(self.summary, self.comparisons, self.matrices, self.study)
+
+    @cached_property
     def ranks(self) -> pd.DataFrame:
+        """Each explainer's rank for each model and metric, 1 being best."""
         return ranks_of(self.matrices, self.study)
 
     @cached_property
     def shortcuts(self) -> Shortcuts:
+        """How much of each model's evidence lies in the corners, on the border and outside the mask."""
         return find_shortcuts(self.cohort, self.maps, self.study)
 
     @cached_property
@@ -82,11 +192,9 @@ class Run:
 
     @cached_property
     def matrices(self) -> list[ScoreMatrix]:
+        """Each metric's scores as an array."""
         return list(score_matrices(self.scores, self.study))
 
     @cached_property
     def _task_matrices(self) -> list[TaskMatrix]:
         return list(task_matrices(self.predictions, self.task, self.study))
-
-    def _read(self, name: str) -> pd.DataFrame:
-        return read_rows(self.folder / f"{name}.csv", self.study)

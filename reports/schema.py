@@ -1,20 +1,60 @@
-"""The schema of a run: run.json, the columns of each table, and the names of files."""
+"""The schema of a run, for its writer and its readers: run.json, each table's columns, and file names.
+
+A key that a later release added to run.json has a default, so that every run of this format version opens.
+"""
 
 from typing import Any, Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 FORMAT_VERSION = 1
+DESCRIPTION = "run.json"
+STORE_MARKER = "store/study.txt"
+"""Holds the study's name. A run's folder has it from the start, and run.json only once it is finished."""
 
-# A model-blind map is perfectly robust, and can be very sparse.
+SCORE_KEY = ["model", "explainer", "metric"]
+"""The columns that say what a score is of."""
+TASK_SCORES = ["accuracy", "balanced_accuracy", "f1", "auc"]
+PROBABILITY = "p_"
+"""With a class's name after it, a further column of `predictions`."""
+
+
+def _text(*columns: str) -> dict[str, type]:
+    return dict.fromkeys(columns, str)
+
+
+TABLES: dict[str, dict[str, type]] = {
+    "scores": _text("dataset", *SCORE_KEY, "image", "group", "target") | {"value": float, "status": str},
+    "images": _text("image", "split", "group", "label") | {"in_cohort": bool},
+    "task": _text("dataset", "model") | dict.fromkeys(TASK_SCORES, float) | {"images": int},
+    "predictions": _text("dataset", "model", "image", "group", "label", "predicted") | {"correct": bool},
+    "left_out": _text("dataset", *SCORE_KEY, "image") | {"left_out": int},
+    "curves": _text("dataset", *SCORE_KEY, "image", "curve") | {"repeat": int, "x": float, "value": float},
+    "pairs": _text("dataset", "model", "metric", "explainer_a", "explainer_b", "image", "group", "similarity")
+    | {"value": float, "status": str},
+    "costs": _text("dataset", "model", "explainer") | {"seconds": float, "images": int},
+}
+"""Each table's columns and their types. Further columns of `images` are subgroups."""
+UNIQUE = {"scores": [*SCORE_KEY, "image"], "task": ["model"], "costs": ["model", "explainer"]}
+"""The columns in which no two rows are the same."""
+
+# A map that never saw the model is perfectly robust, and can be very sparse.
 BLIND_FAMILIES = ("Robustness", "Complexity")
-# Areas under a curve of the model's output, which reflect its confidence and link.
-AREAS = ("selectivity", "deletion", "insertion", "pixel_flipping", "region_perturbation", "irof")
-# In the units of one model's features or logits, or summed over its own blocks.
-OWN_UNITS = (
-    "relative_representation_stability", "relative_output_stability", "road", "infidelity", "randomisation",
-)  # fmt: skip
+# Release 0.1.0 did not write `across_models`. These are its metrics that do not compare by value.
+ACROSS_MODELS_IN_0_1 = {
+    "gain": ("selectivity", "deletion", "insertion", "pixel_flipping", "region_perturbation", "irof"),
+    "never": (
+        "relative_representation_stability", "relative_output_stability", "road", "infidelity",
+        "randomisation",
+    ),
+}  # fmt: skip
+
+
+def column_type(table: str, column: str) -> type:
+    """Also of the further columns that a table may have."""
+    is_probability = table == "predictions" and column.startswith(PROBABILITY)
+    return TABLES[table].get(column, float if is_probability else str)
 
 
 class Record(BaseModel):
@@ -22,6 +62,8 @@ class Record(BaseModel):
 
 
 class SuiteInfo(Record):
+    """What reports need of the suite. run.json holds all of it."""
+
     seed: int
     precision: str
     arithmetic: str = "exact"
@@ -33,6 +75,8 @@ class DatasetInfo(Record):
     classes: list[str]
     multilabel: bool
     size: int
+    grouped_by: list[str] | None = None
+    """What told patients or lesions apart. Empty if every image is its own group, and None if unrecorded."""
     hash: str = ""
 
 
@@ -52,6 +96,17 @@ class ModelInfo(Record):
     variant: Literal["ordinary", "bcos", "converted"]
     pretraining: str
     arch: str = ""
+    mean: list[float] = []
+    std: list[float] = []
+    preprocessing: str = ""
+    output: str = ""
+    link: str = ""
+    weights: str = ""
+    device: str = ""
+    layers: dict[str, str] = {}
+    """By role, such as "layer4 (7×7)"."""
+    inapplicable: dict[str, str] = {}
+    """By explainer, why it does not apply to this model."""
     training: dict[str, Any] | None = None
     blocks: list[str] = []
     hash: str = ""
@@ -83,10 +138,24 @@ class MetricInfo(Record):
     summary: Literal["mean", "median"]
     options: dict[str, Any]
     per: Literal["image", "pair", "cell"] = "image"
+    """What has one value: an image, two explainers on an image, or a model and explainer as a whole."""
+    across_models: Literal["value", "gain", "never"] = "value"
+    """What can be compared between models: the value, its gain over the random control, or nothing."""
     x_label: str = ""
     y_label: str = ""
     reference: str = ""
     quantus: bool = False
+    quantus_values: Literal["same", "redefined", "absent", "computed"] | None = None
+    """How its values relate to those of Quantus. None in a run that did not record it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, entry: Any) -> Any:
+        if isinstance(entry, dict):
+            for rule, methods in ACROSS_MODELS_IN_0_1.items():
+                if entry.get("method") in methods:
+                    return {"across_models": rule} | entry
+        return entry
 
     @property
     def sign(self) -> int:
@@ -94,19 +163,15 @@ class MetricInfo(Record):
         return 1 if self.better == "higher" else -1
 
     @property
-    def faces_controls(self) -> bool:
+    def must_beat_controls(self) -> bool:
         """Whether a good explainer should beat a map that never saw the model."""
         return self.family not in BLIND_FAMILIES
-
-    @property
-    def across_models(self) -> Literal["value", "gain", "never"]:
-        """What can be compared between models: the value, its gain over the random control, or nothing."""
-        return "never" if self.method in OWN_UNITS else "gain" if self.method in AREAS else "value"
 
 
 class StudyInfo(Record):
     """What a run measured, on which data, with which models."""
 
+    format_version: int = FORMAT_VERSION
     name: str
     quick: bool
     suite: SuiteInfo
@@ -125,6 +190,17 @@ class StudyInfo(Record):
 
 
 def file_name(text: str) -> str:
-    """A user's name as one harmless part of a path, on any system."""
+    """Turn a user's name into one harmless part of a path, on any system.
+
+    Args:
+        text: The name of a model, explainer or metric, or an image's id.
+
+    Returns:
+        The name, with separators and other unsafe characters percent-encoded.
+
+    Example:
+        >>> file_name("site A/007")
+        'site A%2F007'
+    """
     name = "".join(c if c.isalnum() or c in " -_.()+," else quote(c, safe="") for c in text)
     return name.replace(".", "%2E") if not name.strip(".") else name

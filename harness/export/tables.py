@@ -1,12 +1,10 @@
-"""A run's CSV files."""
+"""A run's tables. Each row has the columns that `reports.schema.TABLES` gives, in that order."""
 
-from collections.abc import Iterator, Mapping
-from itertools import chain, compress
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
 from statistics import median
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -16,27 +14,8 @@ from harness.models import Model
 from harness.retraining import Retraining
 from harness.scoring import Scoring
 from harness.study import Study
-from model_zoo.task_scores import task_scores
-from reports import write_table
-
-CELL = ["model", "explainer", "metric", "image"]
-COLUMNS = {
-    "scores": [*CELL, "group", "target", "value", "status"],
-    "left_out": [*CELL, "left_out"],
-    "curves": [*CELL, "curve", "repeat", "x", "y"],
-    "pairs": [
-        "model",
-        "metric",
-        "explainer_a",
-        "explainer_b",
-        "image",
-        "group",
-        "similarity",
-        "value",
-        "status",
-    ],
-    "costs": ["model", "explainer", "seconds", "images"],
-}
+from harness.task_scores import task_scores
+from reports.schema import PROBABILITY, TABLES, TASK_SCORES
 
 
 class Measured(NamedTuple):
@@ -52,34 +31,29 @@ class Measured(NamedTuple):
         return self.model, self.cell.explainer.label, self.cell.metric.label, self.image
 
 
-def write_tables(
-    folder: Path,
-    study: Study,
-    scorings: list[Scoring],
-    retrained: Mapping[str, Retraining],
-    logits: dict[str, Tensor],
-) -> None:
-    measured, models = list(_measured(study, scorings, retrained)), [scoring.model for scoring in scorings]
+def tables_of(
+    study: Study, scorings: list[Scoring], retrained: Mapping[str, Retraining], logits: Mapping[str, Tensor]
+) -> dict[str, pd.DataFrame]:
+    """A model that has no `logits` has no rows in `task` and `predictions`."""
+    measured, dataset = list(_measured(study, scorings, retrained)), study.dataset.name
     single = [m for m in measured if m.cell.other is None]
-    rows = {
+    models = [scoring.model for scoring in scorings if scoring.model.name in logits]
+    rows: dict[str, Iterable[tuple[Any, ...]]] = {
         "scores": ((*m.where, m.group, m.target, m.score.value, m.score.status) for m in single),
         "left_out": ((*m.where, m.score.left_out) for m in single if m.score.left_out),
         "curves": ((*m.where, c.name, c.repeat, c.x, c.y) for m in single for c in m.score.curves),
         "pairs": (row for m in measured for row in _pairs(m)),
         "costs": (row for scoring in scorings for row in _costs(scoring)),
+        "task": (_task(study, model, logits[model.name]) for model in models),
     }
-    for name, columns in COLUMNS.items():
-        table = pd.DataFrame(rows[name], columns=columns).astype(dict.fromkeys({"value"} & {*columns}, float))
-        table = _a_row_a_point(table) if name == "curves" else table
-        table.insert(0, "dataset", study.dataset.name)
-        write_table(table, folder / f"{name}.csv")
     tables = {
-        "images": _images(study, [member.row for member in scorings[0].cohort]),
-        "task": pd.DataFrame([_task(study, model, logits[model.name]) for model in models]),
-        "predictions": pd.concat([_predictions(study, model, logits[model.name]) for model in models]),
+        name: pd.DataFrame([(dataset, *row) for row in rows[name]], columns=[*TABLES[name]]) for name in rows
     }
-    for name, table in tables.items():
-        write_table(table, folder / f"{name}.csv")
+    tables["curves"] = tables["curves"].explode(["x", "value"]).dropna(subset="x")
+    tables["images"] = _images(study, [member.row for member in scorings[0].cohort])
+    if models:
+        tables["predictions"] = pd.concat(_predictions(study, model, logits[model.name]) for model in models)
+    return tables
 
 
 def _measured(
@@ -91,15 +65,6 @@ def _measured(
         for member, cell, score in scoring.results():
             yield Measured(model, cell, score, member.image, groups[member.row], classes[member.target])
         yield from (Measured(model, *result) for result in retrained[model].results(scoring.maps))
-
-
-def _a_row_a_point(curves: pd.DataFrame) -> pd.DataFrame:
-    x, value = (np.array(list(chain.from_iterable(curves[axis])), dtype=float) for axis in "xy")
-    return (
-        curves.loc[curves.index.repeat(list(map(len, curves["x"])))]
-        .drop(columns="y")
-        .assign(x=x, value=value)
-    )
 
 
 def _pairs(measured: Measured) -> Iterator[tuple[Any, ...]]:
@@ -120,22 +85,22 @@ def _costs(scoring: Scoring) -> Iterator[tuple[Any, ...]]:
 
 def _images(study: Study, cohort: list[int]) -> pd.DataFrame:
     table = study.dataset.table
-    columns = ["image", "split", "group", "label", "in_cohort", *study.dataset.subgroups]
-    return table.assign(in_cohort=table.index.isin(cohort))[columns]
+    return table.assign(in_cohort=table.index.isin(cohort))[[*TABLES["images"], *study.dataset.subgroups]]
 
 
-def _task(study: Study, model: Model, logits: Tensor) -> dict[str, object]:
+def _task(study: Study, model: Model, logits: Tensor) -> tuple[Any, ...]:
     scores = task_scores(model.facts.card, logits, study.dataset.labels(study.ordered("test")))
-    return {"dataset": study.dataset.name, "model": model.name, **scores, "images": len(logits)}
+    return model.name, *(scores[name] for name in TASK_SCORES), len(logits)
 
 
 def _predictions(study: Study, model: Model, logits: Tensor) -> pd.DataFrame:
     dataset, rows, card = study.dataset, study.ordered("test"), model.facts.card
     decisions = card.decisions(logits).numpy()
-    table = dataset.table.iloc[rows].assign(dataset=dataset.name, model=model.name)
-    table = table[["dataset", "model", "image", "group", "label"]].assign(
+    table = dataset.table.iloc[rows].assign(
+        dataset=dataset.name,
+        model=model.name,
         predicted=["|".join(compress(dataset.classes, row)) for row in decisions],
         correct=(decisions == dataset.labels(rows)).all(1),
-    )
-    columns = [f"p_{name}" for name in dataset.classes]
+    )[[*TABLES["predictions"]]]
+    columns = [PROBABILITY + name for name in dataset.classes]
     return table.join(pd.DataFrame(card.probabilities(logits.double()).numpy(), table.index, columns))

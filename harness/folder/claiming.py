@@ -9,8 +9,9 @@ from filelock import FileLock, Timeout
 
 from harness.refusal import Refusal
 from reports.atomic import replacing, sweep
+from reports.schema import STORE_MARKER
 
-MARKER, LOCK = Path("store", "study.txt"), Path("store", "lock")
+MARKER, LOCK = Path(STORE_MARKER), Path("store", "lock")
 WORK = ("cache", "checkpoints", "store")
 
 
@@ -19,6 +20,7 @@ def has_store(folder: Path) -> bool:
 
 
 def check_folder(folder: Path, study: str) -> None:
+    """Refuse a folder that holds another study, or files that are not a run's."""
     if has_store(folder):
         if (other := (folder / MARKER).read_text(encoding="utf-8", errors="replace")) not in (study, ""):
             raise Refusal(
@@ -30,7 +32,7 @@ def check_folder(folder: Path, study: str) -> None:
 
 
 def _is_unused(folder: Path) -> bool:
-    """It may hold hidden files, and what a run has made before it could write its marker."""
+    """Whether it holds only hidden files, and what a run makes before it can write its marker."""
     entries = (*folder.iterdir(), *folder.glob("store/*"))
     return all(entry in (folder / "store", folder / LOCK) or entry.name.startswith(".") for entry in entries)
 
@@ -55,6 +57,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def claim(folder: Path, study: str) -> Iterator[None]:
+    """Lock the folder for this study. A new folder is removed again if the run is refused before any work."""
     check_folder(folder, study)
     is_new, is_abandoned = not folder.exists(), False
     try:

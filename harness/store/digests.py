@@ -1,8 +1,7 @@
-"""The hashes that name results and tell files apart."""
+"""The hashes that name results."""
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 
@@ -12,8 +11,3 @@ def digest(*parts: Any) -> str:
 
 def _plain(value: Any) -> Any:
     return sorted(map(repr, value)) if isinstance(value, set | frozenset) else repr(value)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from harness.store.database import Database, open_database
-from harness.store.digests import digest, file_digest
+from harness.store.digests import digest
 from reports import replacing
+from reports.publishing import file_digest
 
 DATABASE = "results.sqlite"
 

@@ -17,11 +17,11 @@ from harness.metrics.case import finite
 from harness.metrics.regions import removal_steps
 from harness.metrics.score import Score
 from harness.refusal import NO_ROOM
+from harness.task_scores import task_scores
 from harness.work.bench import Bench, Emit
 from harness.work.blueprint import Blueprint
 from harness.work.training import Train
 from model_zoo import Classifier
-from model_zoo.task_scores import task_scores
 from model_zoo.training.loop import Examples, predict
 
 Rows = NDArray[np.int64]

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from model_zoo.classifier import Classifier
 from model_zoo.seeding import derive_seed, seeded_globally
-from model_zoo.task_scores import task_scores
 from model_zoo.training.augmentation import random_affine
 from model_zoo.training.recipes import CLIP_FACTOR, Recipe, balancing_weights
 from model_zoo.weights.files import State, Weights
@@ -83,10 +82,7 @@ class Training:
         loss = torch.stack(losses).mean().item()
         if not math.isfinite(loss) or not logits.isfinite().all():
             raise Diverged(f"training diverged in epoch {len(self.history) + 1}. Lower `learning_rate`.")
-        # Without any positive label or prediction F1 is undefined: such an epoch ranks last.
-        epoch = Epoch(
-            loss, float(np.nan_to_num(task_scores(self.classifier.card, logits, self.val.labels)["f1"]))
-        )
+        epoch = Epoch(loss, macro_f1(self.val.labels, self.classifier.card.decisions(logits).numpy()))
         if all(epoch.f1 >= earlier.f1 for earlier in self.history):
             self.best = {
                 k: v.to("cpu", copy=True) for k, v in self.classifier.network.body.state_dict().items()
@@ -129,3 +125,11 @@ class Training:
         self.classifier.load_state_dict(state["classifier"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.history, self.best = [Epoch(**epoch) for epoch in state["history"]], state["best"]
+
+
+def macro_f1(labels: NDArray[np.bool_], decisions: NDArray[np.bool_]) -> float:
+    """Over the classes that occur or are predicted. If there is none it is 0, so such an epoch ranks last."""
+    from sklearn.metrics import f1_score
+
+    seen = np.flatnonzero((labels | decisions).any(0))
+    return float(np.mean([f1_score(labels[:, c], decisions[:, c]) for c in seen])) if len(seen) else 0.0

@@ -13,7 +13,7 @@ from reports.statistics.intervals import LEVEL, MIN_GROUPS
 from reports.statistics.ranks import mean_ranks, metric_agreement
 from reports.statistics.scores import by_group
 from reports.statistics.shortcuts import CORNERS, REGIONS
-from reports.statistics.standings import Standings, SummaryRow, standings_of
+from reports.statistics.standings import Standings, SummaryRow
 
 WARNING = "Possible shortcut"
 
@@ -24,7 +24,7 @@ PROPERTIES = {"Randomisation": "dependence on the model's weights", "Complexity"
 
 
 def findings(run: Run) -> Findings:
-    standings = standings_of(run)
+    standings = run.standings
     topics: dict[str, Iterator[str]] = {
         "This run": limits(run),
         WARNING: warnings(run),
@@ -64,7 +64,7 @@ def limits(run: Run) -> Iterator[str]:
 
 def undecided(standings: Standings) -> Iterator[str]:
     cells = product(standings.study.models, standings.study.metrics)
-    fields = [field for cell in cells if len(field := standings.field(*cell)) > 1]
+    fields = [field for cell in cells if len(field := standings.contenders(*cell)) > 1]
     if close := sum(not standings.beats_all(field[0], field) for field in fields):
         yield (
             f"In {close} of {counted(len(fields), 'contest')} (a model and a metric), the best explainer "
@@ -194,7 +194,7 @@ def _unbeaten(standings: Standings, results: list[SummaryRow], labels: list[str]
 
 
 def _results(standings: Standings, model: str, family: str) -> list[SummaryRow]:
-    return [r for metric in _metrics(standings.study, family) for r in standings.field(model, metric)]
+    return [r for metric in _metrics(standings.study, family) for r in standings.contenders(model, metric)]
 
 
 def _has_controls(standings: Standings, model: str, family: str) -> bool:
@@ -263,7 +263,7 @@ def _outcomes(standings: Standings, label: str) -> Iterator[tuple[str, str, int]
     """For each metric and model: 1 if it beats all post-hoc explainers, −1 if one beats it, or 0."""
     for metric in standings.study.metrics:
         for model in standings.study.models:
-            field = standings.field(model, metric)
+            field = standings.contenders(model, metric)
             rivals = [result for result in field if result.kind == "post_hoc"]
             for own in (result for result in field if result.explainer == label and rivals):
                 lost = any(standings.beats(rival, own) for rival in rivals)
@@ -302,4 +302,4 @@ def across_models(standings: Standings) -> Iterator[str]:
 
 
 def _bests(standings: Standings, metric: str) -> list[SummaryRow]:
-    return [best for model in standings.study.models for best in standings.field(model, metric)[:1]]
+    return [best for model in standings.study.models for best in standings.contenders(model, metric)[:1]]

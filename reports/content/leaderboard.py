@@ -11,9 +11,9 @@ from reports.content.names import named_runs
 from reports.content.tables import PARTIAL, extra_tables, model_tables, overview
 from reports.content.wording import cohort_sentence, counted, listed, randomisation_reading, reduced_settings
 from reports.run import Run
-from reports.schema import StudyInfo
+from reports.schema import SCORE_KEY, StudyInfo
 from reports.statistics.intervals import MIN_GROUPS
-from reports.statistics.scores import CELL, MIN_COVERAGE, outcomes
+from reports.statistics.scores import MIN_COVERAGE, outcomes
 
 MOST_REASONS = 15
 LONGEST_REASON = 300
@@ -166,8 +166,10 @@ def _left_out(run: Run) -> Iterator[str]:
     """A note for each model and metric; explainers that lost the same samples share it."""
     if run.left_out.empty:
         return
-    images = run.scores.groupby(CELL).size().rename("images")
-    cells = run.left_out.groupby(CELL)["left_out"].agg(lost="sum", affected="size").join(images, how="inner")
+    images = run.scores.groupby(SCORE_KEY).size().rename("images")
+    cells = (
+        run.left_out.groupby(SCORE_KEY)["left_out"].agg(lost="sum", affected="size").join(images, how="inner")
+    )
     shared = cells.reset_index().groupby(["metric", "model", "lost", "affected", "images"])
     for (metric, _, lost, affected, scored), rows in shared:
         info = run.study.metrics[metric]

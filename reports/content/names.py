@@ -33,7 +33,8 @@ def named_runs(runs: Sequence[Run]) -> dict[str, Run]:
 
 def run_names(runs: Sequence[Run], datasets: list[str]) -> list[str]:
     """Each run's data set; where that repeats, with the suite's name, the folder's or a number."""
-    suites, folders = [run.study.name for run in runs], [run.folder.resolve().name for run in runs]
+    suites = [run.study.name for run in runs]
+    folders = [run.folder.resolve().name if run.folder else "in memory" for run in runs]
     return _qualified(datasets, suites, folders)
 
 

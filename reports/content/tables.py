@@ -8,18 +8,18 @@ import pandas as pd
 
 from reports.content.document import Cell, Column, Line, Mark, Row, Table
 from reports.content.names import NameParts, short_names
-from reports.content.wording import ARROWS, KINDS, NO_VALUE, TASK_SCORES, class_name, number
+from reports.content.wording import ARROWS, KINDS, NO_VALUE, TASK_TITLES, class_name, number
 from reports.run import Run
 from reports.schema import MetricInfo, ModelInfo, StudyInfo
 from reports.statistics.ranks import mean_ranks
 from reports.statistics.shortcuts import EVERY_CLASS, REGIONS
-from reports.statistics.standings import Standings, SummaryRow, standings_of
+from reports.statistics.standings import Standings, SummaryRow
 
 PARTIAL = "†"
 CLOSE = "≈"
 UNPROVEN = "°"
 MODEL_COLUMNS = [Column(title, key=True) for title in ("Dataset", "ID", "Model")] + [Column("Pretraining")]
-TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_SCORES.values()]
+TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_TITLES.values()]
 
 Tags = Mapping[NameParts, str]
 CAPTION = (
@@ -81,14 +81,14 @@ def overview(runs: Mapping[str, Run]) -> Table:
 
 
 def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list[Row]:
-    standings, models = standings_of(run), run.study.models.values()
+    standings, models = run.standings, run.study.models.values()
     absent: list[Cell] = [[Line(NO_VALUE)]] * len(models)
     columns: list[list[Cell]] = [
         [[Line(name)] if position == 0 else [] for position in range(len(models))],
         [[Line(model.id)] for model in models],
         [[Line(model.title)] for model in models],
         [[Line(model.pretraining or NO_VALUE)] for model in models],
-        *(_task_cells(run, standings, score) for score in TASK_SCORES),
+        *(_task_cells(run, standings, score) for score in TASK_TITLES),
         *(_metric_cells(standings, m.label, tags) if m.is_in(run) else absent for m in metrics),
     ]
     return list(zip(*columns, strict=True))
@@ -139,7 +139,7 @@ def _mark(model: ModelInfo) -> Mark:
 def _tag(standings: Standings, result: SummaryRow, tags: Tags) -> str:
     if not (entry := _entries(standings.study).get(result.explainer)):
         return ""
-    rivals = [r for r in standings.field(result.model, result.metric) if r.kind == result.kind]
+    rivals = [r for r in standings.contenders(result.model, result.metric) if r.kind == result.kind]
     return tags[entry] + ("" if standings.beats_all(result, rivals) else CLOSE)
 
 
@@ -188,7 +188,7 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
     """A table for each model that has scores."""
     metrics = metric_columns(runs.values())
     for name, run in runs.items():
-        standings = standings_of(run)
+        standings = run.standings
         for key, cells in run.summary.groupby("model", sort=False):
             model = run.study.models[key]
             scored = [m for m in metrics if m.is_in(run) and m.label in set(cells["metric"])]
@@ -202,7 +202,7 @@ def detail_cell(standings: Standings, model: str, explainer: str, metric: str) -
     if result is None:
         return [Line(NO_VALUE)]
     wins = result in standings.winners(model, metric)
-    close = wins and not standings.beats_all(result, standings.field(model, metric))
+    close = wins and not standings.beats_all(result, standings.contenders(model, metric))
     remark = f"n={result.images}" if result.missing else ""
     value = result_line(result, standings, remark, "bold" if wins else None, close)
     return estimate(value, result.low, result.high)
@@ -233,7 +233,7 @@ def extra_tables(name: str, run: Run) -> dict[str, Table]:
 
 
 def _task(name: str, run: Run) -> Table:
-    titles = {"accuracy": "Accuracy"} | TASK_SCORES
+    titles = {"accuracy": "Accuracy"} | TASK_TITLES
     rows = [
         [[Line(model)], *(_percent(*row) for row in scores[["value", "low", "high"]].to_numpy())]
         for model, scores in run.task_summary.groupby("model", sort=False)

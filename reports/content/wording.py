@@ -9,7 +9,7 @@ from reports.statistics.shortcuts import EVERY_CLASS
 NO_VALUE = "–"
 ARROWS = {"higher": "↑", "lower": "↓"}
 KINDS = {"post_hoc": "post-hoc", "inherent": "inherent", "control": "control"}
-TASK_SCORES = {"balanced_accuracy": "(B)ACC", "f1": "F1", "auc": "AUC"}
+TASK_TITLES = {"balanced_accuracy": "(B)ACC", "f1": "F1", "auc": "AUC"}
 LONGEST_LIST = 30
 SELECTIONS = {
     "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",

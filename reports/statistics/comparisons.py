@@ -48,7 +48,7 @@ def _within_models(matrix: ScoreMatrix, study: StudyInfo) -> Iterator[Comparison
     for model in study.models:
         explainers, controls = _rows(matrix, study, model)
         for position, row in enumerate(explainers):
-            if rivals := explainers[position + 1 :] + (controls if matrix.metric.faces_controls else []):
+            if rivals := explainers[position + 1 :] + (controls if matrix.metric.must_beat_controls else []):
                 for rival, *numbers in zip(rivals, *_compare(matrix, row, rivals), strict=True):
                     yield matrix.competitors[row], matrix.competitors[rival], numbers
 

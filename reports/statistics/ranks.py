@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from reports.schema import StudyInfo
-from reports.statistics.scores import CELL, ScoreMatrix
+from reports.schema import SCORE_KEY, StudyInfo
+from reports.statistics.scores import ScoreMatrix
 
 FEWEST_EXPLAINERS = 3
 
@@ -21,7 +21,7 @@ def ranks_of(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame:
         )
         if not partial and not study.explainers[competitor.explainer].is_control
     ]
-    table = pd.DataFrame(rows, columns=[*CELL, "family", "rank"]).astype({"rank": float})
+    table = pd.DataFrame(rows, columns=[*SCORE_KEY, "family", "rank"]).astype({"rank": float})
     return table.assign(rank=table.groupby(["model", "metric"])["rank"].rank())
 
 

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.schema import MetricInfo, StudyInfo
+from reports.schema import SCORE_KEY, MetricInfo, StudyInfo
 from reports.statistics.intervals import Interval, median_interval, score_interval, share_interval
 
-CELL = ["model", "explainer", "metric"]
 MIN_COVERAGE = 0.9
-TYPES = dict.fromkeys(["dataset", *CELL], "str") | {
+TYPES = dict.fromkeys(["dataset", *SCORE_KEY], "str") | {
     "value": "float64",
     "low": "float64",
     "high": "float64",

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
-from reports.run import Run
+import pandas as pd
+
+from reports.schema import SCORE_KEY, StudyInfo
 from reports.statistics.comparisons import SIDES
 from reports.statistics.intervals import LEVEL
-from reports.statistics.scores import CELL, Competitor
+from reports.statistics.scores import Competitor, ScoreMatrix
 
 
 @dataclass(frozen=True)
@@ -33,32 +34,34 @@ class SummaryRow:
 class Standings:
     """A run's results, and which of their differences are significant."""
 
-    def __init__(self, run: Run) -> None:
-        self.study = run.study
+    def __init__(
+        self, summary: pd.DataFrame, comparisons: pd.DataFrame, matrices: list[ScoreMatrix], study: StudyInfo
+    ) -> None:
+        self.study = study
         self._results: dict[tuple[str, str], list[SummaryRow]] = {}
         partial = {
-            (*e, s.label): flag
-            for s in run.matrices
-            for e, flag in zip(s.competitors, s.partial, strict=True)
+            (*competitor, matrix.label): flag
+            for matrix in matrices
+            for competitor, flag in zip(matrix.competitors, matrix.partial, strict=True)
         }
-        for row in run.summary.query("images > 0").drop(columns="dataset").to_dict("records"):
-            model, explainer, metric = (row[column] for column in CELL)
+        for row in summary.query("images > 0").drop(columns="dataset").to_dict("records"):
+            model, explainer, metric = (row[column] for column in SCORE_KEY)
             kind = self.study.explainers[explainer].kind
             result = SummaryRow(**row, kind=kind, partial=bool(partial[model, explainer, metric]))
             self._results.setdefault((model, metric), []).append(result)
-        self._wins = set(self._significant(run))
+        self._wins = set(self._significant(comparisons))
         self._model_wins = {(metric, a.model, b.model) for metric, a, b in self._wins if a.explainer}
 
     def results(self, model: str, metric: str) -> list[SummaryRow]:
         return self._results.get((model, metric), [])
 
-    def field(self, model: str, metric: str) -> list[SummaryRow]:
+    def contenders(self, model: str, metric: str) -> list[SummaryRow]:
         """The results that compete, best first. Controls and partial results do not."""
         return self._ranked(r for r in self.results(model, metric) if r.kind != "control" and not r.partial)
 
     def winners(self, model: str, metric: str) -> list[SummaryRow]:
         """Several if they tie."""
-        field = self.field(model, metric)
+        field = self.contenders(model, metric)
         return [result for result in field if result.value == field[0].value]
 
     def representative(self, model: str, metric: str, kind: str) -> SummaryRow | None:
@@ -68,7 +71,7 @@ class Standings:
 
     def controls(self, model: str, metric: str) -> list[SummaryRow]:
         """Those that an explainer has to beat."""
-        if not self.study.metrics[metric].faces_controls:
+        if not self.study.metrics[metric].must_beat_controls:
             return []
         return [r for r in self.results(model, metric) if r.kind == "control" and not r.partial]
 
@@ -92,20 +95,10 @@ class Standings:
     def _ranked(self, results: Iterable[SummaryRow]) -> list[SummaryRow]:
         return sorted(results, key=lambda r: -self.study.metrics[r.metric].sign * r.value)
 
-    def _significant(self, run: Run) -> Iterable[tuple[str, Competitor, Competitor]]:
+    def _significant(self, comparisons: pd.DataFrame) -> Iterable[tuple[str, Competitor, Competitor]]:
         """The metric, the winner and the loser."""
-        rows = run.comparisons.loc[run.comparisons["p_adjusted"] < LEVEL, ["metric", "difference", *SIDES]]
+        rows = comparisons.loc[comparisons["p_adjusted"] < LEVEL, ["metric", "difference", *SIDES]]
         for metric, difference, *sides in rows.to_numpy(object).tolist():
             a, b = Competitor(*sides[:2]), Competitor(*sides[2:])
             sign = self.study.metrics[metric].sign if a.explainer else 1
             yield (metric, a, b) if sign * difference > 0 else (metric, b, a)
-
-
-_KNOWN: WeakKeyDictionary[Run, Standings] = WeakKeyDictionary()
-
-
-def standings_of(run: Run) -> Standings:
-    """Worked out once for as long as the run is open."""
-    if run not in _KNOWN:
-        _KNOWN[run] = Standings(run)
-    return _KNOWN[run]

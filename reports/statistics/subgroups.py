@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.schema import StudyInfo
+from reports.schema import SCORE_KEY, TABLES, StudyInfo
 from reports.statistics.intervals import group_sums, share_interval
-from reports.statistics.scores import CELL, ScoreMatrix, by_group
+from reports.statistics.scores import ScoreMatrix, by_group
 
 CLASS = "class"
-OWN_COLUMNS = ["image", "split", "group", "label", "in_cohort"]
-COLUMNS = ["dataset", *CELL, "column", "level", "value", "low", "high", "images", "groups"]
+COLUMNS = ["dataset", *SCORE_KEY, "column", "level", "value", "low", "high", "images", "groups"]
 MOST_LEVELS = 30
 MOST_NUMBERS = 8
 
@@ -32,7 +31,7 @@ def _levels(images: pd.DataFrame) -> dict[str, pd.Series]:
     tested = images[(images["split"] == "test") | images["in_cohort"]].drop_duplicates("image")
     columns = {
         f"{name} (column)" if name == CLASS else name: _binned(tested.set_index("image")[name])
-        for name in tested.columns.drop(OWN_COLUMNS)
+        for name in tested.columns.drop(list(TABLES["images"]))
     }
     return {
         name: levels

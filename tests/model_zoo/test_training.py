@@ -1,24 +1,18 @@
 import io
-import math
 
 import numpy as np
 import pytest
 import torch
 from bcos.modules.losses import UniformOffLabelsBCEWithLogitsLoss
-from hypothesis import given
-from hypothesis import strategies as st
 from pytest import approx
-from sklearn import metrics
 from torch.nn import functional
 from torch.testing import assert_close
 
-from model_zoo import Card
-from model_zoo.task_scores import task_scores
 from model_zoo.training import loop
 from model_zoo.training.augmentation import random_affine
 from model_zoo.training.loop import Diverged, Examples, Training
 from model_zoo.training.recipes import Recipe, balancing_weights, classification_loss, recipe_for
-from tests.networks import CLASSES, classifier_of, fresh, images, small_cnn
+from tests.networks import classifier_of, fresh, images, small_cnn
 
 ONE_HOT = np.eye(3, dtype=bool)
 
@@ -56,7 +50,7 @@ def test_a_resumed_training_gives_the_weights_of_an_unbroken_one():
 
 def test_the_best_epoch_is_kept_and_patience_ends_the_training(monkeypatch):
     scores = iter([0.2, 0.9, 0.5, 0.6, 1.0])
-    monkeypatch.setattr(loop, "task_scores", lambda *_: {"f1": next(scores)})
+    monkeypatch.setattr(loop, "macro_f1", lambda *_: next(scores))
     run, heads = started(epochs=9, patience=2), []
     while not run.finished:
         run.run_epoch()
@@ -114,36 +108,3 @@ def test_augmentation_moves_an_image_a_little():
     moved = random_affine(dot)[:, 0]
     shifts = (moved.sum(1) * torch.arange(41)).sum(1) / moved.sum((1, 2)) - 20
     assert 0.5 < shifts.abs().max() < 3.5
-
-
-def card(multilabel):
-    link = "sigmoid" if multilabel else "softmax"
-    return Card(variant="ordinary", mean=(0,), std=(1,), link=link, classes=CLASSES, multilabel=multilabel)
-
-
-@given(st.integers(0, 1000))
-def test_task_scores_are_scikit_learns(seed):
-    random = np.random.default_rng(seed)
-    logits, truth = torch.tensor(random.normal(size=(30, 3))), np.r_[0:3, random.integers(3, size=27)]
-    guess = logits.argmax(1)
-    assert task_scores(card(False), logits, ONE_HOT[truth]) == approx(
-        {
-            "accuracy": metrics.accuracy_score(truth, guess),
-            "balanced_accuracy": metrics.balanced_accuracy_score(truth, guess),
-            "f1": metrics.f1_score(truth, guess, average="macro"),
-            "auc": metrics.roc_auc_score(truth, logits.softmax(1), multi_class="ovr"),
-        }
-    )
-    findings = np.r_[ONE_HOT, random.random((27, 3)) < 0.4]
-    assert task_scores(card(True), logits, findings) == approx(
-        {
-            "accuracy": metrics.accuracy_score(findings, logits > 0),
-            "balanced_accuracy": 1 - metrics.hamming_loss(findings, logits > 0),
-            "f1": metrics.f1_score(findings, logits > 0, average="macro"),
-            "auc": metrics.roc_auc_score(findings, logits),
-        }
-    )
-
-
-def test_the_auc_of_a_single_class_is_empty():
-    assert math.isnan(task_scores(card(False), torch.randn(4, 3), ONE_HOT[[1, 1, 1, 1]])["auc"])

@@ -80,3 +80,26 @@ def test_writing_every_report_loads_no_torch(make_run, tmp_path):
     code = "import sys, reports as r; r.write_reports([r.Run(o := sys.argv[1])], o); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, make_run({CELL: 0.5}).folder], text=True)
     assert {"torch", "matplotlib"} & set(modules.split()) == {"matplotlib"}
+
+
+@pytest.mark.parametrize("name", ["references.bib", "summary.csv", "figures/scores.png"])
+@pytest.mark.parametrize("was_ours", [False, True])
+def test_an_authors_file_is_never_overwritten(make_run, tmp_path, name, was_ours):
+    run, paper = make_run({CELL: 0.5}), tmp_path / "paper"
+    if was_ours:
+        write_reports([run], paper)
+    (paper / name).parent.mkdir(parents=True, exist_ok=True)
+    (paper / name).write_text("my own")
+    before = {file: file.read_bytes() for file in paper.rglob("*") if file.is_file()}
+    with pytest.raises(ValueError, match=f"{name} would be overwritten"):
+        write_reports([make_run({CELL: 0.6})], str(paper))
+    assert {file: file.read_bytes() for file in paper.rglob("*") if file.is_file()} == before
+
+
+def test_in_a_runs_folder_an_edited_report_is_set_aside_and_another_runs_folder_is_refused(make_run):
+    run, other = make_run({CELL: 0.5}), make_run({CELL: 0.6})
+    (run.folder / "methods.md").write_text("my own")
+    write_reports([run], run.folder, ["md"])
+    assert (run.folder / "set-aside/1/methods.md").read_text() == "my own"
+    with pytest.raises(ValueError, match="holds another run"):
+        write_reports([other], run.folder, ["md"])

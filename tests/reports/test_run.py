@@ -1,8 +1,11 @@
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
+from pandas.testing import assert_frame_equal
 
-from reports import Run
+from reports import Run, write_reports
 
 CELL = ("3", "gradient", "focus")
 
@@ -75,3 +78,50 @@ def test_an_error_in_a_pair_is_a_failure(make_thesis, amend):
     assert amend(run, pairs=run.pairs.replace("zero_map", "error: x")).failures["metric"].tolist() == [
         "alike"
     ]
+
+
+@pytest.mark.parametrize(
+    ("method", "stated", "rule"),
+    [
+        *[("deletion", None, "gain"), ("road", None, "never"), ("focus", None, "value")],
+        *[("deletion", "value", "value"), ("own", "never", "never")],
+    ],
+)
+def test_how_a_metric_compares_across_models_is_read_or_else_migrated(make_run, method, stated, rule):
+    run = make_run(
+        {CELL: 0.5}, metrics={"focus": {"method": method} | ({"across_models": stated} if stated else {})}
+    )
+    assert run.study.metrics["focus"].across_models == rule
+
+
+def in_memory(run):
+    """The same run from arrays, and from tables without their types."""
+    keys, ids = run.scores[["model", "explainer", "image"]].values.tolist(), run.scores["image"].unique()
+    return Run.in_memory(
+        run.info,
+        {name: table.astype(object).replace({"": None}) for name, table in run.tables.items() if len(table)},
+        maps={tuple(key): run.maps.map(*key) for key in keys},
+        cascades={("plain", "randomisation", "gradcam", "scan_0"): np.ones((3, 40, 40), np.float16)},
+        thumbnails={image: np.array(run.maps.thumbnail(image)) for image in ids},
+        masks={image: np.array(run.maps.mask(image)) > 0 for image in ids},
+    )
+
+
+def test_a_run_in_memory_has_the_tables_and_reports_of_the_stored_one(make_thesis, tmp_path, monkeypatch):
+    monkeypatch.setattr("reports.output.write_figures", lambda *_: [])
+    stored = make_thesis()
+    run = in_memory(stored)
+    assert run.folder is None
+    for name, table in stored.tables.items():
+        assert_frame_equal(run.tables[name], table)
+    first, second = write_reports([stored], tmp_path / "a"), write_reports([run], tmp_path / "b")
+    assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
+    assert pd.read_csv(write_reports([run, run], tmp_path / "c", [])[0])["dataset"].nunique() == 2
+
+
+def test_a_table_in_memory_that_does_not_fit_is_refused_by_its_name(make_run):
+    run = make_run({CELL: 0.5})
+    with pytest.raises(ValueError, match=r'"scores".*no column "status"'):
+        Run.in_memory(run.info, {"scores": run.scores.drop(columns="status")})
+    with pytest.raises(ValueError, match='no table "score"'):
+        Run.in_memory(run.info, {"score": run.scores})

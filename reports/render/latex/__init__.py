@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
-from textwrap import wrap
+from textwrap import fill, wrap
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -42,12 +42,13 @@ def render_float(table: Table) -> str:
 
 
 def paragraph(text: Paragraph) -> str:
-    """A paragraph with its citations, on one line."""
+    """A paragraph with its citations."""
 
     def spaced(words: str) -> str:
         return " " * words.startswith(" ") + escape(words) + " " * words.endswith(" ")
 
-    return text.typeset(spaced, lambda cited: rf"~\cite{{{','.join(work.key for work in cited)}}}")
+    line = text.typeset(spaced, lambda cited: rf"~\cite{{{','.join(work.key for work in cited)}}}")
+    return fill(line, 110, break_long_words=False, break_on_hyphens=False)
 
 
 def _stacked(parts: list[Table]) -> list[list[Table]]:

@@ -17,7 +17,6 @@ from reports.content.wording import KINDS, number
 from reports.render.page.data import as_json, run_data
 from reports.render.page.gallery import gallery
 from reports.run import Run
-from reports.statistics.standings import standings_of
 
 SCRIPTS = ("elements.js", "leaderboard.js", "charts.js", "gallery.js", "page.js")
 MOST_BYTES = 18_000_000
@@ -32,7 +31,7 @@ FAMILIES = {
 }
 
 
-def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Charts], anonymous: bool) -> str:
+def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Charts]) -> str:
     environment = Environment(
         loader=PackageLoader("reports.render.page", "."),
         autoescape=True,
@@ -52,7 +51,7 @@ def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Cha
         sections=sections,
         warning=WARNING,
         families={family: FAMILIES[family] for family in FAMILIES if family in measured},
-        anonymous=anonymous,
+        anonymous=all(run.is_anonymous for run in runs.values()),
         has_images=any(galleries) or any(c.cascades or c.mean_maps for c in charts.values()),
         data=data,
         galleries=as_json(galleries),
@@ -79,7 +78,7 @@ def _source(name: str) -> str:
 
 def ranking_table(run: Run) -> dict[str, Any]:
     """Each cell comes with its `merit`, by which it sorts. A value that cannot win has none."""
-    standings = standings_of(run)
+    standings = run.standings
     columns = [c for c in metric_columns([run]) if c.label in set(run.summary["metric"])]
     merits = {
         (model, result.explainer, column.label): column.metric.sign * result.value

@@ -25,7 +25,7 @@ PHASES = {
     "scoring": (runner, "_score"),
     "retraining": (runner, "_retrain"),
     "exporting": (runner, "export"),
-    "reporting": (runner, "publish_reports"),
+    "reporting": (runner, "write_reports"),
 }
 # Each process is a fork of one that has imported these, which saves it seconds.
 PRELOADED = [__name__, "pytest", "timm.utils", "torch._dynamo", "sklearn.metrics", "reports.render.drawing"]

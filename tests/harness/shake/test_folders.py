@@ -124,13 +124,14 @@ def test_a_report_replaces_its_own_earlier_files(finished, command):
 
 def test_an_anonymous_report_leaves_nothing_that_shows_patients(finished, command):
     write_reports([Run(finished.out)], paper := finished.folder / "paper")
-    put(paper, "figures/gallery-cnn.png", "figures/mine.png")
+    put(paper, "report.html", "figures/gallery-cnn.png", "figures/mine.png")
     (paper / "figures/.drawn.json").write_text('{"gallery-cnn": ""}')
     report, before = ("report", finished.out, "--out", paper, "--anonymous", "--format=md"), contents(paper)
     status, _, errors = command(*report)
     assert (status, "report.html" in errors, contents(paper)) == (2, True, before)
-    for file in paper.glob("*.*"):
-        file.unlink()
+    assert "gallery-cnn.png" in errors
+    for name in ("report.html", "figures/gallery-cnn.png", "figures/.drawn.json"):
+        (paper / name).unlink()
     assert command(*report)[0] == 0
     assert [file.name for file in (paper / "figures").iterdir()] == ["mine.png"]
 

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from itertools import count
 
 import pytest
 
@@ -23,14 +24,21 @@ def test_every_figure_of_the_thesis_is_drawn_and_names_stay_text(make_thesis, tm
     assert text.count(name.replace("皮", "[U+76AE]")) == 2, "in the legend and the caption"
 
 
-def test_only_what_changed_is_drawn_again_and_only_our_own_files_are_removed(make_run, tmp_path):
+def test_only_what_changed_is_drawn_again_and_only_our_own_files_are_removed(make_run, tmp_path, monkeypatch):
+    drawings = count(1)
+
+    def save(_, paths):
+        number = next(drawings)
+        for path in paths:
+            path.write_text(f"drawing {number}")
+
+    monkeypatch.setattr("reports.render.drawing.save", save)
     figure, users = tmp_path / "figures/scores.png", tmp_path / "figures/mine.png"
     write_reports([make_run({CELL: 0.5})], tmp_path)
-    figure.write_text("kept")
     users.write_text("mine")
     write_reports([make_run({CELL: 0.5})], tmp_path)
-    assert figure.read_text() == "kept"
+    assert figure.read_text() == "drawing 1"
     write_reports([make_run({CELL: 0.6})], tmp_path)
-    assert figure.read_bytes().startswith(b"\x89PNG")
+    assert figure.read_text() == "drawing 2"
     write_reports([make_run({CELL: "no_mask"})], tmp_path)
     assert list(figure.parent.glob("[!.]*")) == [users]

@@ -1,50 +1,56 @@
-"""Put a set of files where the user also keeps things: never old beside new, and never over the user's."""
+"""Put a set of files into a folder where the user also keeps things, without ever overwriting the user's.
 
+A hidden record in the folder holds the hash of each file that was written. A file that is not in the record,
+or has changed since, is the user's.
+"""
+
+import hashlib
 import json
 import shutil
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from harness import progress
-from harness.refusal import Refusal
-from harness.store import file_digest
+from tqdm import tqdm
+
 from reports.atomic import drafting, replacing
 
 RESULTS, REPORTS = "results", "reports"
-"""The kinds of files: what a run exports from its store, and what is derived from those."""
+"""The two sets of files: what a run exports from its store, and what is derived from those."""
 ASIDE = "set-aside"
 
 
 class Published:
-    """The files of one kind that we wrote into a folder. One that has changed since is the user's."""
+    """The files of one set that were written into a folder."""
 
     def __init__(self, folder: Path, kind: str, *, in_run: bool = True) -> None:
         """In a run's folder, a user's file that is in the way is set aside. Elsewhere it is refused."""
         self.folder, self._record, self._in_run = folder, folder / f".{kind}.json", in_run
         self.hashes = self._recorded()
-        """By name, the contents that we may have left there: two while it is being replaced."""
-
-    def adopt(self, files: Iterable[Path]) -> None:
-        """Files that we are known to have written, though not with what contents."""
-        names = {file.relative_to(self.folder).as_posix(): file for file in files if file.is_file()}
-        self.hashes = {n: [file_digest(file)] for n, file in names.items() if _is_inside(n)} | self.hashes
+        """Each file's hash by its name. While a file is being replaced, both the old and the new hash."""
 
     def intact(self) -> dict[str, Path]:
+        """The files that are still as they were written."""
         return {name: self.folder / name for name in self.hashes if self._hash(name) in self.hashes[name]}
 
     def publish(
         self, files: Mapping[str, Path], *, spare: Collection[str] = (), outdates: "Published | None" = None
     ) -> None:
-        """Copy these in place of the earlier set. The last goes first and comes last, to mark a whole."""
+        """Copy `files` into the folder under their names, and delete the rest of the earlier set.
+
+        The last file is deleted first and written last, so that half of a set is never taken for a whole one.
+        Earlier files named in `spare` stay. The set `outdates` was derived from this one, and goes if this
+        one changes.
+        """
         wanted = {name: file_digest(file) for name, file in files.items()}
         found = {name: self._hash(name) for name in (*wanted, *self.hashes) if name not in spare}
         ours = {name for name, content in found.items() if content in self.hashes.get(name, ())}
         changed, gone = {name for name in wanted if found[name] != wanted[name]}, ours - wanted.keys()
         in_the_way = sorted(name for name in changed - ours if found[name] is not None)
         if in_the_way and not self._in_run:
-            raise Refusal(
+            raise ValueError(
                 f"{self.folder}: {', '.join(in_the_way)} would be overwritten, and may hold your own work. "
                 "Move or delete that, or choose another --out."
             )
@@ -71,7 +77,7 @@ class Published:
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:
             (self.folder / name).unlink(missing_ok=True)
-            with suppress(OSError):  # Up to the first that is not empty
+            with suppress(OSError):  # Folders that are now empty go too.
                 for parent in Path(name).parents[:-1]:
                     (self.folder / parent).rmdir()
 
@@ -82,7 +88,8 @@ class Published:
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(self.folder / name, aside / name)
             what = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
-            progress.say(f"Moved {what} to {aside}: not as the harness wrote it, and the name is needed.")
+            message = f"Moved {what} to {aside}: not as the harness wrote it, and the name is needed."
+            tqdm.write(message, file=sys.stderr)
 
     def _recorded(self) -> dict[str, list[str]]:
         try:
@@ -104,3 +111,8 @@ def _is_inside(name: str) -> bool:
 
 def files_in(draft: Path) -> dict[str, Path]:
     return {file.relative_to(draft).as_posix(): file for file in sorted(draft.rglob("*")) if file.is_file()}
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
