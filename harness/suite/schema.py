@@ -1,6 +1,7 @@
 """The suite: one validated, immutable description of a study."""
 
 import re
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -30,12 +31,16 @@ BitDepth = Annotated[
     Literal[8, 9, 10, 11, 12, 13, 14, 15, 16, "each"],
     BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value),
 ]
-Crop = Annotated[
-    float,
-    Field(ge=0.25, le=1),
-    BeforeValidator(lambda value: Fraction(value) if re.fullmatch(r"\d+/[1-9]\d*", str(value)) else value),
-]
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "box", "hamming"]
+
+
+def _crop(value: object) -> float:
+    with suppress(ValueError, ZeroDivisionError):
+        if 0.25 <= (share := Fraction(str(value))) <= 1:
+            return float(share)
+    raise ValueError(
+        f"{value!r} is no share between 0.25 and 1. Resize(256), then CenterCrop(224), is 0.875 or 224/256"
+    )
 
 
 def _mask_value(value: object) -> int | str:
@@ -46,6 +51,7 @@ def _mask_value(value: object) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+Crop = Annotated[float, BeforeValidator(_crop)]
 MaskValues = Annotated[
     tuple[Annotated[int | str, BeforeValidator(_mask_value)], ...],
     Field(min_length=1),

@@ -23,7 +23,7 @@ def check_header(file: str) -> None:
     for kind, suffixes in (("volume", VOLUME_SUFFIXES), ("video", VIDEO_SUFFIXES)):
         if file.lower().endswith(suffixes):
             raise BadFile(file, f"is a {kind}", ONLY_2D)
-    with reading(file):
+    with as_bad_file(file):
         width, height, frames = dicom.shape(file) if is_dicom(file) else _shape(file)
     if frames > 1:
         raise BadFile(file, f"is a volume or a video of {frames:,} frames", ONLY_2D)
@@ -33,7 +33,7 @@ def check_header(file: str) -> None:
 
 def read_image(file: str, depth: Depth) -> Image.Image:
     """The upright image, in eight-bit grey or RGB."""
-    with reading(file):
+    with as_bad_file(file):
         if is_dicom(file):
             return Image.fromarray(dicom.displayed(file))
         image = upright(file, depth)
@@ -104,7 +104,7 @@ def _too_large(file: str) -> BadFile:
 
 
 @contextmanager
-def reading(file: str) -> Iterator[None]:
+def as_bad_file(file: str) -> Iterator[None]:
     """Turn whatever is wrong with a file into `BadFile`."""
     try:
         yield

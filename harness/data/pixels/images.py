@@ -37,7 +37,24 @@ CHUNK = 256
 
 
 class Images:
-    """The images of some splits, cached in `folder`. Call `prepare` before asking for pixels or masks."""
+    """A data set's images and masks at its size, each decoded once. Call `prepare` before reading them.
+
+    Args:
+        dataset: From `load_dataset`. Rows are positions in its table.
+        folder: Where the decoded images are kept.
+        splits: The splits that will be read. The others' files may be absent.
+
+    Example:
+        >>> import tempfile
+        >>> from harness.data import Images, load_dataset
+        >>> from harness.suite.schema import DatasetSpec
+        >>> dataset = load_dataset(DatasetSpec(name="phantoms", size=32, images=30), seed=0, trains=False)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     images = Images(dataset, Path(folder))
+        ...     images.prepare()
+        ...     images.pixels([0, 1]).shape
+        (2, 32, 32, 3)
+    """
 
     def __init__(self, dataset: Dataset, folder: Path, splits: Sequence[str] = SPLITS) -> None:
         self.dataset, self.splits = dataset, splits
@@ -101,7 +118,7 @@ class Images:
         return mask if mask.any() else None
 
     def digests(self, rows: Rows) -> list[str]:
-        """A hash of each row's resized pixels; for a row not yet decoded, a stand-in."""
+        """A hash of each row's resized pixels; for a row not yet decoded, a hash of its files' state."""
         return [
             header.digest if (header := self._headers.get(row)) else self._source_state(row)
             for row in map(int, rows)

@@ -19,7 +19,7 @@ NOISE = 0.1
 """How far compression moves a value, as a share of the contrast between background and drawing."""
 
 
-class Background(StrEnum):
+class MaskBackground(StrEnum):
     """What a mask's background turned out to be. Some faults show only when masks are compared by this."""
 
     BLACK = "black"
@@ -42,11 +42,15 @@ class Tones:
     @classmethod
     def of(cls, pixels: np.ndarray) -> "Tones":
         """From grey values of any type, or eight-bit RGB."""
+        if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
+            pixels = pixels[..., 0]
         if pixels.ndim == 3:
             red, green, blue = np.moveaxis(pixels.astype(np.int32), 2, 0)
             index, packed = pd.factorize((red << 16 | green << 8 | blue).ravel())
             values = packed[:, None] >> [16, 8, 0] & 255
-            values = values[:, :1] if (values == values[:, :1]).all() else values
+        elif ((pixels == (low := pixels.min())) | (pixels == (high := pixels.max()))).all():
+            # Most masks, and large ones should not cost eight bytes a pixel.
+            index, values = (pixels > low).view(np.uint8), np.unique([low, high])[:, None]
         else:
             index, grey = pd.factorize(np.nan_to_num(pixels.astype(np.float32)).ravel())
             values = grey[:, None]
@@ -84,7 +88,7 @@ class Tones:
         return ", ".join(names) + (" and more" if len(self.values) > len(names) else "")
 
 
-def drawn(tones: Tones, *, lossy: bool = False) -> tuple[np.ndarray, Background | None]:
+def drawn(tones: Tones, *, lossy: bool = False) -> tuple[np.ndarray, MaskBackground | None]:
     """The pixels that differ from the background: black, or else the darkest tone if it lines the border."""
     if lossy and 0 < tones.values.max() <= MOST_LABELS:
         cause = f"has only values up to {tones.values.max():g}, which its lossy compression has blurred"
@@ -94,7 +98,7 @@ def drawn(tones: Tones, *, lossy: bool = False) -> tuple[np.ndarray, Background 
     if not tones.values.any():
         return np.zeros(tones.index.shape, dtype=bool), None
     if len(tones.values) == 1:
-        return np.ones(tones.index.shape, dtype=bool), Background.COVERED
+        return np.ones(tones.index.shape, dtype=bool), MaskBackground.COVERED
     brightness = tones.values @ ([0.3, 0.59, 0.11] if tones.values.shape[1] == 3 else [1])
     darkest, outermost = int(brightness.argmin()), int(tones.border.argmax())
     is_black, border, contrast = not brightness[darkest], tones.border[darkest], brightness - brightness.min()
@@ -106,13 +110,19 @@ def drawn(tones: Tones, *, lossy: bool = False) -> tuple[np.ndarray, Background 
     if tones.values.shape[1] == 1 and contrast.max() > MOST_LABELS and is_faint.any():
         cause = f"has the values {tones.listed()}, of which {tones.name(int(contrast.argmax()))} may mean"
         raise UnclearPixels(f'{cause} "ignore"', _ask(tones, without=darkest))
-    kind = Background.COLOURED if not is_black else Background.BLACK if border > 0.25 else Background.COVERED
+    kind = (
+        MaskBackground.COLOURED
+        if not is_black
+        else MaskBackground.BLACK
+        if border > 0.25
+        else MaskBackground.COVERED
+    )
     return tones.index != darkest, kind
 
 
 def chosen(
     tones: Tones, wanted: tuple[MaskValue, ...], *, exact: bool, lossy: bool
-) -> tuple[np.ndarray, Background | None]:
+) -> tuple[np.ndarray, MaskBackground | None]:
     """The pixels that have one of the `wanted` values. Unless `exact`, allow for noise and soft edges."""
     ranges = [[float(end) for end in text.split("-")] for text in map(str, wanted) if "-" in text]
     tolerance = 0.0
@@ -127,29 +137,29 @@ def chosen(
             inside |= tones.distance(value) <= tolerance
         elif value.startswith("#"):
             inside |= tones.distance(np.frombuffer(bytes.fromhex(value[1:]), np.uint8)) <= tolerance
-    unmatched = Background.UNMATCHED if len(tones.values) > 1 else None
-    return inside[tones.index], Background.GIVEN if inside.any() else unmatched
+    unmatched = MaskBackground.UNMATCHED if len(tones.values) > 1 else None
+    return inside[tones.index], MaskBackground.GIVEN if inside.any() else unmatched
 
 
 def disagreement(backgrounds: list[tuple[int, str]]) -> tuple[int, str] | None:
-    """From each mask's row and `Background`: a row whose mask the others put in doubt, and the message."""
+    """From each mask's row and background: a row whose mask the others put in doubt, and the message."""
     counts, row_with = (
         Counter(kind for _, kind in backgrounds),
         {kind: row for row, kind in backgrounds[::-1]},
     )
-    if counts[Background.UNMATCHED] and not counts[Background.GIVEN]:
-        return row_with[Background.UNMATCHED], (
+    if counts[MaskBackground.UNMATCHED] and not counts[MaskBackground.GIVEN]:
+        return row_with[MaskBackground.UNMATCHED], (
             "has none of `dataset.mask_values`, and neither has any other. "
             'Give grey values or palette indices as numbers, and colours as in "#ff0000"'
         )
-    on_black = [row_with[kind] for kind in (Background.BLACK, Background.COVERED) if counts[kind]]
-    if counts[Background.COLOURED] and on_black:
+    on_black = [row_with[kind] for kind in (MaskBackground.BLACK, MaskBackground.COVERED) if counts[kind]]
+    if counts[MaskBackground.COLOURED] and on_black:
         return on_black[0], (
             "lacks the grey or coloured background that other masks have, so it is unclear what it marks. "
             'List the values that are inside, as in `dataset.mask_values: [2]` or `["#fde724"]`'
         )
-    if counts[Background.COVERED] > counts[Background.BLACK]:
-        return row_with[Background.COVERED], (
+    if counts[MaskBackground.COVERED] > counts[MaskBackground.BLACK]:
+        return row_with[MaskBackground.COVERED], (
             "covers its whole image or most of the border, as most of the masks do. If they are drawn in "
             "black on white, set `dataset.mask_values: [0]`; if white is inside, `[255]`"
         )
@@ -172,7 +182,7 @@ def _has_labels(tones: Tones, *, lossy: bool) -> bool:
     contrast = tones.distance(tones.values[tones.border.argmax()])
     near_ends = [tones.distance(tones.values[end]) for end in (contrast.argmin(), contrast.argmax())]
     is_noisy = all((distance < NOISE * contrast.max()).sum() > 1 for distance in near_ends)
-    return not is_noisy and tones.flat_area[(near_ends[0] > 0) & (near_ends[1] > 0)].any()
+    return not is_noisy and bool(tones.flat_area[(near_ends[0] > 0) & (near_ends[1] > 0)].any())
 
 
 def _sharpened(tones: Tones) -> Tones:

@@ -11,9 +11,9 @@ from harness.data.faults import BadFile
 from harness.data.files import is_dicom
 from harness.data.listing import Reading
 from harness.data.pixels import dicom
-from harness.data.pixels.decoding import opened, reading, upright
+from harness.data.pixels.decoding import as_bad_file, opened, upright
 from harness.data.pixels.intensity import Depth, UnclearPixels
-from harness.data.pixels.mask_values import MOST_LABELS, Background, MaskValue, Tones, chosen, drawn
+from harness.data.pixels.mask_values import MOST_LABELS, MaskBackground, MaskValue, Tones, chosen, drawn
 
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,10 +27,10 @@ TURNS = {
 QUARTER_TURNS = (5, 6, 7, 8)
 
 
-def read_mask(file: str, image_file: str, options: Reading) -> tuple[np.ndarray, Background | None]:
+def read_mask(file: str, image_file: str, options: Reading) -> tuple[np.ndarray, MaskBackground | None]:
     """Which pixels are inside, upright like the image but at the mask's resolution; and its background."""
     wanted, is_indexed, lossy = options.mask_values, False, False
-    with reading(file):
+    with as_bad_file(file):
         if is_dicom(file):
             pixels = dicom.stored_values(file)
         else:
@@ -60,7 +60,7 @@ def are_unturned(images: Iterable[str], masks: Iterable[str], root: Path) -> boo
     """Whether masks were drawn without their photographs' EXIF rotation. Only a quarter turn shows it."""
     for image, mask in zip(images, masks, strict=True):
         if mask and image.lower().endswith((".jpg", ".jpeg")):
-            with suppress(BadFile), reading(image):  # A bad file is refused where it is needed.
+            with suppress(BadFile), as_bad_file(image):  # A bad file is refused where it is needed.
                 size, orientation = _size_and_orientation(str(root / image))
                 if orientation in QUARTER_TURNS:
                     sideways = _sideways(_size_and_orientation(str(root / mask))[0], size)
@@ -81,7 +81,7 @@ def _goes_by_index(mask: Image.Image, wanted: tuple[MaskValue, ...] | None) -> b
     """Whether a palette's indices say more than its colours."""
     if wanted:
         return not any(str(value).startswith("#") for value in wanted)
-    indices = sorted(index for _, index in mask.getcolors() or [])
+    indices = np.flatnonzero(mask.histogram())
     has_ignore_index = len(indices) > 2 and indices[-1] == 255 and indices[-2] <= MOST_LABELS  # As Pascal VOC
     return has_ignore_index or not (mask.has_transparency_data or np.asarray(mask.convert("RGB")).any())
 

@@ -49,6 +49,12 @@ def test_the_libraries_halve_a_margin_of_three_differently(library, first_column
     assert Geometry(11, 8, 8, "crop", 1, crop_like=library).image(columns)[0, 0, 0] == first_column
 
 
+@pytest.mark.parametrize("crop", [224, "256/224", "1/0", True, float("nan")])
+def test_a_crop_is_a_share(load, crop):
+    with pytest.raises(ValueError, match=r"is no share between 0\.25 and 1"):
+        load("phantoms", crop=crop)
+
+
 def test_a_strip_that_resizing_would_make_huge_is_refused(tmp_path, load, prepared, sheet):
     for name in "ab":
         write_image(tmp_path / f"{name}.png", np.zeros((1, 9000), dtype=np.uint8))
