@@ -157,6 +157,12 @@ class Probe:
             probe._origins = self._origins.expand(len(images), -1, -1, -1)
         return probe
 
+    def reading(self, model: Classifier, encoded: Tensor, targets: Tensor, seeds: Sequence[int]) -> "Probe":
+        """A probe whose network reads exactly this input, which need not be the encoding of any image."""
+        probe = self.beside(model.encode.decode(encoded), targets, seeds).with_model(model)
+        probe._encoded = encoded
+        return probe
+
     def with_model(self, model: Classifier) -> "Probe":
         """A probe of another classifier on the same images."""
         return Probe.joined([self], model)

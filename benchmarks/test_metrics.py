@@ -36,14 +36,15 @@ def options_of(metric, size):
     """Some 50 passes each."""
     step, patch = size**2 // 48, size // 7
     brief = {
-        "samples": SAMPLES, "nr_samples": SAMPLES, "runs": 48, "steps": 48, "regions_evaluation": 48,
-        "features_in_step": step, "patch_size": patch, "nr_steps": SAMPLES, "repeats": 1,
+        "samples": SAMPLES, "runs": 48, "steps": 48, "regions_evaluation": 48,
+        "features_in_step": step, "patch_size": patch, "repeats": 1,
     }  # fmt: skip
     own = {
         "sensitivity_n": {"features_in_step": size**2 // 5, "runs": 12},
-        "monotonicity_correlation": {"nr_samples": 2},
-        "infidelity": {"n_perturb_samples": 3},
-        "smooth_mprt": {"nr_samples": 24, "skip_layers": True},
+        "monotonicity_correlation": {"samples": 2},
+        "infidelity": {"samples": 3, "patch_size": None},
+        "smooth_mprt": {"samples": 24, "skip_layers": True},
+        "continuity": {"steps": SAMPLES},
         "deletion": {"patch_size": 1},
         "insertion": {"patch_size": 1},
     }
@@ -63,7 +64,7 @@ def mask_of(setting):
 
 def images_of(metric, setting):
     """Each randomised model is another network, so only several images fill its batch."""
-    samples = options_of(metric, setting.size).get("nr_samples", 1)
+    samples = options_of(metric, setting.size).get("samples", 1)
     return max(1, min(setting.batch, 48) // samples) if metric.across_images else 1
 
 
@@ -95,7 +96,7 @@ def with_passes():
 @pytest.mark.parametrize("name", with_passes())
 def test_metric(race, scale, name):
     setting, metric = setting_of(scale), METRICS[name]
-    work = metric.work(options_of(metric, setting.size), setting.size)
+    work = metric.workload(options_of(metric, setting.size), setting.size)
 
     def passes():
         bare_passes(setting, work.forward_once + work.forward_each)

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,24 @@ from adapters import EXPLAINERS, Probe
 from adapters.baselines import BASELINES
 from adapters.options import REQUIRED, defaults
 from harness.metrics import METRICS, Metric
+from harness.quantus.corrections import REFUSED
 from model_zoo import Request, initial_classifier
 from model_zoo.inspection.traits import described
 
 DOCS = Path(__file__).parent
 SIZE = 224
 FAMILIES = ["Faithfulness", "Randomisation", "Robustness", "Localisation", "Complexity", "Axiomatic"]
+ACROSS_MODELS = {
+    "value": "Models are compared by the value.",
+    "gain": "The value reflects a model's confidence, so models are compared by its gain over `random`.",
+    "never": "The value is in one model's units, or summed over its blocks.",
+}
+QUANTUS_VALUES = {
+    "computed": "Quantus's own numbers.",
+    "same": "Comparable with published Quantus values at the same settings. Ties may fall otherwise.",
+    "redefined": "Not comparable: [the definition differs](#where-the-built-in-metrics-differ-from-quantus).",
+    "absent": "Quantus has no such metric.",
+}
 
 
 def _options(function: Callable[..., Any]) -> str:
@@ -56,11 +69,11 @@ def _by_family() -> list[Metric]:
 
 
 def _cost(metric: Metric) -> str:
-    if metric.per == "cell":
+    if metric.per == "split":
         return "training"
-    if metric.work is None:
+    if metric.workload is None:
         return "none"
-    work = metric.work(defaults(metric.function), SIZE)
+    work = metric.workload(defaults(metric.function), SIZE)
     counts = {
         "passes": work.forward_each,
         "shared": work.forward_once,
@@ -74,23 +87,36 @@ def _chance(value: Any) -> str:
     return "mask's share" if value == "mask_share" else "" if value is None else f"{value:g}"
 
 
+def _description(metric: Metric) -> str:
+    return " ".join((inspect.getdoc(metric.function) or "").split())
+
+
 def _metrics() -> Iterator[list[str]]:
     yield ["Name", "Value", "Better", "Chance", "Cost", "Options", "Reference"]
     for family, metrics in groupby(_by_family(), lambda metric: metric.family):
         yield [f"**{family}**", *[""] * 6]
         for metric in metrics:
-            notes = [f"One value a {metric.per}."] * (metric.per != "image")
+            notes = [f"One value for each {metric.per}."] * (metric.per != "image")
             notes += ["Summarised by the median."] * (metric.summarised_by == "median")
             chance = _chance(metric.chance_with(defaults(metric.function)))
             yield [
-                f"`{metric.name}`", " ".join([metric.summary, *notes]), metric.better, chance,
+                f"`{metric.name}`", " ".join([_description(metric), *notes]), metric.better, chance,
                 _cost(metric), _options(metric.function), metric.reference,
             ]  # fmt: skip
 
 
+def _names_by(field: str, meanings: dict[str, str]) -> Iterator[list[str]]:
+    yield [f"`{field}`", "Meaning", "Metrics"]
+    for value, meaning in meanings.items():
+        names = [f"`{metric.name}`" for metric in _by_family() if getattr(metric, field) == value]
+        yield [f"`{value}`", meaning, ", ".join(names) or "Any [`quantus.Name`](#quantuss-own-classes)"]
+
+
 def _differences() -> Iterator[list[str]]:
     yield ["Name", "Difference, and why"]
-    yield from ([f"`{metric.name}`", " ".join(metric.differs)] for metric in _by_family() if metric.differs)
+    yield from (
+        [f"`{metric.name}`", " ".join(metric.differences)] for metric in _by_family() if metric.differences
+    )
 
 
 def _refused() -> Iterator[list[str]]:
@@ -99,9 +125,21 @@ def _refused() -> Iterator[list[str]]:
         yield [", ".join(f"`{name}`" for name in names), reason]
 
 
+def _refused_classes() -> Iterator[list[str]]:
+    yield ["Class", "Refused because"]
+    yield from ([f"`quantus.{name}`", reason] for name, reason in REFUSED.items())
+
+
 PAGES = {
     DOCS / "explainers.md": {"explainers": _explainers, "baselines": _baselines},
-    DOCS / "metrics.md": {"metrics": _metrics, "differences": _differences, "refused": _refused},
+    DOCS / "metrics.md": {
+        "metrics": _metrics,
+        "across_models": partial(_names_by, "across_models", ACROSS_MODELS),
+        "quantus_values": partial(_names_by, "quantus_values", QUANTUS_VALUES),
+        "differences": _differences,
+        "refused": _refused,
+        "refused_classes": _refused_classes,
+    },
 }
 
 

@@ -80,7 +80,7 @@ class ChosenMetric:
         return one_by_one if self.through_quantus else self.entry.scorer
 
     def job(self, case: Case) -> MetricCall:
-        function = (self.through_quantus and self.entry.quantus) or self.entry.function
+        function = (self.through_quantus and self.entry.quantus_loop) or self.entry.function
         return MetricCall(self.entry, function, self.options, case)
 
 
@@ -105,11 +105,11 @@ class Grid:
 
     def cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
         """Those that have a value for each image."""
-        return (cell for cell in self._cells(model, traits) if cell.metric.entry.per != "cell")
+        return (cell for cell in self._cells(model, traits) if cell.metric.entry.per != "split")
 
     def whole_cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
         """Those that have one value."""
-        return (cell for cell in self._cells(model, traits) if cell.metric.entry.per == "cell")
+        return (cell for cell in self._cells(model, traits) if cell.metric.entry.per == "split")
 
     def _cells(self, model: str, traits: Collection[str]) -> Iterator[Cell]:
         for metric in self.metrics:

@@ -1,16 +1,19 @@
 """Look up a suite's explainers and metrics, and check their options."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from adapters import EXPLAINERS, Explainer
 from adapters.methods.controls import CONTROLS
 from adapters.methods.guided import with_labelled_guide
-from adapters.options import resolve_options
+from adapters.options import OptionError
 from harness.cells import ChosenExplainer, ChosenMetric, Grid
 from harness.metrics import METRICS, Metric
-from harness.metrics.bridge import require_quantus
+from harness.metrics.metric import Options
+from harness.quantus import from_quantus
+from harness.quantus.classes import PREFIX, build_quantus_metric, quantus_name_of
+from harness.quantus.loops import require_quantus
 from harness.refusal import refusing
 from harness.suite.schema import ExplainerSpec, MetricSpec, Suite
 from model_zoo.spelling import require_among
@@ -42,14 +45,43 @@ def _with_guide(entry: Explainer, options: dict[str, Any], suite: Suite) -> dict
     return with_labelled_guide(entry, options, labelled)
 
 
+def look_up_metric(
+    method: Any, given: Mapping[str, Any], size: int, beside: Iterable[str] = ()
+) -> tuple[Metric, Options]:
+    """The metric for a name, a `quantus.Name` or a Quantus object, and its options, checked for this size.
+
+    `beside` are the keys that may stand next to the options, for the hint on a misspelling.
+    """
+    if not isinstance(method, str):
+        entry = from_quantus(method)
+    elif method.startswith(PREFIX):
+        entry, given = from_quantus(build_quantus_metric(method, given, beside)), {}
+    else:
+        entry = METRICS[method]
+    options = entry.resolve(given, beside)
+    if entry.check:
+        entry.check(options, size)
+    return entry, options
+
+
+def _needs_quantus_loop(entry: Metric) -> bool:
+    """For `engine: quantus`, which is refused where Quantus cannot give the metric's value."""
+    require_quantus()
+    if entry.quantus_loop or entry.always_in_quantus:
+        return not entry.always_in_quantus
+    theirs = quantus_name_of(entry.name) if entry.is_builtin else None
+    way_out = f", or write `method: {theirs}` for Quantus's own class and numbers" if theirs else ""
+    raise OptionError("engine", f"Quantus does not compute our {entry.name}. Remove `engine`{way_out}.")
+
+
 def _choose_metric(
     label: str, spec: MetricSpec, suite: Suite, explainers: Mapping[str, ChosenExplainer], place: str
 ) -> ChosenMetric:
     with refusing(place):
-        entry = METRICS[spec.method or label]
-        options = resolve_options(entry.function, spec.options, beside=MetricSpec.model_fields)
-        if entry.check:
-            entry.check(options, suite.dataset.size)
+        entry, options = look_up_metric(
+            spec.method or label, spec.options, suite.dataset.size, beside=MetricSpec.model_fields
+        )
+        through_quantus = spec.engine == "quantus" and _needs_quantus_loop(entry)
     for key, known in (
         ("models", suite.models),
         ("explainers", explainers),
@@ -57,7 +89,7 @@ def _choose_metric(
     ):
         with refusing(f"{place}.{key}"):
             require_among(known, *getattr(spec, key) or ())
-    chosen, explains_again = [], entry.work and entry.work(options, suite.dataset.size).maps_with(1)
+    chosen, explains_again = [], entry.workload and entry.workload(options, suite.dataset.size).maps_with(1)
     for name, explainer in explainers.items():
         # A map from a file cannot be made again for a changed image.
         if (spec.explainers is None or name in spec.explainers) and not (
@@ -72,15 +104,13 @@ def _choose_metric(
         models = _models_for(entry, spec, suite)
         if entry.per == "pair" and len(chosen) < 2:
             raise ValueError(f"{entry.name} compares explainers, and has only one. Add another.")
-        if through_quantus := spec.engine == "quantus" and bool(entry.quantus):
-            require_quantus()
     screened = entry.screened(options) if suite.precision == "screening" else options
     return ChosenMetric(label, entry, screened, models, tuple(chosen), through_quantus, options)
 
 
 def _models_for(entry: Metric, spec: MetricSpec, suite: Suite) -> Collection[str]:
     named = spec.models or tuple(suite.models)
-    if entry.per != "cell":
+    if entry.per != "split":
         return named
     trained = [name for name in named if suite.models[name].init]
     if not trained or (spec.models and len(trained) < len(named)):

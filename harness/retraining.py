@@ -51,7 +51,7 @@ class Retraining:
             failure = next((s for curve in curves.values() for s in curve if s and s.value is None), None)
             yield (
                 cell,
-                failure or Score.of(partial(cell.metric.entry.function, values, **cell.metric.options)),
+                failure or Score.attempt(partial(cell.metric.entry.function, values, **cell.metric.options)),
             )
 
     @cached_property

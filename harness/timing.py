@@ -16,7 +16,7 @@ from adapters.passes import finished_at, input_gradient
 from harness.cells import Cell, ChosenExplainer
 from harness.machine import Machine
 from harness.metrics.case import Case, ImageContext, Mosaic
-from harness.metrics.noise import over_noise
+from harness.metrics.noise import on_noisy_copies
 from model_zoo import Classifier
 from model_zoo.training.loop import Examples, Training
 from model_zoo.training.recipes import Recipe
@@ -78,7 +78,7 @@ class Timer:
         seconds, shared = 0.0, defaultdict[object, float](float)
         for group in by_metric.values():
             metric = group[0].metric
-            if metric.scorer is not over_noise:
+            if metric.scorer is not on_noisy_copies:
                 seconds += self._metric(group)
             else:
                 together = metric.job(self._case(group[0])).apply().noise
@@ -96,9 +96,9 @@ class Timer:
 
     def _metric(self, cells: list[Cell]) -> float:
         metric = cells[0].metric
-        if metric.entry.work is None:
+        if metric.entry.workload is None:
             return len(cells) * self._once(metric.key, partial(self._score, cells[0]))
-        work = metric.entry.work(metric.options, self.size)
+        work = metric.entry.workload(metric.options, self.size)
         passes = Cost(forward=work.forward_once + work.forward_each * len(cells))
         maps = work.maps_with(len(self.classifier.layers.blocks))
         return self._passes(passes) + (maps and maps * self.maps(cell.explainer for cell in cells))

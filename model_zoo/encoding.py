@@ -34,6 +34,10 @@ class Encoding(nn.Module):
             x = torch.cat([x, 1 - x if self.variant == "bcos" else -x], dim=1)
         return x.contiguous(memory_format=self.memory_format)
 
+    def decode(self, encoded: Tensor) -> Tensor:
+        """The RGB images, not clipped, that give this input. A B-cos network's opposites are not read."""
+        return (encoded[:, : self.mean.numel()] * self.std + self.mean).expand(-1, 3, -1, -1)
+
     @property
     def neutral(self) -> Tensor:
         """The colour that tells the network least, as a (1, 3, 1, 1) image."""

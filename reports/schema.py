@@ -137,14 +137,15 @@ class MetricInfo(Record):
     chance: float | None
     summary: Literal["mean", "median"]
     options: dict[str, Any]
-    per: Literal["image", "pair", "cell"] = "image"
-    """What has one value: an image, two explainers on an image, or a model and explainer as a whole."""
+    per: Literal["image", "pair", "split", "cell"] = "image"
+    """What has one value: an image, two explainers on an image, or the test split ("cell" in 0.1.0)."""
     across_models: Literal["value", "gain", "never"] = "value"
     """What can be compared between models: the value, its gain over the random control, or nothing."""
     x_label: str = ""
     y_label: str = ""
     reference: str = ""
     quantus: bool = False
+    """Whether Quantus has a metric of this name, in a run that lacks `quantus_values`."""
     quantus_values: Literal["same", "redefined", "absent", "computed"] | None = None
     """How its values relate to those of Quantus. None in a run that did not record it."""
 

@@ -25,7 +25,7 @@ from tests.simulated_device import CPU, DEVICE, WrongDevice, simulated_device
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FEW = {
-    "samples": 6, "nr_samples": 3, "runs": 6, "steps": 3, "nr_steps": 3, "draws": 2, "n_perturb_samples": 2,
+    "samples": 6, "runs": 6, "steps": 3, "draws": 2,
     "features_in_step": 64, "pixels": 20, "window": 8, "grid": 4, "repeats": 1, "step": 25, "patch_size": 4,
     "regions_evaluation": 4,
 }  # fmt: skip
@@ -127,7 +127,7 @@ def case_on(device):
 def scored(case, name, engine="harness", **options):
     metric = METRICS[name]
     function, scorer = (
-        (metric.quantus, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
+        (metric.quantus_loop, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
     )
     options = resolve_options(metric.function, few(metric.function) | options)
     (score,) = scorer([MetricCall(metric, function, options, case)])
@@ -136,8 +136,8 @@ def scored(case, name, engine="harness", **options):
 
 @pytest.mark.parametrize(
     ("name", "engine"),
-    [(name, "harness") for name in builtin(METRICS) if METRICS[name].per != "cell"]
-    + [(name, "quantus") for name in builtin(METRICS) if METRICS[name].quantus],
+    [(name, "harness") for name in builtin(METRICS) if METRICS[name].per != "split"]
+    + [(name, "quantus") for name in builtin(METRICS) if METRICS[name].quantus_loop],
 )
 def test_metric(name, engine):
     expected = scored(case_on(CPU), name, engine)

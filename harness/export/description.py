@@ -100,9 +100,8 @@ def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> Metr
         y_label=y_label,
         reference=entry.reference,
         across_models=entry.across_models,
-        quantus=entry.is_after_quantus,
         quantus_values=entry.quantus_values,
-        options=metric.options,
+        options={**entry.bound_options, **metric.options},
     )
 
 

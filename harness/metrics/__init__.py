@@ -1,7 +1,15 @@
-"""Metrics: each gives one value for one image, model and explainer."""
+"""Metrics: a module for each family, and the machinery that they share."""
 
 from adapters import Undefined
-from harness.metrics import builtin  # noqa: F401  (they register themselves)
+from harness.metrics import (  # noqa: F401  (they register themselves)
+    agreement,
+    axiomatic,
+    complexity,
+    faithfulness,
+    localisation,
+    randomisation,
+    robustness,
+)
 from harness.metrics.case import Case
 from harness.metrics.metric import METRICS, Metric, register_metric
 from harness.metrics.score import Curve, Score

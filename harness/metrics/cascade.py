@@ -1,4 +1,4 @@
-"""One walk down the ever more randomised models, for every metric and explainer of some images."""
+"""Explain images with ever more randomised models, once for all the Randomisation metrics and explainers."""
 
 import math
 from collections import defaultdict
@@ -19,92 +19,97 @@ from model_zoo.randomising import cascade, in_use
 
 
 @dataclass(frozen=True)
-class Descent:
-    """What a metric asks of `down_the_cascade`."""
+class CascadeRequest:
+    """What the function of a metric returns whose scorer is `on_randomised_models`."""
 
     compare: Callable[[Classifier, Tensor], Any]
-    """From a randomised model and its map of the image to a point."""
+    """Gives a point of the curve, from a randomised model and its map of the image."""
     conclude: Callable[[list[list[Any]]], Score]
-    """From each repeat's points, the head's first."""
+    """Gives the score, from each repeat's points. The first point has only the head randomised."""
     repeats: range = range(1)
     only_last: bool = False
     """Whether it skips to the model that is randomised throughout."""
     maps: int = 1
-    """How many go into one point."""
+    """How many maps one point takes."""
 
 
-class _Trace:
-    """One job on its way down."""
+class _CascadeProgress:
+    """The points that one call has so far."""
 
-    descent: Descent
+    request: CascadeRequest
 
-    def __init__(self, job: MetricCall) -> None:
-        self.job, self.case = job, job.case
+    def __init__(self, call: MetricCall) -> None:
+        self.call, self.case = call, call.case
         self.points: dict[int, list[Any]] = {}
         self.passes = 1
-        """For one point."""
+        """How many passes one point takes."""
         self.failure: Score | None = None
         try:
-            self.descent = job.apply()
-            self.points = {repeat: [] for repeat in self.descent.repeats}
-            self.passes = self.descent.maps * _passes(self.case)
+            self.request = call.apply()
+            self.points = {repeat: [] for repeat in self.request.repeats}
+            self.passes = self.request.maps * _passes_a_map(self.case)
         except (Exception, SystemExit) as error:
             self.failure = Score.failed(error)
 
     def wants(self, repeat: int, is_last: bool) -> bool:
-        return not self.failure and repeat in self.points and (is_last or not self.descent.only_last)
+        return not self.failure and repeat in self.points and (is_last or not self.request.only_last)
 
     def add(self, repeat: int, stage: Classifier, outcome: Tensor | Exception) -> None:
         try:
             if isinstance(outcome, Exception):
                 raise outcome
-            self.points[repeat].append(self.descent.compare(stage, outcome))
+            self.points[repeat].append(self.request.compare(stage, outcome))
         except (Exception, SystemExit) as error:
             self.failure = Score.failed(error)
 
     def score(self) -> Score:
-        return self.failure or Score.of(partial(self.descent.conclude, list(self.points.values())))
+        return self.failure or Score.attempt(partial(self.request.conclude, list(self.points.values())))
 
 
-def down_the_cascade(jobs: Sequence[MetricCall]) -> Iterator[Score]:
-    """As many images go together as fill a batch, and no more: an interruption loses them all."""
-    images = ([_Trace(job) for job in group] for _, group in groupby(jobs, lambda job: job.case.probe))
+def on_randomised_models(calls: Sequence[MetricCall]) -> Iterator[Score]:
+    """Score as many images together as fill a batch, and no more, since an interruption loses them all."""
+    images = (
+        [_CascadeProgress(call) for call in group]
+        for _, group in groupby(calls, lambda call: call.case.probe)
+    )
     for first in images:
-        together = max(1, first[0].case.probe.batch_size // max(trace.passes for trace in first))
-        traces = [*first, *chain.from_iterable(islice(images, together - 1))]
+        together = max(1, first[0].case.probe.batch_size // max(progress.passes for progress in first))
+        pending = [*first, *chain.from_iterable(islice(images, together - 1))]
         try:
-            scores = _together(traces)
+            scores = _score_together(pending)
         except Exception as error:  # Such as a network that cannot be copied.
-            scores = [Score.failed(error)] * len(traces)
+            scores = [Score.failed(error)] * len(pending)
         yield from scores
 
 
-def _passes(case: Case) -> int:
+def _passes_a_map(case: Case) -> int:
     cost = EXPLAINERS[case.explainer].cost_of(case.probe, EXPLAINERS[case.explainer].resolve(case.options))
     return math.ceil(max(1, cost.forward + cost.gradient)) if cost else case.probe.batch_size
 
 
-def _together(traces: list[_Trace]) -> list[Score]:
-    case = traces[0].case
-    for repeat in sorted({repeat for trace in traces for repeat in trace.points}):
+def _score_together(pending: list[_CascadeProgress]) -> list[Score]:
+    case = pending[0].case
+    for repeat in sorted({repeat for progress in pending for repeat in progress.points}):
         stages = cascade(case.model, case.probe.suite_seed, repeat)
         for stage in stages:
-            wanting = [trace for trace in traces if trace.wants(repeat, stage is stages[-1])]
-            with in_use(stage, sum(trace.passes for trace in wanting) * case.image[0].numel()):
-                _explain(wanting, stage, repeat)
-    return [trace.score() for trace in traces]
+            waiting = [progress for progress in pending if progress.wants(repeat, stage is stages[-1])]
+            with in_use(stage, sum(progress.passes for progress in waiting) * case.image[0].numel()):
+                _add_points(waiting, stage, repeat)
+    return [progress.score() for progress in pending]
 
 
-def _explain(traces: list[_Trace], stage: Classifier, repeat: int) -> None:
+def _add_points(pending: list[_CascadeProgress], stage: Classifier, repeat: int) -> None:
     """The model explains all these images at once, and its explainers and metrics share its passes."""
     probes: dict[tuple[Probe, ...], Probe] = {}
     groups = defaultdict(list)
-    for trace in traces:
-        job = trace.job
-        groups[repr((job.case.explainer, job.case.options, job.metric.name, job.options))].append(trace)
+    for progress in pending:
+        call = progress.call
+        groups[repr((call.case.explainer, call.case.options, call.metric.name, call.options))].append(
+            progress
+        )
     for group in groups.values():
-        singles = tuple(trace.case.probe for trace in group)
+        singles = tuple(progress.case.probe for progress in group)
         if singles not in probes:
             probes[singles] = Probe.joined(singles, stage)
-        for trace, outcome in zip(group, probes[singles].each(group[0].case.explain), strict=True):
-            trace.add(repeat, stage, outcome)
+        for progress, outcome in zip(group, probes[singles].each(group[0].case.explain), strict=True):
+            progress.add(repeat, stage, outcome)

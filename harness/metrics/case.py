@@ -1,4 +1,4 @@
-"""What a metric gets to see."""
+"""What a metric is given: one image, one model and one explainer's map."""
 
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
@@ -33,40 +33,50 @@ class ImageContext:
     is_pictured: bool = False
     seed: int = 0
     """The image's seed where there is no probe, which would carry it."""
-    _remembered: dict[Hashable, Any] = field(default_factory=dict, repr=False)
-
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if self.probe is not None:
-            return self.probe.remembered(key, compute)
-        if key not in self._remembered:
-            self._remembered[key] = compute()
-        return self._remembered[key]
+    remembered: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    """What `Case.shared` has computed, where there is no probe to remember it."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """One image, one model and one explainer."""
+    """One image, one model and one explainer's map: the first argument of every metric.
+
+    The harness makes the cases. A metric reads `map`, `mask`, `image`, `target`, `model` and `probe`.
+
+    Args:
+        context: The image's probe, mask and mosaic.
+        explainer: The explainer's registered name.
+        options: The explainer's options.
+        _map: The explainer's map of the image, (H, W).
+        uses: Which of the mask, the mosaic and `is_pictured` may be read. A stored score's key covers these.
+        other: The second explainer's case, for a metric of pairs.
+        partial_results: Plain data that a screening run keeps, so that the full run can go on from it.
+
+    Example:
+        >>> map_ = torch.tensor([[3.0, 1.0], [0.0, 0.0]])
+        >>> case = Case(ImageContext(mask=map_ > 2), "gradient", {}, map_)
+        >>> float(case.map[case.mask].sum() / case.map.sum())
+        0.75
+    """
 
     context: ImageContext
     explainer: str
     options: dict[str, Any]
     _map: Tensor
     uses: Collection[str] = ("mask", "mosaic", "picture")
-    """What the stored score's key covers, and so all that the metric may read."""
     other: "Case | None" = None
-    """The second explainer's case, for a metric of pairs."""
-    samples: dict[str, Any] | None = None
-    """Plain data that a screening run keeps, so that the full run need not compute it again."""
+    partial_results: dict[str, Any] | None = None
 
     @property
     def probe(self) -> Probe:
-        """Of this one image."""
+        """A probe of this one image."""
         if self.context.probe is None:
             raise ValueError("this metric needs a model and images, and has only maps")
         return self.context.probe
 
     @property
     def model(self) -> Classifier:
+        """The classifier, from RGB in [0, 1] to logits."""
         return self.probe.model
 
     @property
@@ -76,21 +86,22 @@ class Case:
 
     @cached_property
     def target(self) -> int:
+        """The index of the class that the map explains."""
         return int(self.probe.targets)
 
     @property
     def map(self) -> Tensor:
-        """(H, W), signed. No metric scores a map that is zero everywhere."""
+        """(H, W), signed. If it is zero everywhere, the metric ends with the status `zero_map`."""
         return self._nonzero_map.clone()
 
     @cached_property
     def _nonzero_map(self) -> Tensor:
         """Checked once, since the host must wait for a GPU's answer."""
-        return nonzero(self._map)
+        return require_nonzero(self._map)
 
     @property
     def mask(self) -> Tensor:
-        """(H, W), true inside."""
+        """(H, W), true inside. Without one, the metric ends with the status `no_mask`."""
         self._require("mask")
         if self.context.mask is None:
             raise Undefined("no_mask")
@@ -98,7 +109,7 @@ class Case:
 
     @property
     def mosaic(self) -> Mosaic:
-        """This image, another of its class and two without it."""
+        """A 2×2 mosaic of this image, another of its class and two without that class."""
         self._require("mosaic")
         if (mosaic := self.shared("mosaic", self.context.mosaic)) is None:
             raise Undefined("no_mosaic")
@@ -116,44 +127,54 @@ class Case:
 
     @property
     def image_seed(self) -> int:
-        """Depends on the suite's seed and the image."""
+        """A seed that depends only on the suite's seed and the image."""
         return self.context.seed if self.context.probe is None else self.probe.seeds[0]
 
     def seed(self, *purpose: int | str) -> int:
-        """Depends on the suite's seed, the image and the purpose: all explainers and models draw alike."""
+        """A seed for this image and purpose, the same for every model and explainer."""
         return derive_seed(self.image_seed, *purpose)
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Compute once for this image and model, however many explainers and metrics ask."""
-        return self.context.remembered(key, compute)
+        """What `compute` returns, computed once a key for this image and model, whichever explainers ask."""
+        if self.context.probe is not None:
+            return self.probe.remembered(key, compute)
+        if key not in self.context.remembered:
+            self.context.remembered[key] = compute()
+        return self.context.remembered[key]
 
-    def known(self, name: str, empty: T) -> T:
-        """The samples of this name, to read and to add to."""
-        return empty if self.samples is None else self.samples.setdefault(name, empty)
+    def partial_result(self, name: str, empty: T) -> T:
+        """What a screening run kept under this name, or `empty`. What is added to it is kept in turn."""
+        return empty if self.partial_results is None else self.partial_results.setdefault(name, empty)
 
-    def sampled(self, places: list[int], compute: Callable[[list[int]], Tensor], name: str = "map") -> Tensor:
-        """A curve's values at these places. Only those that `samples` lacks are computed."""
-        known = self.known(name, dict[str, float]())
-        if missing := [place for place in places if str(place) not in known]:
+    def curve_at(self, xs: list[int], compute: Callable[[list[int]], Tensor], name: str = "map") -> Tensor:
+        """A curve's heights at these points. Only those that no screening run has kept are computed."""
+        known = self.partial_result(name, dict[str, float]())
+        if missing := [x for x in xs if str(x) not in known]:
             known.update(zip(map(str, missing), compute(missing).tolist(), strict=True))
-        return torch.tensor([known[str(place)] for place in places], dtype=torch.float64)
+        return torch.tensor([known[str(x)] for x in xs], dtype=torch.float64)
 
     def beside(self, images: Tensor, seeds: list[int]) -> Probe:
-        """A probe of other images, for this case's model and target."""
+        """A probe of other images, (N, 3, H, W) with a seed each, for this case's model and target."""
         return self.probe.beside(images, self.probe.targets.expand(len(images)), seeds)
 
     def explain(self, probe: Probe) -> Tensor:
-        """This explainer's maps of another probe's images."""
-        return finite(probe.explain(self.explainer, **self.options))
+        """This explainer's maps of another probe's images, (N, H, W)."""
+        return require_finite(probe.explain(self.explainer, **self.options))
 
 
-def nonzero(map_: Tensor) -> Tensor:
+def map_on_cpu(case: Case, abs: bool) -> Tensor:
+    """The map, or with `abs` its magnitudes."""
+    map_ = case.map.cpu()
+    return map_.abs() if abs else map_
+
+
+def require_nonzero(map_: Tensor) -> Tensor:
     if not map_.any():
         raise Undefined("zero_map")
     return map_
 
 
-def finite(maps: Tensor) -> Tensor:
+def require_finite(maps: Tensor) -> Tensor:
     if not maps.isfinite().all():
         raise ValueError("the map holds NaN or infinity")
     return maps

@@ -1,10 +1,11 @@
-"""The registry of metrics."""
+"""What a metric declares about itself, the registry of metrics, and how one is called."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
+from adapters.options import OptionError, defaults, resolve_options
 from adapters.registry import Entry, Registry
 from harness.metrics.case import Case
 from harness.metrics.score import Score
@@ -13,7 +14,7 @@ from model_zoo.spelling import require_among
 
 Better = Literal["higher", "lower"]
 Summary = Literal["mean", "median"]
-Per = Literal["image", "pair", "cell"]
+Per = Literal["image", "pair", "split"]
 AcrossModels = Literal["value", "gain", "never"]
 QuantusValues = Literal["same", "redefined", "absent", "computed"]
 Input = Literal["mask", "mosaic", "picture"]
@@ -21,9 +22,16 @@ Chance = float | Literal["mask_share"] | None
 Options = dict[str, Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
+OPTION_NAMES = {
+    "nr_samples": "samples", "n_perturb_samples": "samples", "nr_runs": "runs", "subset_size": "pixels",
+    "lower_bound": "noise", "perturb_std": "noise", "noise_magnitude": "noise", "nr_steps": "steps",
+    "perturb_patch_sizes": "patch_size", "return_last_correlation": "skip_layers", "abs": "maps",
+}  # fmt: skip
+"""Quantus's names for options that the built-in metrics know by another."""
+
 
 class MetricCall(NamedTuple):
-    """A metric's function to apply to a case."""
+    """A metric's function with the case and the options to call it with."""
 
     metric: "Metric"
     function: Callable[..., Any]
@@ -35,71 +43,73 @@ class MetricCall(NamedTuple):
 
 
 Scorer = Callable[[Sequence[MetricCall]], Iterator[Score]]
+"""Gives a score for each call, in their order. It gets them together so that they can share passes."""
 
 
 class Workload(NamedTuple):
     """What a metric costs for one image, for `plan`."""
 
     forward_once: int = 0
+    """Forward passes that all explainers share."""
     forward_each: int = 0
-    """Passes for each explainer."""
+    """Forward passes for each explainer."""
     maps: int = 0
     """Further maps from each explainer."""
     maps_a_block: int = 0
-    """The same, for each of the model's blocks."""
+    """Further maps from each explainer for each of the model's blocks."""
 
     def maps_with(self, blocks: int) -> int:
         return self.maps + self.maps_a_block * blocks
 
 
-def one_by_one(jobs: Sequence[MetricCall]) -> Iterator[Score]:
-    for job in jobs:
-        case, probe = job.case, job.case.context.probe
+def one_by_one(calls: Sequence[MetricCall]) -> Iterator[Score]:
+    """The usual scorer. Others' code has seeded random streams, and cannot change the model for good."""
+    for call in calls:
+        case, probe = call.case, call.case.context.probe
         with ExitStack() as stack:
-            if not job.metric.is_builtin:
-                stack.enter_context(seeded_globally(case.seed(job.metric.name), case._map.device))
+            if not call.metric.is_builtin:
+                stack.enter_context(seeded_globally(case.seed(call.metric.name), case._map.device))
                 if probe is not None:
                     stack.enter_context(probe.guarded())
             account = None if probe is None else stack.enter_context(probe.accounting())
-            score = Score.of(job.apply)
+            score = Score.attempt(call.apply)
         yield score._replace(sources=sorted(account.sources)) if account else score
 
 
 @dataclass(frozen=True, kw_only=True)
 class Metric(Entry):
+    """A metric's function and what it declares. `register_metric` describes the fields that plug-ins set."""
+
     family: str
     better: Better
     title: str
-    """Heads its column."""
     summarised_by: Summary
     chance: Chance | Callable[[Options], Chance] = None
     across_models: AcrossModels = "never"
-    """What may be compared between models: the value, its gain over the random control, or nothing."""
     needs_model: bool = True
-    """False if it reads only maps and masks."""
     uses: Sequence[Input] = ("mask",)
-    """What it reads beside the image and the map."""
     screening: Mapping[str, float] | Callable[[Options], Options] = field(default_factory=dict)
-    """The most that `precision: screening` allows for these options, or a function that changes them."""
     axes: tuple[str, str] | Callable[[Options], tuple[str, str]] = ("", "")
-    """Of its curves."""
+    reference: str = ""
     per: Per = "image"
-    """What it gives one value for: an image, a pair of explainers and an image, or a whole cell."""
+    """It gives a value for each image, for each image and pair of explainers, or for the whole test split."""
     check: Callable[[Options, int], None] | None = None
     """Raises if the options do not suit images of this size."""
-    work: Callable[[Options, int], Workload] | None = None
+    workload: Callable[[Options, int], Workload] | None = None
     """From the options and the image size. Without it, `plan` times one call."""
     scorer: Scorer = one_by_one
-    """Scores all of an image's jobs that have this scorer, in their order, so that they can share passes."""
     across_images: bool = False
-    """Whether its scorer gets the jobs of a batch of images at once."""
-    quantus: Callable[..., Any] | None = None
-    """The same value through the bridge, for `engine: quantus`."""
+    """Whether its scorer gets the calls of a batch of images at once, and not of one image."""
     quantus_values: QuantusValues = "absent"
     """The `same` as Quantus gives, `redefined` here, `absent` from Quantus, or `computed` by it."""
-    differs: Sequence[str] = ()
-    """From bare Quantus, each with its reason, for the docs."""
-    reference: str = ""
+    quantus_loop: Callable[..., Any] | None = None
+    """Gives the same value as `function` through Quantus's loop, for `engine: quantus`."""
+    always_in_quantus: bool = False
+    """Whether `function` itself has Quantus compute the value."""
+    differences: Sequence[str] = ()
+    """How it differs from Quantus's metric and why, for the docs."""
+    bound_options: Mapping[str, Any] = field(default_factory=dict)
+    """Options that `function` already holds, to be recorded with the run."""
 
     def __post_init__(self) -> None:
         require_among(get_args(Better), self.better)
@@ -109,9 +119,13 @@ class Metric(Entry):
         require_among(get_args(Input), *self.uses)
         require_among(get_args(Per) if self.is_builtin else ("image", "pair"), self.per)
 
-    @property
-    def is_after_quantus(self) -> bool:
-        return self.quantus_values != "absent"
+    def resolve(self, given: Mapping[str, Any], beside: Iterable[str] = ()) -> Options:
+        """The given options, checked, with the defaults of the rest."""
+        known = defaults(self.function)
+        for name in given:
+            if self.is_builtin and name not in known and OPTION_NAMES.get(name) in known:
+                raise OptionError(name, f'this option is named "{OPTION_NAMES[name]}" here. Rename it.')
+        return resolve_options(self.function, given, beside)
 
     def chance_with(self, options: Options) -> Chance:
         return self.chance(options) if callable(self.chance) else self.chance
@@ -120,18 +134,60 @@ class Metric(Entry):
         return self.axes(options) if callable(self.axes) else self.axes
 
     def screened(self, options: Options) -> Options:
+        """The options as `precision: screening` reduces them."""
         if callable(self.screening):
             return self.screening(options)
         return options | {name: min(options[name] or most, most) for name, most in self.screening.items()}
 
 
 METRICS: Registry[Metric] = Registry("metric", "harness.metrics")
+METRICS.refused |= {
+    **dict.fromkeys(
+        ["sufficiency", "batch_sufficiency"],
+        "it counts the other images in the call whose maps lie near this one, measured against the farthest "
+        "pair, so an image's score changes with the cohort. Use road or faithfulness_correlation.",
+    ),
+    "consistency": "it compares images whose maps are equal once rounded, and no two images' maps are. "
+    "Quantus's default reads five pixels and measures the balance of classes. Use avg_sensitivity.",
+    "model_parameter_randomisation": "it is Quantus's former name for mprt. Use mprt or randomisation.",
+}
 
 
 def register_metric(
     name: str, *, title: str | None = None, summary: Summary = "mean", **fields: Any
 ) -> Callable[[F], F]:
-    """Make a function of a case a metric. `fields` are those of `Metric`: at least `family` and `better`."""
+    """Make a function a metric that suites can name.
+
+    The function gets a `Case` and returns a number or a `Score`. Its keyword arguments are its options.
+
+    Args:
+        name: Its name in a suite.
+        title: The heading of its column. By default, the name.
+        summary: Whether the `mean` or the `median` summarises the images' values.
+        **fields: What it declares, of which `family` and `better` are required.
+
+            - `family`: The group of columns that it stands in, such as "Localisation".
+            - `better`: Whether `higher` or `lower` values are better.
+            - `chance`: The value of a random map, or `mask_share` for the mask's share of the image.
+            - `across_models`: What may be compared between models: the `value`, its `gain` over the
+              random control, or, by default, `never` anything.
+            - `needs_model`: False if it reads only the map and the mask.
+            - `uses`: Which of `mask` and `mosaic` it reads. By default, the mask.
+            - `screening`: The most that each of these options may be under `precision: screening`.
+            - `axes`: The labels of its curves' two axes.
+            - `reference`: The publication that defines it.
+            - `revision`: Raise it to have stored scores computed again.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        >>> @register_metric("peak_inside", family="Localisation", better="higher", needs_model=False)
+        ... def peak_inside(case):
+        ...     return case.mask.flatten()[case.map.argmax()]
+        >>> METRICS["peak_inside"].better
+        'higher'
+    """
 
     def decorate(function: F) -> F:
         METRICS.add(

@@ -1,4 +1,4 @@
-"""One stream of noisy images, explained once, for every robustness metric and explainer."""
+"""Explain noisy copies of an image, once for all the Robustness metrics and explainers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -58,73 +58,73 @@ def keeps_prediction(case: Case, noisy: Probe) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Stream:
-    """What a metric asks of `over_noise`."""
+class NoiseRequest:
+    """What the function of a metric returns whose scorer is `on_noisy_copies`."""
 
     noise: Noise
     samples: int
     measure: Callable[[Probe, Tensor], Tensor]
-    """From some noisy copies and their maps to a value for each."""
+    """Gives a value for each of some noisy copies, from them and their maps."""
     reduce: Callable[[list[float]], Any] = max
     same_prediction: bool = False
     """Whether copies that change the prediction are left out."""
 
 
-class _Tally:
-    """One job's values so far, each with whether it counts."""
+class _NoiseProgress:
+    """One call's values so far, each with whether it counts."""
 
-    def __init__(self, job: MetricCall) -> None:
-        self.case, self.stream = job.case, job.apply()
-        self.known: list[list[float]] = job.case.known("values", [])
+    def __init__(self, call: MetricCall) -> None:
+        self.case, self.request = call.case, call.apply()
+        self.known: list[list[float]] = call.case.partial_result("values", [])
         self.parts: list[Tensor] = []
         self.failure: Score | None = None
 
     def add(self, copies: Probe) -> None:
         """NaN is looked for at the end, so that no batch waits for a GPU."""
-        case, stream = self.case, self.stream
+        case, request = self.case, self.request
         try:
             _ = case.map  # A zero map is not worth explaining again.
-            values = stream.measure(copies, copies.explain(case.explainer, **case.options))
-            counts = keeps_prediction(case, copies) if stream.same_prediction else torch.ones_like(values)
+            values = request.measure(copies, copies.explain(case.explainer, **case.options))
+            counts = keeps_prediction(case, copies) if request.same_prediction else torch.ones_like(values)
             self.parts.append(torch.stack([values, counts.to(values)], dim=1))
         except (Exception, SystemExit) as error:
             self.failure = Score.failed(error)
 
     def score(self) -> Score:
-        samples = self.stream.samples
+        samples = self.request.samples
         self.known += torch.cat(self.parts).tolist() if self.parts else []
         del self.known[samples:]
         if not np.isfinite(self.known).all():
             raise ValueError("a noisy copy's map or value holds NaN or infinity")
         if not (counted := [value for value, counts in self.known if counts]):
             return Score(None, "prediction_changed", samples)
-        return Score(self.stream.reduce(counted), left_out=samples - len(counted))
+        return Score(self.request.reduce(counted), left_out=samples - len(counted))
 
 
-def over_noise(jobs: Sequence[MetricCall]) -> Iterator[Score]:
-    """The scorer of metrics that give a `Stream`. A batch's maps go before the next, so memory stays flat."""
-    tallies, together = [_Tally(job) for job in jobs], defaultdict(list)
-    for tally in tallies:
-        together[tally.stream.noise, len(tally.known)].append(tally)
+def on_noisy_copies(calls: Sequence[MetricCall]) -> Iterator[Score]:
+    """Score a batch of copies at a time. Its maps are freed before the next, so memory stays flat."""
+    pending, together = [_NoiseProgress(call) for call in calls], defaultdict(list)
+    for progress in pending:
+        together[progress.request.noise, len(progress.known)].append(progress)
     for (noise, first), group in together.items():
-        _along_stream(group, noise, first)
-    return (tally.failure or Score.of(tally.score) for tally in tallies)
+        _add_copies(group, noise, first)
+    return (progress.failure or Score.attempt(progress.score) for progress in pending)
 
 
-def _along_stream(tallies: list[_Tally], noise: Noise, first: int) -> None:
-    case, count = tallies[0].case, max(tally.stream.samples for tally in tallies) - first
+def _add_copies(pending: list[_NoiseProgress], noise: Noise, first: int) -> None:
+    case, count = pending[0].case, max(progress.request.samples for progress in pending) - first
     for batch in batches(count, case.probe.batch_size, CPU) if count > 0 else ():
         samples = (first + batch).tolist()
         copies = noisy_probe(case, samples, noise)
-        for tally in tallies:
-            if not tally.failure and samples[0] < tally.stream.samples:
-                tally.add(copies)
+        for progress in pending:
+            if not progress.failure and samples[0] < progress.request.samples:
+                progress.add(copies)
 
 
-def noisily(name: str, samples: str, **fields: Any) -> Callable[[Callable[..., Stream]], Any]:
-    """Register a metric of `over_noise`. `samples` names its option for the number of copies."""
+def register_noise_metric(name: str, **fields: Any) -> Callable[[Callable[..., NoiseRequest]], Any]:
+    """Register a metric that returns a `NoiseRequest`, and has the option `samples`."""
     return register_metric(
-        name, family="Robustness", better="lower", uses=(), scorer=over_noise,
-        work=lambda options, _: Workload(maps=options[samples]), screening={samples: SCREENED_SAMPLES},
-        **fields,
+        name, family="Robustness", better="lower", uses=(), scorer=on_noisy_copies,
+        workload=lambda options, _: Workload(maps=options["samples"]),
+        screening={"samples": SCREENED_SAMPLES}, quantus_values="redefined", **fields,
     )  # fmt: skip

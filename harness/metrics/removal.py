@@ -1,25 +1,82 @@
-"""Hide regions of an image, each alone or one after another, and watch the model's output."""
+"""Divide an image into regions, numbered from 0, hide them, and watch the model's output."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from adapters.baselines import Baseline, Hider, draws_of, hiders
+from adapters.options import OptionError
 from harness.metrics.case import Case
+from harness.metrics.maps import ranks
 from harness.metrics.metric import Workload
 from harness.metrics.score import Curve, Score
 
+STEPS = 100
+StepSize = PositiveInt | None
+"""Pixels in a step. None is a hundredth of the image, so that cost and value compare across sizes."""
+
+STEP_DIFFERS = "A step is 1% of the pixels: one colour value a step takes 150,528 passes at 224 px."
 HIDDEN_SHARE = "Share of the image hidden"
 PROBABILITY = "Probability of the target"
 Points = Annotated[int, Field(ge=2, le=1_000_000)]
 Output = Callable[[Case, Tensor], Tensor]
-"""From logits to one value an image."""
-Weighted = list[tuple[float, Tensor]]
+"""Reads one value for each image from the logits."""
+WeightedDraws = list[tuple[float, Tensor]]
 """Values for each draw of a baseline, with weights that sum to 1."""
+
+
+def region_sums(regions: Tensor, map_: Tensor) -> Tensor:
+    return torch.bincount(regions.flatten(), map_.flatten().double())
+
+
+def patch_numbers(side: int, patch_size: int) -> Tensor:
+    """Each pixel's patch in a centred grid, whose odd pixel of overhang is at the bottom and right."""
+    along = (torch.arange(side) + -side % patch_size // 2) // patch_size
+    return along[:, None] * (along[-1] + 1) + along
+
+
+def removal_steps(map_: Tensor, patch_size: int, seed: int) -> Tensor:
+    """The step at which each pixel goes: patch by patch, the highest signed sum first. On the CPU."""
+    patches = patch_numbers(len(map_), patch_size)
+    return ranks(region_sums(patches, map_.cpu()), seed)[patches]
+
+
+def patch_steps(case: Case, patch_size: int) -> Tensor:
+    return removal_steps(case.map, patch_size, case.image_seed)
+
+
+def patch_count(options: dict[str, Any], size: int) -> int:
+    return math.ceil(size / options["patch_size"]) ** 2
+
+
+def check_patch_size(options: dict[str, Any], size: int) -> None:
+    if options["patch_size"] >= size:
+        raise OptionError("patch_size", f"a curve needs several patches. Use less than dataset.size, {size}.")
+
+
+def step_size(features_in_step: StepSize, pixels: int) -> int:
+    return features_in_step or math.ceil(pixels / STEPS)
+
+
+def pixel_steps(case: Case, map_: Tensor, features_in_step: StepSize) -> Tensor:
+    """The step at which each pixel is hidden, the highest values first."""
+    return ranks(map_, case.image_seed) // step_size(features_in_step, map_.numel())
+
+
+def step_count(options: dict[str, Any], size: int) -> int:
+    return math.ceil(size**2 / step_size(options["features_in_step"], size**2))
+
+
+def check_step_size(options: dict[str, Any], size: int) -> None:
+    if step_count(options, size) < 3:
+        raise OptionError(
+            "features_in_step", f"an image has {size**2} pixels, which must make 3 steps. Use fewer."
+        )
 
 
 def logit(case: Case, logits: Tensor) -> Tensor:
@@ -35,14 +92,14 @@ def _outputs(case: Case, count: int, images: Callable[[Tensor], Tensor], output:
     return output(case, case.probe.logits_of(count, images).double()).double().cpu()
 
 
-def untouched(case: Case, output: Output) -> Tensor:
+def original_output(case: Case, output: Output) -> Tensor:
     logits = case.shared("logits", lambda: case.probe.logits_of(1, lambda _: case.probe.images))
     return output(case, logits.double()).double().cpu()
 
 
 def outputs_without(
     case: Case, count: int, masks: Callable[[Tensor], Tensor], baseline: Baseline, output: Output
-) -> Weighted:
+) -> WeightedDraws:
     """The output without the pixels of `count` masks, which `masks` makes from their numbers. On the CPU."""
 
     def of(hider: Hider) -> Tensor:
@@ -51,7 +108,7 @@ def outputs_without(
     return [(weight, of(hider)) for weight, hider in hiders(case.probe, baseline)]
 
 
-def outputs_without_each(case: Case, regions: Tensor, baseline: Baseline, output: Output) -> Weighted:
+def outputs_without_each(case: Case, regions: Tensor, baseline: Baseline, output: Output) -> WeightedDraws:
     """The output when one region goes and the others stay."""
     count, regions = int(regions.max()) + 1, regions.to(case.model.device)
     return outputs_without(case, count, lambda rows: regions == rows.view(-1, 1, 1), baseline, output)
@@ -62,10 +119,12 @@ def outputs_after(
 ) -> Tensor:
     """The output after each of these numbers of steps, averaged over the baselines."""
     steps, limits = steps.to(case.model.device), torch.tensor(counts, device=case.model.device).view(-1, 1, 1)
-    return mean_over(outputs_without(case, len(counts), lambda rows: steps < limits[rows], baseline, output))
+    return mean_over_draws(
+        outputs_without(case, len(counts), lambda rows: steps < limits[rows], baseline, output)
+    )
 
 
-def mean_over(draws: Weighted, measure: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
+def mean_over_draws(draws: WeightedDraws, measure: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
     return torch.stack([weight * measure(values) for weight, values in draws]).sum(0)
 
 
@@ -76,13 +135,15 @@ def mean_height(curve: Tensor, x: Tensor | None = None) -> Tensor:
 
 
 def area_under(case: Case, steps: Tensor, counts: list[int], x: Tensor, baseline: Baseline) -> Score:
-    return area_of(case.sampled(counts, partial(outputs_after, case, steps, baseline=baseline)), x)
+    return area_of(case.curve_at(counts, partial(outputs_after, case, steps, baseline=baseline)), x)
 
 
 def area_of(curve: Tensor, x: Tensor) -> Score:
     return Score(float(mean_height(curve, x)), curves=[Curve.of("map", x, curve)])
 
 
-def passes_each(count: Callable[[dict[str, Any], int], int]) -> Callable[[dict[str, Any], int], Workload]:
-    """The work of hiding so many regions, where each explainer has its own."""
+def removal_workload(
+    count: Callable[[dict[str, Any], int], int],
+) -> Callable[[dict[str, Any], int], Workload]:
+    """The workload of hiding `count` sets of pixels, which differ for each explainer."""
     return lambda options, size: Workload(forward_each=count(options, size) * draws_of(options["baseline"]))

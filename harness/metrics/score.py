@@ -13,7 +13,7 @@ from adapters import Undefined
 MOST_POINTS = 65
 
 
-def spread(count: int, most: int = MOST_POINTS) -> list[int]:
+def spread_positions(count: int, most: int = MOST_POINTS) -> list[int]:
     """Up to `most` of the positions 0 to count − 1, with both ends, denser at the start where curves bend."""
     if count <= most:
         return list(range(count))
@@ -21,7 +21,18 @@ def spread(count: int, most: int = MOST_POINTS) -> list[int]:
 
 
 class Curve(NamedTuple):
-    """What a value was reduced from. A point that cannot be computed is None."""
+    """The points that a score was computed from. They go to `curves.csv` and are drawn in the report.
+
+    Args:
+        name: Tells a score's curves apart. That of the explainer's map is named "map".
+        x: The points' positions.
+        y: Their heights, with None where one cannot be computed.
+        repeat: Which repeat of a random experiment the curve is from.
+
+    Example:
+        >>> Curve.of("map", [0, 0.5, 1], [0.9, float("nan"), 0.1])
+        Curve(name='map', x=[0.0, 0.5, 1.0], y=[0.9, None, 0.1], repeat=0)
+    """
 
     name: str
     x: list[float]
@@ -30,8 +41,18 @@ class Curve(NamedTuple):
 
     @classmethod
     def of(cls, name: str, x: Any, y: Any, repeat: int = 0) -> "Curve":
-        """From two sequences of numbers. A long curve is thinned: it is kept for drawing."""
-        kept = spread(len(y))
+        """Make a curve from sequences, arrays or tensors.
+
+        Args:
+            name: The curve's name.
+            x: The points' positions.
+            y: Their heights.
+            repeat: Which repeat it is from.
+
+        Returns:
+            A curve of plain numbers, thinned to 65 points if it is longer: it is kept only for drawing.
+        """
+        kept = spread_positions(len(y))
         xs, ys = ([float(values[position]) for position in kept] for values in (x, y))
         return cls(name, xs, [value if math.isfinite(value) else None for value in ys], repeat)
 
@@ -40,17 +61,30 @@ class Curve(NamedTuple):
 
 
 class Score(NamedTuple):
+    """A metric's result for one image. A metric returns one where a bare number is not enough.
+
+    Args:
+        value: The number, or None if it cannot be computed.
+        status: "ok", or the reason why there is no value.
+        left_out: How many samples did not count toward the value.
+        curves: What the value was computed from.
+        picture: Maps that show how the value came about, if the case `is_pictured`.
+        parts: For a pair of explainers, each similarity by its name.
+        sources: Set by the harness: the explainers that the metric ran, and the background if they used it.
+
+    Example:
+        >>> score = Score(0.5, curves=[Curve.of("map", [0, 1], [0.9, 0.1])])
+        >>> score.value, score.status
+        (0.5, 'ok')
+    """
+
     value: float | None
     status: str = "ok"
     left_out: int = 0
-    """Samples that did not count toward the value."""
     curves: Sequence[Curve] = ()
     picture: NDArray[np.float16] | None = None
-    """Maps that show how the value came about, if the subject `is_pictured`."""
     parts: Mapping[str, float | None] = {}
-    """Of a pair of explainers: each similarity by its name."""
     sources: Collection[str] = ()
-    """The explainers that the metric asked for, and the background if it did."""
 
     @property
     def record(self) -> list[Any]:
@@ -63,8 +97,8 @@ class Score(NamedTuple):
         return cls(value, status, left_out, [Curve(*curve) for curve in curves], parts=parts)
 
     @classmethod
-    def of(cls, compute: Callable[[], Any]) -> "Score":
-        """What `compute` gives. If it fails, the failure costs this one score."""
+    def attempt(cls, compute: Callable[[], Any]) -> "Score":
+        """What `compute` returns, as a score. If it raises, only this one score has no value."""
         try:
             outcome = compute()
             score = outcome._plain() if isinstance(outcome, Score) else cls(float(outcome))
@@ -82,7 +116,7 @@ class Score(NamedTuple):
 
     @classmethod
     def failed(cls, error: BaseException) -> "Score":
-        """A lack of memory is raised again: the work is then done in smaller batches."""
+        """The error as a status. A lack of memory is raised again: the work is redone in smaller batches."""
         if isinstance(error, torch.OutOfMemoryError):
             raise error
         if isinstance(error, Undefined):

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from adapters import Probe
 from adapters.baselines import Baseline, hiders
-from harness.metrics.case import finite
-from harness.metrics.regions import removal_steps
+from harness.metrics.case import require_finite
+from harness.metrics.removal import removal_steps
 from harness.metrics.score import Score
 from harness.refusal import NO_ROOM
 from harness.task_scores import task_scores
@@ -57,7 +57,7 @@ class Retrain:
             for percent, train in self.trainings.items():
                 try:
                     examples = partial(self._without, bench, model, percentiles, percent)
-                    accuracy = Score.of(partial(float, _accuracy(bench, train, examples)))
+                    accuracy = Score.attempt(partial(float, _accuracy(bench, train, examples)))
                 except Exception as error:
                     accuracy = _failed(error)
                 emit(Retrained(percent, accuracy, sorted(sources)))
@@ -69,7 +69,7 @@ class Retrain:
             targets = predict(model, bench.study.examples(batch), len(batch)).argmax(1)
             probe = bench.members.probe_of(model, batch.tolist(), targets.tolist(), bench.batch_size)
             with probe.accounting() as account:
-                maps = finite(probe.explain(self.explainer, **self.options))
+                maps = require_finite(probe.explain(self.explainer, **self.options))
             sources |= account.sources
             for row, map_, seed in zip(batch, maps, probe.seeds, strict=True):
                 # Not through a memory map, where a full disk kills the process.

@@ -18,7 +18,7 @@ from adapters.ledger import Account
 from harness.allocator import tidy_now_and_then
 from harness.cells import Cell, ChosenExplainer
 from harness.members import Member
-from harness.metrics.case import Case, ImageContext, finite
+from harness.metrics.case import Case, ImageContext, require_finite
 from harness.metrics.metric import MetricCall, Scorer
 from harness.metrics.score import Score
 from harness.work.bench import Bench, Emit
@@ -131,7 +131,7 @@ class _Work:
                 groups.setdefault(metric.scorer, []).append((item, position, job))
         for scorer, group in groups.items():
             for (item, position, job), score in zip(group, scorer([job for *_, job in group]), strict=True):
-                self._finish(item, position, score, job.case.samples or {})
+                self._finish(item, position, score, job.case.partial_results or {})
         for *_, job in chain.from_iterable(groups.values()):
             job.case.probe.forget()
 
@@ -140,7 +140,7 @@ class _Work:
             name, uses = explainer.entry.name, cell.metric.entry.uses
             return Case(subject, name, explainer.options, self._map(item, explainer), uses, **more)
 
-        return of(cell.explainer, other=cell.other and of(cell.other), samples=deepcopy(samples))
+        return of(cell.explainer, other=cell.other and of(cell.other), partial_results=deepcopy(samples))
 
     def _finish(self, item: Item, position: int, score: Score, samples: dict[str, Any]) -> None:
         is_screened = self.cells[position].metric.is_screened
@@ -151,5 +151,5 @@ class _Work:
 
 def _maps(explainer: ChosenExplainer, probe: Probe) -> Iterator[tuple[Tensor, Account, int]]:
     with probe.accounting() as account:
-        maps = finite(probe.explain(explainer.entry.name, **explainer.options))
+        maps = require_finite(probe.explain(explainer.entry.name, **explainer.options))
     return ((map_, account, len(maps)) for map_ in maps)

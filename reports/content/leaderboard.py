@@ -33,6 +33,8 @@ MEANINGS = {
     "fixed_input_size": "the model takes only one image size",
     "constant_map": "the map has one value everywhere",
     "constant_when_randomised": "every randomised model's map has one value everywhere",
+    "nan_in_quantus": "Quantus gives NaN",
+    "no_bias_to_shift": "the network's first layer is not a convolution with a bias",
     "logit_near_zero": "the target's logit is too near zero to divide by",
     "needs_new_map": "a stored map cannot be made again for a changed image",
     "too_few_samples": "the explainer has no more samples than segments",
@@ -126,7 +128,7 @@ def _settings(study: StudyInfo) -> Iterator[str]:
                 f"Metric {label} {randomisation_reading(metric)}. A control does not change with the model, "
                 "so it has the worst score."
             )
-        if metric.per == "cell":
+        if metric.per in ("split", "cell"):
             yield f"Metric {label} has one value for each model and explainer, and so no interval or test."
 
 

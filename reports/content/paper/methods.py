@@ -1,5 +1,6 @@
 """A methods paragraph with a run's own settings."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,15 @@ from reports.schema import ExplainerInfo, MetricInfo, ModelInfo, StudyInfo
 Part = str | list[Citation]
 """Plain text, or a citation."""
 
+QUANTUS_VALUES = {
+    "computed": "Quantus itself computed {}, whose values can be compared with published Quantus values of "
+    "the same class and settings.",
+    "same": "Quantus defines {} as we do, so these values can be compared with published Quantus values at "
+    "the same settings.",
+    "redefined": "Quantus has its own form of {}, which we redefined, so these values cannot be compared "
+    "with published Quantus values.",
+    "unrecorded": "Quantus has its own form of {}; this run does not record whether its values are the same.",
+}
 STATISTICS = (
     "Intervals are at 95% and treat the patient or lesion as the unit of sampling: means by the "
     "leave-one-out jackknife with Student's quantile and a correction for skew (on the log scale for "
@@ -86,10 +96,18 @@ def _metrics(study: StudyInfo) -> Iterator[Part]:
     yield from _series(
         "The metrics were ", (_entry(label, metric) for label, metric in study.metrics.items())
     )
-    if borrowed := [label for label, metric in study.metrics.items() if metric.quantus]:
-        yield from ("Quantus", works("tool:quantus"), f" defines or computes {joined(borrowed)}. ")
+    yield from _relation_to_quantus(study.metrics)
     medians = [label for label, metric in study.metrics.items() if metric.summary == "median"]
     yield f"We report means over images{f', but medians for {joined(medians)}' if medians else ''}. "
+
+
+def _relation_to_quantus(metrics: Mapping[str, MetricInfo]) -> Iterator[Part]:
+    labels = defaultdict[str, list[str]](list)
+    for label, metric in metrics.items():
+        labels[metric.quantus_values or ("unrecorded" if metric.quantus else "absent")].append(label)
+    sentences = [text.format(joined(labels[key])) for key, text in QUANTUS_VALUES.items() if key in labels]
+    if sentences:
+        yield from ("Quantus", works("tool:quantus"), " ".join(sentences).removeprefix("Quantus") + " ")
 
 
 def _closing(study: StudyInfo) -> Iterator[Part]:

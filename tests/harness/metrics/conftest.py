@@ -29,7 +29,7 @@ def score():
     def score(name, case, *, engine="harness", **options):
         metric = METRICS[name]
         function, scorer = (
-            (metric.quantus, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
+            (metric.quantus_loop, one_by_one) if engine == "quantus" else (metric.function, metric.scorer)
         )
         (result,) = scorer([MetricCall(metric, function, resolve_options(metric.function, options), case)])
         return result

@@ -7,7 +7,7 @@ from pytest import approx
 from adapters.options import defaults
 from harness.metrics import METRICS
 
-FEW = {"nr_samples": 4, "samples": 4, "runs": 8, "nr_steps": 6, "features_in_step": 100}
+FEW = {"samples": 4, "runs": 8, "steps": 6, "features_in_step": 100}
 KEYS = ["metric", "explainer", "image"]
 
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from harness.metrics import METRICS
-from harness.metrics.builtin.stability import relative_change
 from harness.metrics.case import Mosaic
 from harness.metrics.noise import Uniform, noisy_probe
-from harness.metrics.regions import patch_numbers, removal_steps
+from harness.metrics.removal import patch_numbers, removal_steps
+from harness.metrics.robustness import relative_change
 from tests.networks import classifier_of, images, linear, small_cnn
 
 LEFT = (torch.arange(16) < 4).expand(16, 16)

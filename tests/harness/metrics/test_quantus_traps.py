@@ -29,11 +29,7 @@ def exact(make_case):
 
 
 def few(name):
-    return {
-        option: 3
-        for option in ("samples", "nr_samples", "runs")
-        if option in defaults(METRICS[name].function)
-    }
+    return {option: 3 for option in ("samples", "runs") if option in defaults(METRICS[name].function)}
 
 
 @pytest.mark.parametrize("name", OF_THE_IMAGES_MAP)
@@ -74,7 +70,7 @@ def test_an_exact_map_has_no_infidelity_in_any_unit(exact, make_case, score):
 
     def value(factor, **options):
         case = make_case(model=exact.model, map_=factor * exact.map)
-        return score("infidelity", case, perturb_patch_sizes=[4], **options).value / power
+        return score("infidelity", case, patch_size=[4], **options).value / power
 
     assert [value(1), value(3), value(-1), value(3, rescale=False)] == approx([0, 0, 1, 4], abs=1e-4)
 
@@ -88,7 +84,7 @@ def test_monotonicity_brings_pixels_back(exact, make_case, score):
 
 def test_region_perturbation_is_higher_for_the_exact_map(exact, make_case, score):
     assert quantus.RegionPerturbation.score_direction.value == "lower"
-    for order in ("morf", "lerf"):
+    for order in ("most_first", "least_first"):
         cases = (exact, make_case("random", model=exact.model))
         best, chance = (score("region_perturbation", case, patch_size=2, order=order).value for case in cases)
         assert best > chance
@@ -129,7 +125,7 @@ def test_continuity_is_not_decided_by_the_shift_that_moves_nothing(make_case, sc
         return 1 + 1e-6 * np.random.rand(1, 1, *inputs.shape[2:])
 
     assert bare("Continuity", make_case(), nr_steps=8, call={"explain_func": unsteady}) > 1e4
-    assert score("continuity", make_case("random"), nr_steps=8).value < 100
+    assert score("continuity", make_case("random"), steps=8).value < 100
 
 
 def test_a_constant_map_points_and_ranks_by_chance(make_case, score):

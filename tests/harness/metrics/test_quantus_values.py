@@ -14,9 +14,9 @@ from adapters import Probe
 from adapters.baselines import hiders
 from harness.metrics import Case
 from harness.metrics.case import ImageContext
+from harness.metrics.maps import highest, ranks
 from harness.metrics.noise import Gaussian, Uniform, noisy_probe
-from harness.metrics.ranking import highest, ranks
-from harness.metrics.regions import by_rank
+from harness.metrics.removal import pixel_steps
 from model_zoo.randomising import cascade
 from tests.harness.metrics.bare import bare, captum_map
 from tests.networks import classifier_of, images, linear, small_cnn
@@ -107,19 +107,18 @@ def test_iou(make_case, score):
 def test_hiding(make_case, score, name, theirs, options, reduce):
     case = make_case()
     expected = reduce(bare(theirs, case, whole_pixels=True, **options))
-    assert score(name, case, baseline="black", **options).value == approx(expected, rel=1e-4)
+    ours = {key.replace("nr_", ""): "least_first" if x == "lerf" else x for key, x in options.items()}
+    assert score(name, case, baseline="black", **ours).value == approx(expected, rel=1e-4)
 
 
 def test_monotonicity_correlation_averages_its_draws_before_it_ranks(make_case, score):
     case = make_case()
-    groups = by_rank(case, case.map.abs(), 16) == torch.arange(16).view(-1, 1, 1)
+    groups = pixel_steps(case, case.map.abs(), 16) == torch.arange(16).view(-1, 1, 1)
     clean = case.model(case.image[None]).softmax(1)[0, 1]
     draws = hiders(case.probe, {"name": "uniform", "draws": 3})
     changes = sum((case.model(hider(groups)).softmax(1)[:, 1] - clean) ** 2 for _, hider in draws)
     expected = spearmanr((groups * case.map.abs()).sum((1, 2)), changes).statistic
-    assert score("monotonicity_correlation", case, features_in_step=16, nr_samples=3).value == approx(
-        expected
-    )
+    assert score("monotonicity_correlation", case, features_in_step=16, samples=3).value == approx(expected)
 
 
 @pytest.mark.parametrize("method", ["slic", "felzenszwalb"])
@@ -163,7 +162,7 @@ def test_robustness_on_the_same_draws(make_case, score, name, theirs, options):
     )
     shared = {key: value for key, value in options.items() if key != "floor"}
     expected = bare(theirs, case, nr_samples=7, perturb_func=lambda **_: next(copies).numpy(), **shared)
-    assert score(name, case, nr_samples=7, **options).value == approx(
+    assert score(name, case, samples=7, **options).value == approx(
         expected, rel=1e-2 if "floor" in options else 1e-4
     )
 
@@ -177,9 +176,7 @@ def test_gaussian_noise_has_the_mean_and_deviation_asked_for(make_case):
 def test_continuity(score):
     probe = Probe(classifier_of(small_cnn()), (images(1) - 0.1).relu(), torch.tensor([1]))
     case = Case(ImageContext(probe), "input_x_gradient", {}, probe.explain("input_x_gradient")[0])
-    assert score("continuity", case, nr_steps=6).value == approx(
-        bare("Continuity", case, nr_steps=6), rel=1e-4
-    )
+    assert score("continuity", case, steps=6).value == approx(bare("Continuity", case, nr_steps=6), rel=1e-4)
 
 
 def test_random_logit_is_the_two_dimensional_ssim_with_another_class(make_case, score):
@@ -223,10 +220,10 @@ def test_smooth_mprt_smooths_the_explainer_that_was_asked_for(make_case, score):
     spread = 0.1 * float(np.ptp(case.image.numpy()))
     copies = noisy_probe(case, range(7), Gaussian(0, spread), "smoothing").images
     maps = randomised_maps(case, torch.cat([case.image[None], copies])).mean(1)
-    assert score("smooth_mprt", case, nr_samples=8).value == approx(
+    assert score("smooth_mprt", case, samples=8).value == approx(
         np.mean(correlations(np.abs(maps))), abs=1e-3
     )
-    assert score("smooth_mprt", case, nr_samples=1).value == approx(score("mprt", case).value)
+    assert score("smooth_mprt", case, samples=1).value == approx(score("mprt", case).value)
 
 
 def test_efficient_mprt(make_case, score):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from harness.metrics import METRICS
-from harness.metrics.refining import FIRST_POINTS, refined
+from harness.metrics.faithfulness.selectivity import FIRST_POINTS, refined
 
 PLACES = list(range(1, 785))
 

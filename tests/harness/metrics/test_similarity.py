@@ -6,12 +6,12 @@ from pytest import approx
 from scipy.stats import spearmanr
 
 from adapters import Undefined
-from harness.metrics.similarity import profile, similarities
+from harness.metrics.maps import rank_profile, similarities
 from tests.networks import images
 
 
 def between(first, second):
-    return similarities(profile(first, [25, 10]), profile(second, [25, 10]), [25, 10])
+    return similarities(rank_profile(first, [25, 10]), rank_profile(second, [25, 10]), [25, 10])
 
 
 @given(st.integers(0, 999), st.integers(2, 40))
@@ -38,4 +38,4 @@ def test_empty_backgrounds_neither_agree_nor_hide_that_two_maps_are_the_same():
 
 def test_a_constant_map_has_no_ranks():
     with pytest.raises(Undefined, match="constant_map"):
-        profile(torch.tensor([[1.0, -1.0]]), signs="absolute")
+        rank_profile(torch.tensor([[1.0, -1.0]]), signs="absolute")

@@ -1,4 +1,4 @@
-"""How alike two maps or series are: by value, by rank and by their most relevant pixels."""
+"""Arithmetic on maps: their order, and how alike two are."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -9,9 +9,36 @@ from pydantic import Field
 from torch import Tensor
 
 from adapters import Undefined
+from model_zoo.seeding import derive_seed, generator_for
 
 Signs = Literal["absolute", "signed"]
 Percent = Annotated[int, Field(ge=1, le=99)]
+
+
+def _tie_order(count: int, seed: int) -> Tensor:
+    return torch.randperm(count, generator=generator_for(derive_seed(seed, "ties")))
+
+
+def ranks(values: Tensor, seed: int) -> Tensor:
+    """Each value's rank, 0 for the largest.
+
+    Ties go in seeded random order. Grad-CAM is zero over whole regions; raster order would favour the top.
+    """
+    shuffled = _tie_order(values.numel(), seed).to(values.device)
+    order = shuffled[values.flatten()[shuffled].argsort(descending=True, stable=True)]
+    places = torch.arange(len(order), device=order.device)
+    return torch.empty_like(order).scatter_(0, order, places).view_as(values)
+
+
+def highest(values: Tensor, count: int, seed: int) -> Tensor:
+    """`ranks(values, seed) < count` without sorting, for values on the CPU."""
+    flat = values.flatten().numpy()
+    lowest = np.partition(flat, -count)[-count]
+    marked = flat >= lowest
+    if spare := np.count_nonzero(marked) - count:
+        shuffled = _tie_order(len(flat), seed).numpy()
+        marked[shuffled[flat[shuffled] == lowest][-spare:]] = False
+    return torch.from_numpy(marked).view_as(values)
 
 
 def chances(tops: Sequence[int]) -> dict[str, float]:
@@ -19,10 +46,10 @@ def chances(tops: Sequence[int]) -> dict[str, float]:
     return {"spearman": 0.0} | {f"top{percent}": percent / 100 for percent in tops}
 
 
-def profile(map_: Tensor, tops: Sequence[int] = (), signs: Signs = "signed") -> Tensor:
-    """A row for each similarity, centred and of unit length: each pixel's rank, then whether it is on top.
+def rank_profile(map_: Tensor, tops: Sequence[int] = (), signs: Signs = "signed") -> Tensor:
+    """The rows that `similarities` correlates: each pixel's rank, and for each of `tops` whether it is in it.
 
-    Tied pixels share their ranks, and the places on top that are left.
+    Each row is centred and of unit length. Tied pixels share their ranks and their places on top.
     """
     values = (map_.abs() if signs == "absolute" else map_).flatten().cpu().numpy()
     _, level, counts = np.unique(values, return_inverse=True, return_counts=True)  # Sorts faster than torch.
@@ -36,7 +63,7 @@ def profile(map_: Tensor, tops: Sequence[int] = (), signs: Signs = "signed") -> 
 
 
 def similarities(first: Tensor, second: Tensor, tops: Sequence[int] = ()) -> dict[str, float]:
-    """Of two profiles. Without ties an overlap is the share of top pixels that the maps have in common.
+    """Compare two rank profiles. Without ties, an overlap is the share of top pixels that both maps have.
 
     With ties it still runs from chance to 1, where any fixed order would let two empty backgrounds agree.
     """
@@ -48,17 +75,17 @@ def similarities(first: Tensor, second: Tensor, tops: Sequence[int] = ()) -> dic
 
 
 def spearman(first: Tensor, second: Tensor) -> float:
-    return similarities(profile(first), profile(second))["spearman"]
+    return similarities(rank_profile(first), rank_profile(second))["spearman"]
 
 
-def varying(values: Tensor, status: str) -> Tensor:
+def require_varying(values: Tensor, status: str) -> Tensor:
     if values.min() == values.max():
         raise Undefined(status)
     return values
 
 
 def pearson(attributions: Tensor, effects: Tensor) -> Tensor:
-    sides = varying(attributions, "constant_attribution"), varying(effects, "constant_output")
+    sides = require_varying(attributions, "constant_attribution"), require_varying(effects, "constant_output")
     return torch.corrcoef(torch.stack([side.double() for side in sides]))[0, 1]
 
 

@@ -1,4 +1,7 @@
-"""The one way into Quantus. Each call has a fresh metric and one image, so nothing else moves its score."""
+"""Quantus's inner loops, for the built-in metrics that it computes and for `engine: quantus`.
+
+Each call has a fresh metric object and one image, so nothing else moves its score.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -17,7 +20,7 @@ from harness.metrics.noise import Noise, noisy_probe
 
 
 def require_quantus(*_: object) -> None:
-    """As a metric's `check`. Of all that Quantus imports, only OpenCV needs what pip does not bring."""
+    """Raise if Quantus would not import. Only its OpenCV needs system libraries that pip does not bring."""
     try:
         import cv2  # noqa: F401
     except ImportError as error:
@@ -65,7 +68,7 @@ def through_quantus(
 def hiding_through_quantus(
     name: str, case: Case, hider: Hider, link: Callable[[Tensor], Tensor], **arguments: Any
 ) -> Any:
-    """Quantus hides single colour values. Those of a one-channel keep-mask are whole pixels."""
+    """Have Quantus hide whole pixels: in place of the image it gets a one-channel mask of those kept."""
 
     def model(kept: Tensor) -> Tensor:
         return link(case.model(hider(kept[:, 0].to(case.model.device) == 0)))
@@ -82,7 +85,7 @@ def noise_through_quantus(
     options: dict[str, Any],
     **methods: Callable[..., Any],
 ) -> float:
-    """Quantus's loop over the draws that `over_noise` makes."""
+    """Quantus's loop over the draws that `on_noisy_copies` makes."""
     probes = (noisy_probe(case, [sample], noise) for sample in samples)
     current: list[Probe] = []
 

@@ -1,25 +1,24 @@
-"""Do two explainers point at the same pixels?"""
+"""Agreement: do two explainers mark the same pixels?"""
 
 from torch import Tensor
 
 from adapters import Undefined
 from harness.metrics.case import Case
+from harness.metrics.maps import Percent, Signs, chances, rank_profile, similarities
 from harness.metrics.metric import Workload, register_metric
 from harness.metrics.score import Score
-from harness.metrics.similarity import Percent, Signs, chances, profile, similarities
 
 
 @register_metric(
     "agreement", family="Agreement", better="higher", title="Agreement", chance=0.0, uses=(), per="pair",
-    work=lambda *_: Workload(),
-    across_models="value", needs_model=False,
+    workload=lambda *_: Workload(), across_models="value", needs_model=False,
 )  # fmt: skip
 def agreement(case: Case, *, top: Percent = 25, maps: Signs = "signed") -> Score:
-    """Spearman's correlation of two explainers' maps, and the overlap of their top pixels."""
+    """How alike two explainers' maps are, by Spearman's correlation and the overlap of their top pixels."""
 
     def of(side: Case) -> Tensor:
         key = "profile", side.explainer, repr(side.options), top, maps
-        return case.shared(key, lambda: profile(side.map, [top], maps))
+        return case.shared(key, lambda: rank_profile(side.map, [top], maps))
 
     assert case.other is not None
     try:

@@ -1,26 +1,35 @@
-"""Remove and debias: does hiding pixels in the map's order hurt more than in random order?"""
+"""Remove and debias (ROAD), and the slow reference that it stands in for: remove and retrain (ROAR)."""
 
+from collections.abc import Mapping
 from functools import partial
+from statistics import fmean
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from adapters import Undefined
 from adapters.baselines import Baseline, draws_of
 from adapters.options import OptionError
 from harness.metrics.case import Case
+from harness.metrics.maps import Percent, ranks
 from harness.metrics.metric import Workload, register_metric
-from harness.metrics.ranking import ranks
-from harness.metrics.regions import steps_of
-from harness.metrics.removal import HIDDEN_SHARE, Output, logit, outputs_after, probability, untouched
+from harness.metrics.removal import (
+    HIDDEN_SHARE,
+    Output,
+    logit,
+    original_output,
+    outputs_after,
+    patch_steps,
+    probability,
+)
 from harness.metrics.score import Curve, Score
-from harness.metrics.similarity import Percent
 
 SCORED_PERCENT = 50
 NEAR_ZERO = 0.01
 """A logit is near zero below this share of the most that hiding in random order changes it."""
+Percents = Annotated[list[Percent], Field(min_length=1), AfterValidator(lambda given: sorted(set(given)))]
 
 
 def _accuracy(case: Case, logits: Tensor) -> Tensor:
@@ -34,22 +43,22 @@ OUTPUTS: dict[str, tuple[Output, str]] = {
 }
 
 
-def _work(options: dict[str, Any], _size: int) -> Workload:
+def _road_workload(options: dict[str, Any], _size: int) -> Workload:
     passes = options["until"] // options["step"] * draws_of(options["baseline"])
     return Workload(forward_once=1 + passes, forward_each=passes)
 
 
-def _steps_fit(options: dict[str, Any], size: int) -> None:
+def _check_step(options: dict[str, Any], size: int) -> None:
     if size**2 * options["step"] < 100:
         raise OptionError("step", f"that is less than a pixel at {size} px. Use a larger step.")
 
 
 @register_metric(
-    "road", family="Faithfulness", better="higher", title="ROAD", chance=0.0, uses=(), work=_work,
-    summary="median", check=_steps_fit, screening={"until": SCORED_PERCENT},
+    "road", family="Faithfulness", better="higher", title="ROAD", chance=0.0, uses=(),
+    workload=_road_workload, summary="median", check=_check_step, screening={"until": SCORED_PERCENT},
     axes=lambda options: (HIDDEN_SHARE, OUTPUTS[options["output"]][1]), reference="Rong et al. 2022",
     quantus_values="redefined",
-    differs=["Our own. Quantus's fails on RGB, scores only its first batch, and gives no value an image."],
+    differences=["Quantus's fails on RGB, scores only its first batch, and gives no value for one image."],
 )  # fmt: skip
 def road(
     case: Case,
@@ -60,8 +69,11 @@ def road(
     step: Annotated[int, Field(ge=1, le=SCORED_PERCENT)] = 5,
     until: Annotated[Percent, Field(ge=SCORED_PERCENT)] = 95,
 ) -> Score:
-    """Random order's curve less the map's, summed over 0, 5, …, 50% of the pixels hidden."""
-    steps, percents = steps_of(case, 1), torch.arange(0, until + 1, step)
+    """How much faster the logit falls when pixels are removed in the map's order than in random order.
+
+    The gap between the two curves, summed over 0, 5, …, 50% of the pixels.
+    """
+    steps, percents = patch_steps(case, 1), torch.arange(0, until + 1, step)
     counts = (steps.numel() * percents[1:] // 100).tolist()
     read, _ = OUTPUTS[output]
     after = partial(outputs_after, case, baseline=baseline, output=read)
@@ -71,11 +83,11 @@ def road(
         shuffled = partial(ranks, torch.zeros_like(steps), case.seed("random order"))
         return case.shared(("road", output, repr(baseline), *counts), lambda: after(shuffled(), counts))
 
-    whole = untouched(case, read)
-    random = case.sampled(counts, in_random_order, "random") - whole
+    whole = original_output(case, read)
+    random = case.curve_at(counts, in_random_order, "random") - whole
     if output == "logit" and whole.abs() <= NEAR_ZERO * random[percents[1:] <= SCORED_PERCENT].abs().max():
         raise Undefined("logit_near_zero")
-    own = case.sampled(counts, partial(after, steps if sign > 0 else steps.max() - steps)) - whole
+    own = case.curve_at(counts, partial(after, steps if sign > 0 else steps.max() - steps)) - whole
     scale = whole.abs() if output == "logit" else 1
     own, random = (torch.cat([torch.zeros(1), change / scale]) for change in (own, random))
     curves = [
@@ -83,3 +95,29 @@ def road(
         Curve.of("random", percents.double() / 100, random),
     ]
     return Score(sign * float((random - own)[percents <= SCORED_PERCENT].sum()), curves=curves)
+
+
+def _one_baseline(options: dict[str, Any], _size: int) -> None:
+    if draws_of(options["baseline"]) > 1:
+        raise OptionError("baseline", "a model retrains on one. Name a single baseline, with one draw.")
+
+
+@register_metric(
+    "roar", family="Faithfulness", better="higher", title="ROAR", chance=0.0, uses=(), per="split",
+    check=_one_baseline, workload=lambda *_: Workload(maps=1),
+    axes=(HIDDEN_SHARE, "Balanced accuracy after retraining"), reference="Hooker et al. 2019",
+    across_models="value",
+)  # fmt: skip
+def roar(
+    accuracies: Mapping[str, list[float]],
+    *,
+    percents: Percents = [10, 30, 50, 70, 90],  # noqa: B006
+    baseline: Baseline = "mean",
+) -> Score:
+    """How much more accuracy a retrained model loses without the map's top pixels than without random ones.
+
+    The mean gap in balanced accuracy.
+    """
+    x = [percent / 100 for percent in percents]
+    gaps = [random - own for random, own in zip(accuracies["random"], accuracies["map"], strict=True)]
+    return Score(fmean(gaps), curves=[Curve.of(name, x, curve) for name, curve in accuracies.items()])

@@ -1,0 +1,3 @@
+"""Faithfulness: does the model depend on the pixels that the map marks?"""
+
+from harness.metrics.faithfulness import correlations, curves, road, selectivity  # noqa: F401
