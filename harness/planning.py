@@ -136,6 +136,7 @@ def _heading(study: Study) -> list[str]:
     return [
         f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {device}",
         f"{dataset.title}: {splits} images, {len(dataset.classes)} classes, {dataset.size} px",
+        *(f"  {note}" for note in dataset.notes),
     ]
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.data import Dataset, load_dataset
-from harness.data.fingerprints import among
+from harness.data.leaks import has_fingerprint
 from harness.model_order import Origin
 from harness.refusal import Refusal, refusing
 from harness.suite.schema import Suite
@@ -51,10 +51,10 @@ def _without_seen(dataset: Dataset, cards: dict[str, Card], place: str) -> Datas
     """Rows without a split would all be test. Those that a model trained on, and their groups, are not."""
     if "file" in dataset.accept_leaks:
         return dataset
-    table = dataset.table.copy()
+    table, notes = dataset.table.copy(), list(dataset.notes)
     for name, card in cards.items():
         test = table[table["split"] == "test"]
-        seen = test[among(test, card.seen)]
+        seen = test[has_fingerprint(test, card.seen)]
         related = table["group"].isin(seen["group"])
         if len(seen) and (len(dataset.rows("test")) < len(table) or related[test.index].all()):
             raise Refusal(
@@ -63,4 +63,8 @@ def _without_seen(dataset: Dataset, cards: dict[str, Card], place: str) -> Datas
                 "or accept the leak with `dataset.accept_leaks: [file]`."
             )
         table.loc[related, "split"] = "train"
-    return replace(dataset, table=table)
+        if len(seen):
+            notes.append(
+                f"{related.sum():,} images are left out: {name} was trained on them or their groups."
+            )
+    return replace(dataset, table=table, notes=tuple(notes))

@@ -27,6 +27,8 @@ from reports import Run, write_reports
 
 def run_study(study: Study) -> Run:
     with claim(study.folder, study.suite.name), open_store(study.folder) as store:
+        for note in study.dataset.notes:
+            progress.say(note)
         models = checked_models(study, store)
         with _pool(study) as pool:
             study.images.prepare()

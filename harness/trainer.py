@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from tqdm import tqdm
 
 from harness import progress
-from harness.data.fingerprints import fingerprints
+from harness.data.leaks import fingerprints
 from harness.export import export_early
 from harness.models import Model
 from harness.work.bench import Pool, Progress

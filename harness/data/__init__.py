@@ -7,7 +7,7 @@ from harness.data.listing import Listing
 from harness.data.loading import load_dataset
 from harness.data.pixels.images import Images
 from harness.data.registry import DATASETS, Archive, Loader, register_dataset
-from harness.data.sheets import read_sheet
+from harness.data.tables.sheets import read_sheet
 
 __all__ = [
     "DATASETS",

@@ -34,6 +34,10 @@ class Dataset:
     table: pd.DataFrame
     """The columns of `listing.OWN_COLUMNS`, then the subgroups."""
     subgroups: tuple[str, ...]
+    grouped_by: tuple[str, ...]
+    """The columns and parts of paths that made the groups. Empty when every image is its own group."""
+    notes: tuple[str, ...]
+    """Short sentences on how the data was read, for the user to check."""
     root: Path
     accept_leaks: tuple[str, ...]
     reading: Reading

@@ -36,14 +36,15 @@ def subfolders(folder: Path) -> list[Path]:
 def image_files(folder: Path) -> list[Path]:
     """The images in a folder and below it; none if there is no such folder."""
     found = []
-    for file in _files(folder):
+    for file in all_files(folder):
         if file.name.lower().endswith(IMAGE_SUFFIXES + OTHER_SUFFIXES) or (file.is_file() and is_dicom(file)):
             found.append(file)
             refuse_too_many(len(found), folder)
     return sorted(found, key=Path.as_posix)
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def all_files(folder: Path) -> Iterator[Path]:
+    """The files in a folder and below it, but for hidden ones."""
     visited = set()  # A link may lead back to a folder above it.
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from harness.data.faults import refuse_rows
 
 SAMPLE_BYTES = 4096
+FINGERPRINT_DIGITS = 12
 
 
 def refuse_shared_groups(table: pd.DataFrame) -> None:
@@ -20,7 +21,8 @@ def refuse_shared_groups(table: pd.DataFrame) -> None:
         _on_both_sides(table, table["group"]),
         lambda row: f'the group "{row["group"]}" is in both test and {row["other_split"]}',
         "Keep each patient or lesion on one side, split afresh with `dataset.split: grouped`, "
-        "or accept the leak with `dataset.accept_leaks: [group]`.",
+        "or accept the leak with `dataset.accept_leaks: [group]`. If a column or the paths were "
+        "wrongly taken for ids, list them under `dataset.not_groups`.",
     )
 
 
@@ -41,16 +43,15 @@ def _on_both_sides(table: pd.DataFrame, keys: pd.Series) -> pd.DataFrame:
     return keyed[test].drop_duplicates("key").merge(others.drop_duplicates("key"), on="key")
 
 
-def inseparable_units(table: pd.DataFrame) -> pd.Series:
+def with_copies(groups: pd.Series, copies: pd.Series) -> pd.Series:
     """Each row's group, merged with the groups that hold a copy of one of its files."""
-    copies = duplicate_hashes(table["file"])
-    pairs = list(zip(table["group"][copies != ""], copies[copies != ""], strict=True))
+    pairs = list(zip(groups[copies != ""], copies[copies != ""], strict=True))
     linked = DisjointSet(group for group, _ in pairs)
     first: dict[str, str] = {}
     for group, content in pairs:
         linked.merge(group, first.setdefault(content, group))
     names = {group: name for unit in linked.subsets() for name in [min(unit)] for group in unit}
-    return table["group"].map(lambda group: names.get(group, group))
+    return groups.map(lambda group: names.get(group, group))
 
 
 def duplicate_hashes(files: pd.Series) -> pd.Series:
@@ -80,3 +81,31 @@ def _middle(file: str) -> bytes:
 def _hash(file: str) -> str:
     with Path(file).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def fingerprints(table: pd.DataFrame) -> list[str]:
+    """A short hash of each image, by which weights remember what they were trained on."""
+    return [_fingerprint(image, file) for image, file in zip(table["image"], table["file"], strict=True)]
+
+
+def has_fingerprint(table: pd.DataFrame, known: Collection[str]) -> pd.Series:
+    """Which rows have one of these fingerprints. Only files of a known size are read."""
+    known, sizes = set(known), {mark.partition(":")[0] for mark in known}
+    found = [
+        _size(file) in sizes and _fingerprint(image, file) in known
+        for image, file in zip(table["image"], table["file"], strict=True)
+    ]
+    return pd.Series(found, table.index, dtype=bool)
+
+
+def _size(file: str) -> str:
+    try:
+        return str(Path(file).stat().st_size) if file else "0"
+    except (OSError, ValueError):  # A missing file is refused where it is needed.
+        return ""
+
+
+def _fingerprint(image: str, file: str) -> str:
+    """Of the file's bytes, or of a generated image's id."""
+    content = Path(file).read_bytes() if file else image.encode()
+    return f"{_size(file)}:{hashlib.sha256(content).hexdigest()[:FINGERPRINT_DIGITS]}"

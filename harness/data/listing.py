@@ -1,4 +1,4 @@
-"""What a loader hands over."""
+"""The listing: what a loader says about a data set, before it is checked and split."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ import pandas as pd
 from harness.refusal import Refusal
 
 MOST_ROWS = 2_000_000
-OWN_COLUMNS = ("image", "split", "group", "label", "file", "mask", "boxes", "place")
+OWN_COLUMNS = ("image", "split", "group", "label", "file", "mask", "boxes", "run_lengths", "place")
+REGION_COLUMNS = ("mask", "boxes", "run_lengths")
+"""Each of their cells is a tuple, since an image may have several regions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,15 +26,35 @@ class Reading:
     """The masks were drawn on the stored pixels, without the images' EXIF rotation."""
     draw: Callable[[str, int], tuple[np.ndarray, np.ndarray]] | None = None
     """For generated data: the image and its mask, from an id and a size."""
+    array: Callable[[str], np.ndarray] | None = None
+    """For data that is stored as arrays: the eight-bit image, from its id."""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A loader's table, with what the table cannot say itself.
+    """What a loader returns: a table with a row an image, and what the table cannot say itself.
 
-    `table` needs `file` and `label`. It may have `image` (the id), `split`, `group`, `mask` (a file),
-    `boxes` (a list of class, left, top, right, bottom) and `place` (where messages say the row is).
-    Files are absolute or relative to the root. Any other column is a subgroup.
+    Args:
+        table: Needs `file` and `label`. It may have `image` (the id), `split`, `group`, `mask` (a file or a
+            list of files), `boxes` (a list of class, left, top, right, bottom) and `place` (where messages
+            say the row is). Files are absolute or relative to the root. Any other column is a subgroup,
+            unless it holds the ids of patients, cases, studies or lesions.
+        classes: In the order of the logits. By default, the sorted labels.
+        multilabel: The task is multilabel, even if no image has two findings.
+        reading: What is particular to this data set's pixels and masks.
+        missing_groups: The absent file that would say which images belong together. Without it, no test
+            split is drawn.
+        group_columns: Columns that make groups, whatever their headings and values.
+        find_groups: Whether other columns and the paths are searched for patients too.
+        column_per_class: The labels come from a column for each class, so an empty one means no finding.
+        unnamed_classes: The classes are mere numbers, which `dataset.classes` may name in their order.
+        notes: Short sentences on how the data was read, which `plan` and `run` show.
+        version: Changes when pixels change that are not in files of their own.
+
+    Example:
+        >>> table = pd.DataFrame({"file": ["1.png", "2.png"], "label": ["mild", "healthy"]})
+        >>> Listing(table, classes=["healthy", "mild"]).multilabel
+        False
     """
 
     table: pd.DataFrame
@@ -40,7 +62,12 @@ class Listing:
     multilabel: bool = False
     reading: Reading = Reading()
     missing_groups: str = ""
-    """The absent file that would say which images belong together. Without it, no test split is drawn."""
+    group_columns: Sequence[str] = ()
+    find_groups: bool = True
+    column_per_class: bool = False
+    unnamed_classes: bool = False
+    notes: Sequence[str] = ()
+    version: str = ""
 
 
 def refuse_too_many(rows: int, place: object) -> None:

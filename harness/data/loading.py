@@ -2,26 +2,43 @@
 
 import os
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from adapters.options import OptionError, resolve_options
-from harness.data.cells import one_spelling
 from harness.data.dataset import Dataset
 from harness.data.faults import refuse_rows
 from harness.data.files import below, stem
-from harness.data.labels import JOINER, check_classes, findings, settled_labels, sorted_classes
-from harness.data.listing import OWN_COLUMNS, Listing, refuse_too_many
+from harness.data.groups import find_groups
+from harness.data.labels import JOINER, check_classes, findings, read_labels
+from harness.data.listing import OWN_COLUMNS, REGION_COLUMNS, Listing, refuse_too_many
 from harness.data.registry import DATASETS, Loader
 from harness.data.splits import SPLITS, given_splits, split_table
+from harness.data.tables.cells import plain
+from harness.data.tables.regions import regions_on_images
 from harness.refusal import Refusal
 from harness.suite.schema import DatasetSpec
 
 
 def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
-    """List, label and split the images. Nothing is decoded or written."""
+    """List, group, label and split a data set's images. Nothing is decoded or written.
+
+    Args:
+        spec: A suite's `dataset` section.
+        seed: Decides the splits that the data does not give.
+        trains: Whether a model will be trained. If not, images without a split are all test.
+
+    Returns:
+        The data set, with a row for each image.
+
+    Example:
+        >>> dataset = load_dataset(DatasetSpec(name="phantoms", images=30), seed=0, trains=False)
+        >>> dataset.classes, len(dataset.rows("test")), dataset.grouped_by
+        (('dots', 'rings', 'streaks'), 30, ('patient',))
+    """
     loader = _loader(spec.name)
     options = resolve_options(loader.function, spec.options, beside=DatasetSpec.model_fields)
     check_classes(spec.classes or ())
@@ -30,23 +47,29 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     root = source.parent if source.is_file() else source
     listing = _listing(loader, source, options)
     table = _completed(listing.table, root)
-    classes = tuple(spec.classes or listing.classes or sorted_classes(table))
-    multilabel = listing.multilabel or bool(table["label"].str.contains(JOINER, regex=False).any())
-    table["label"] = settled_labels(table, classes, multilabel=multilabel)
+    grouping = find_groups(table, listing, root, spec.not_groups)
+    table = table.drop(columns=set(grouping.columns) - {"group"}).assign(group=grouping.groups)
+    table, merge_notes = _one_row_an_image(table)
+    labelling = read_labels(table, listing, spec.classes)
+    table = regions_on_images(table.assign(label=labelling.labels), spec.drawn_on)
     draws_test = spec.split == "grouped" or (trains and (table["split"] == "").all())
     if draws_test and listing.missing_groups and "group" not in spec.accept_leaks:
         raise Refusal(
             f"{source}: without {listing.missing_groups}, a split would put one patient or lesion on both "
             "sides. Add that file, or accept the leak with `dataset.accept_leaks: [group]`."
         )
-    table = split_table(table, spec, seed=seed, trains=trains)
-    _refuse_too_little(table, classes, source if loader.needs_root else spec.name, trains=trains)
+    listed = len(table)
+    table = split_table(table, grouping.declared, spec, seed=seed, trains=trains)
+    notes = [*listing.notes, *merge_notes, *labelling.notes, *grouping.notes]
+    if len(table) < listed:
+        notes.append(f"`split: grouped` leaves out the {listed - len(table):,} validation and test images.")
+    _refuse_too_little(table, labelling.classes, source if loader.needs_root else spec.name, trains=trains)
     return Dataset(
         name=spec.name,
         title=spec.title or loader.title,
-        classes=classes,
+        classes=labelling.classes,
         classes_guessed=not (spec.classes or listing.classes),
-        multilabel=multilabel,
+        multilabel=labelling.multilabel,
         size=spec.size,
         resize=spec.resize or ("crop" if spec.crop else loader.resize),
         crop=spec.crop,
@@ -55,10 +78,13 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         bit_depth=spec.bit_depth,
         table=table,
         subgroups=tuple(table.columns[len(OWN_COLUMNS) :]),
+        grouped_by=grouping.grouped_by,
+        notes=tuple(notes),
         root=root,
         accept_leaks=spec.accept_leaks,
         reading=replace(listing.reading, mask_values=spec.mask_values or listing.reading.mask_values),
-        version=f"{loader.name} {loader.version} {sorted(options.items())} {listing.reading.unturned_masks}",
+        version=f"{loader.name} {loader.version} {listing.version} {sorted(options.items())} "
+        f"{listing.reading.unturned_masks}",
     )
 
 
@@ -82,7 +108,7 @@ def _listing(loader: Loader, source: Path, options: dict[str, Any]) -> Listing:
     listing = listed if isinstance(listed, Listing) else Listing(listed)
     if listing.table.empty:
         raise absent(f'{source} holds no images of the data set "{loader.name}".')
-    needed = ["image" if listing.reading.draw else "file", "label"]
+    needed = ["image" if listing.reading.draw or listing.reading.array else "file", "label"]
     if not set(needed) <= set(listing.table):
         raise OptionError("name", f'the loader "{loader.name}" must give the columns {" and ".join(needed)}.')
     refuse_too_many(len(listing.table), source)
@@ -94,11 +120,12 @@ def _completed(listed: pd.DataFrame, root: Path) -> pd.DataFrame:
     listed = listed.rename(columns=lambda name: "in_cohort_" if name == "in_cohort" else str(name))
     columns = [*OWN_COLUMNS, *(name for name in listed if name not in OWN_COLUMNS)]
     table = listed.reset_index(drop=True).reindex(columns=columns)
-    for name in table.columns.drop("boxes"):
+    for name in table.columns.drop(list(REGION_COLUMNS)):
         table[name] = table[name].astype(str).fillna("")
-    for name in ("file", "mask"):
-        table[name] = [_absolute(root, file) for file in table[name].tolist()]
-    table["boxes"] = [tuple(boxes) if isinstance(boxes, list | tuple) else () for boxes in table["boxes"]]
+    table["file"] = [_absolute(root, file) for file in table["file"].tolist()]
+    table["mask"] = [tuple(_absolute(root, str(file)) for file in _several(cell)) for cell in table["mask"]]
+    table["boxes"] = [tuple(map(tuple, _several(cell))) for cell in table["boxes"]]
+    table["run_lengths"] = [_several(cell) for cell in table["run_lengths"]]
     if "place" not in listed:
         table["place"] = str(root)
     if "image" not in listed:
@@ -107,12 +134,13 @@ def _completed(listed: pd.DataFrame, root: Path) -> pd.DataFrame:
         refuse_rows(
             table[table["file"] == ""], lambda row: "no image is named", "Name one, or remove the row."
         )
-    refuse_rows(
-        table[table["image"].duplicated()],
-        lambda row: f"{row['image']} is listed a second time",
-        f"Give each image one row, and join several findings with {JOINER}.",
-    )
-    return table.assign(split=given_splits(table), group=one_spelling(table["group"]))
+    return table.assign(split=given_splits(table))
+
+
+def _several(cell: object) -> tuple:
+    if isinstance(cell, list | tuple):
+        return tuple(cell)
+    return (cell,) if isinstance(cell, str | os.PathLike) and cell else ()
 
 
 def _absolute(root: Path, file: str) -> str:
@@ -120,9 +148,52 @@ def _absolute(root: Path, file: str) -> str:
 
 
 def _ids(files: pd.Series, root: Path) -> pd.Series:
+    """Each file's name without its extension, or its path where another file has that name."""
     stems = files.map(stem)
-    repeats = stems.duplicated(keep=False)
+    distinct = stems[~files.duplicated()]
+    repeats = stems.isin(distinct[distinct.duplicated()])
     return stems.mask(repeats, files[repeats].map(lambda file: below(root, file)))
+
+
+def _one_row_an_image(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Join the rows of an image that repeat each other, or that each give one of its regions. With notes.
+
+    The first row of each image keeps its index.
+    """
+    repeated = table[table["image"].duplicated(keep=False)]
+    if repeated.empty:
+        return table, []
+    has_regions = {name: table[name].map(bool).any() for name in REGION_COLUMNS}
+    subgroups = table.columns.drop(list(OWN_COLUMNS)).tolist()
+    must_agree = ["image", "file", "split"]
+    if not has_regions["boxes"] and not has_regions["run_lengths"]:
+        must_agree += ["label"] if has_regions["mask"] else ["label", *subgroups]
+    distinct = repeated.assign(label=repeated["label"].map(plain)).drop_duplicates(must_agree)
+    refuse_rows(
+        repeated.loc[distinct.index[distinct["image"].duplicated()]],
+        lambda row: f"{row['image']} is listed a second time, with other values",
+        f"Give each image one row, and join several findings with {JOINER}.",
+    )
+    by_image = repeated.groupby("image", sort=False)
+    joined = repeated.drop_duplicates("image").copy()
+    joined["label"] = [
+        JOINER.join(filter(None, dict.fromkeys(texts))) for texts in by_image["label"].agg(list)
+    ]
+    refuse_rows(
+        joined[[len(names) > 1 and "0" in names for names in map(_plain_findings, joined["label"])]],
+        lambda row: f"{row['image']} has the label 0 in one row, and another label in another",
+        "Correct one of them.",
+    )
+    for name in REGION_COLUMNS:
+        joined[name] = [tuple(dict.fromkeys(chain(*cells))) for cells in by_image[name].agg(list)]
+    for name in subgroups:  # Such as the reader of each box, which says nothing about the image.
+        joined[name] = joined[name].where(by_image[name].nunique().to_numpy() == 1, "")
+    note = f"{len(repeated):,} rows are about the same {len(joined):,} images, and are joined."
+    return pd.concat([table.drop(repeated.index), joined]).sort_index(), [note]
+
+
+def _plain_findings(label: str) -> set[str]:
+    return set(map(plain, findings(label)))
 
 
 def _refuse_too_little(table: pd.DataFrame, classes: tuple[str, ...], place: object, *, trains: bool) -> None:

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 import pandas as pd
 
 from adapters.options import OptionError
-from harness.data.cells import NO_VALUE, plain
 from harness.data.faults import refuse_rows
 from harness.data.labels import findings
-from harness.data.leaks import inseparable_units, refuse_shared_groups
+from harness.data.leaks import duplicate_hashes, refuse_shared_groups, with_copies
+from harness.data.tables.cells import NO_VALUE, plain
 from harness.suite.schema import DatasetSpec
 
 SPLITS = ("train", "val", "test")
@@ -32,23 +32,44 @@ def given_splits(table: pd.DataFrame) -> pd.Series:
     return splits.astype(str)
 
 
-def split_table(table: pd.DataFrame, spec: DatasetSpec, *, seed: int, trains: bool) -> pd.DataFrame:
-    """The rows that the study uses, each with its split and its group."""
+def split_table(
+    table: pd.DataFrame, declared: pd.Series, spec: DatasetSpec, *, seed: int, trains: bool
+) -> pd.DataFrame:
+    """The rows that the study uses, each with its split and its group.
+
+    `declared` is the main column of groups alone, before any other was joined to it.
+    """
     afresh = spec.split == "grouped"
     if afresh:
-        table = table[table["split"].isin(["train", ""])].assign(split="").reset_index(drop=True)
+        table = table[table["split"].isin(["train", ""])].assign(split="")
         if table.empty:
             raise OptionError("split", "`grouped` splits the training images, and there are none. Remove it.")
+    declared, table = declared[table.index].reset_index(drop=True), table.reset_index(drop=True)
     named = table["group"] != ""
-    table = table.assign(group=table["group"].where(named, table["image"]))
+    alone = table["image"].mask(table["image"].isin(table["group"]), "image: " + table["image"])
+    table = table.assign(group=table["group"].where(named, alone))
     if trains or afresh:
-        units = table["group"] if "file" in spec.accept_leaks else inseparable_units(table)
-        table["split"] = _training_splits(table, units, seed)
+        table["split"] = _drawn_splits(table, declared.where(declared != "", table["image"]), spec, seed)
     else:
         table["split"] = table["split"].replace("", "test")
     if "group" not in spec.accept_leaks:
         refuse_shared_groups(table[named])
     return table
+
+
+def _drawn_splits(table: pd.DataFrame, declared: pd.Series, spec: DatasetSpec, seed: int) -> pd.Series:
+    """Drawn by the declared groups, and again by the joined ones only if that would divide one.
+
+    So a further column of ids changes the split, and has models trained again, only where it shows a leak.
+    """
+    copies = pd.Series("", table.index) if "file" in spec.accept_leaks else duplicate_hashes(table["file"])
+    splits = _training_splits(table, with_copies(declared, copies), seed)
+    if declared.equals(table["group"]):
+        return splits
+    sides = splits.groupby([table["group"], table["split"]]).nunique()
+    if sides.max() > 1 or splits.nunique() < len(SPLITS):
+        return _training_splits(table, with_copies(table["group"], copies), seed)
+    return splits
 
 
 def _training_splits(table: pd.DataFrame, units: pd.Series, seed: int) -> pd.Series:

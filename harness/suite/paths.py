@@ -16,8 +16,8 @@ def anchored(layer: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(plugins := layer.get("plugins"), str | PathLike | list | tuple):
         files = plugins if isinstance(plugins, list | tuple) else [plugins]
         result["plugins"] = [_absolute(file, folder) for file in files]
-    if isinstance(dataset := layer.get("dataset"), Mapping) and "root" in dataset:
-        result["dataset"] = {**dataset, "root": _absolute(dataset["root"], folder)}
+    if isinstance(dataset := layer.get("dataset"), Mapping):
+        result["dataset"] = _dataset(dataset, folder)
     if isinstance(models := layer.get("models"), Mapping):
         result["models"] = {name: _model(model, folder) for name, model in models.items()}
     if isinstance(explainers := layer.get("explainers"), Mapping):
@@ -31,6 +31,17 @@ def _absolute(path: Any, folder: Path) -> Any:
     if not isinstance(path, str | PathLike):
         return path
     return str((folder / os.path.expanduser(path)).resolve())  # noqa: PTH111 (Path's raises for ~nobody)
+
+
+def _dataset(dataset: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    result = dict(dataset)
+    if "root" in dataset:
+        result["root"] = _absolute(dataset["root"], folder)
+    for key in ("images", "boxes") if dataset.get("name", "table") == "table" else ():
+        # What does not exist here stays relative, and is sought beside the table.
+        if isinstance(path := _absolute(dataset.get(key), folder), str) and os.path.exists(path):  # noqa: PTH110
+            result[key] = path
+    return result
 
 
 def _explainer(entry: Any, folder: Path) -> Any:

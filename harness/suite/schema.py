@@ -87,6 +87,8 @@ class DatasetSpec(WithOptions):
     classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"
     accept_leaks: tuple[Literal["group", "file"], ...] = ()
+    not_groups: tuple[Text, ...] = ()
+    drawn_on: tuple[PositiveInt, PositiveInt] | Literal["image"] | None = None
 
 
 class CohortSpec(Section):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness.data.listing import Listing
 from harness.data.registry import register_dataset
-from harness.data.sheets import read_sheet
+from harness.data.tables.sheets import read_sheet
 
 GRADES = ("0", "1", "2", "3", "4")
 
@@ -16,7 +16,7 @@ GRADES = ("0", "1", "2", "3", "4")
     source="https://www.kaggle.com/c/aptos2019-blindness-detection (Kaggle login)",
 )
 def aptos2019(root: Path) -> Listing:
-    """Fundus photographs in five grades of diabetic retinopathy."""
+    """APTOS 2019: fundus photographs in five grades of diabetic retinopathy."""
     rows = read_sheet(root / "train.csv", ["id_code", "diagnosis"])
     files = "train_images/" + rows["id_code"] + ".png"
     return Listing(rows[["place"]].assign(file=files, label=rows["diagnosis"]), GRADES)

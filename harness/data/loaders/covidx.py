@@ -10,8 +10,8 @@ from adapters.options import OptionError
 from harness.data.files import stem
 from harness.data.listing import Listing, Reading
 from harness.data.registry import register_dataset
-from harness.data.sheets import read_text
 from harness.data.splits import SPLITS
+from harness.data.tables.sheets import read_text
 from harness.refusal import Refusal
 
 BINARY, THREE_WAY = ("negative", "positive"), ("normal", "pneumonia", "COVID-19")
@@ -24,13 +24,15 @@ BINARY, THREE_WAY = ("negative", "positive"), ("normal", "pneumonia", "COVID-19"
     source="https://www.kaggle.com/datasets/andyczhao/covidx-cxr2 (Kaggle login)",
 )
 def covidx(root: Path, *, edition: str | None = None, clahe: bool = True) -> Listing:
-    """Chest X-rays with and without COVID-19, their contrast equalised by CLAHE."""
+    """COVIDx: chest X-rays with and without COVID-19, with CLAHE contrast enhancement."""
     ending = _ending(root, edition)
     lists = {split: file for split in SPLITS if (file := root / f"{split}{ending}").is_file()}
     rows = [row for split, file in lists.items() for row in _rows(file, split)]
-    table = pd.DataFrame(rows, columns=["group", "file", "label", "source", "split", "place"])
+    table = pd.DataFrame(rows, columns=["patient", "file", "label", "source", "split", "place"])
     classes = BINARY if table["label"].str.lower().isin(BINARY).any() else THREE_WAY
-    return Listing(table, classes, reading=Reading(enhance=equalised if clahe else None))
+    reading = Reading(enhance=equalised if clahe else None)
+    # The files come from many sources, each with a case 1 of its own.
+    return Listing(table, classes, reading=reading, group_columns=["patient"], find_groups=False)
 
 
 def equalised(pixels: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ PALETTE_INDICES = {"cell": (2, 3), "nucleus": (2,), "cytoplasm": (3,)}
     archives=(Archive("smear2005.zip", "http://mde-lab.aegean.gr/images/stories/docs/smear2005.zip"),),
 )
 def herlev(root: Path, *, mask: Literal["cell", "nucleus", "cytoplasm"] = "cell") -> Listing:
-    """Single cervical cells of seven classes, with masks from their segmentations."""
+    """Herlev Pap smears: single cervical cells in seven classes, with segmentation masks."""
     files = [file for file in image_files(root) if file.parent.name.lower() in CLASSES]
     named = {(file.parent, file.stem.lower()): file for file in files}
     rows = [

@@ -8,7 +8,7 @@ from harness.data.faults import refuse_rows
 from harness.data.files import image_files, subfolders
 from harness.data.listing import Listing
 from harness.data.registry import Archive, register_dataset
-from harness.data.sheets import read_sheet, read_text
+from harness.data.tables.sheets import read_sheet, read_text
 
 CLASSES = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
 PARTS = {"train": "Training", "val": "Validation", "test": "Test"}
@@ -49,7 +49,7 @@ ARCHIVES = (
     archives=ARCHIVES,
 )
 def isic2018(root: Path) -> Listing:
-    """Dermoscopy images of seven kinds of skin lesion, with masks of the training images."""
+    """ISIC 2018 or HAM10000: dermoscopy of seven kinds of skin lesion, with masks for the training images."""
     sheets = {split: _find(root, f"ISIC2018_Task3_{part}_GroundTruth") for split, part in PARTS.items()}
     metadata = next((root / name for name in METADATA if (root / name).is_file()), None)
     sheets["train"] = sheets["train"] or metadata
@@ -64,8 +64,11 @@ def isic2018(root: Path) -> Listing:
     files = {file.stem: str(file) for folder in subfolders(root) for file in image_files(folder)}
     rows["file"] = [files.get(image, f"{image}.jpg") for image in rows["image"]]
     rows["mask"] = (rows["image"] + "_segmentation").map(files)
-    grouped = "group" in rows and rows["group"][rows["split"].isin(["train", ""])].notna().any()
-    return Listing(rows, CLASSES, missing_groups="" if grouped else f"{GROUPINGS}.csv or {METADATA[0]}")
+    grouped = "lesion_id" in rows and rows["lesion_id"][rows["split"].isin(["train", ""])].notna().any()
+    missing = "" if grouped else f"{GROUPINGS}.csv or {METADATA[0]}"
+    return Listing(
+        rows, CLASSES, missing_groups=missing, group_columns=rows.filter(["lesion_id"]).columns.tolist()
+    )
 
 
 def _find(root: Path, name: str) -> Path | None:
@@ -78,13 +81,15 @@ def _find(root: Path, name: str) -> Path | None:
 def _read(sheet: Path) -> pd.DataFrame:
     """Dataverse and the challenge use the same file names for different columns."""
     key = "image_id" if "image_id" in read_text(sheet).casefold() else "image"
-    return read_sheet(sheet, [key]).rename(columns={key: "image", "lesion_id": "group"})
+    return read_sheet(sheet, [key]).rename(columns={key: "image"})
 
 
 def _labelled(sheet: Path) -> pd.DataFrame:
     rows = _read(sheet)
     if "dx" in rows:
-        return rows.rename(columns={"dx": "label"}).filter(["image", "label", "group", "place", *SUBGROUPS])
+        return rows.rename(columns={"dx": "label"}).filter(
+            ["image", "label", "lesion_id", "place", *SUBGROUPS]
+        )
     columns = [name.lower() for name in CLASSES]
     marked = read_sheet(sheet, columns)[columns].apply(pd.to_numeric, errors="coerce") == 1
     refuse_rows(rows[marked.sum(axis=1) != 1], lambda row: "not exactly one class is 1", "Correct the row.")
@@ -92,5 +97,5 @@ def _labelled(sheet: Path) -> pd.DataFrame:
 
 
 def _with_details(rows: pd.DataFrame, details: pd.DataFrame) -> pd.DataFrame:
-    known = details.drop_duplicates("image").set_index("image").filter(["group", *SUBGROUPS])
+    known = details.drop_duplicates("image").set_index("image").filter(["lesion_id", *SUBGROUPS])
     return rows.combine_first(known.reindex(rows["image"]).set_axis(rows.index))

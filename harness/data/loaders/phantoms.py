@@ -25,13 +25,13 @@ TAGS, TAG_SIDE = ((255, 0, 255), (0, 255, 255), (0, 255, 0)), 0.2
 def phantoms(
     root: Path, *, images: Annotated[int, Field(ge=3, le=MOST_ROWS)] = 600, tag: bool = False
 ) -> Listing:
-    """Generated skin lesions of three patterns, with exact masks. Needs no files."""
+    """Synthetic skin lesions in three classes, with exact masks. Needs no download."""
     rows = [
         (f"phantom_{n:05}", CLASSES[_kind(n)], f"patient_{n // IMAGES_A_PATIENT:05}", _skin(n), "phantoms")
         for n in range(images)
     ]
-    table = pd.DataFrame(rows, columns=["image", "label", "group", "skin", "place"])
-    return Listing(table, CLASSES, reading=Reading(draw=partial(draw, tag=tag)))
+    table = pd.DataFrame(rows, columns=["image", "label", "patient", "skin", "place"])
+    return Listing(table, CLASSES, reading=Reading(draw=partial(draw, tag=tag)), group_columns=["patient"])
 
 
 def _kind(number: int) -> int:

@@ -1,61 +1,305 @@
-"""The user's own images, listed in a CSV file."""
+"""The user's own images, or a published set, listed in a CSV file or a workbook."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from os.path import normpath
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
-from harness.data.cells import NO_VALUE, plain
-from harness.data.files import is_stray
-from harness.data.listing import Listing, Reading
+from adapters.options import OptionError
+from harness.data.faults import refuse_rows
+from harness.data.files import is_stray, stem
+from harness.data.labels import findings, is_misspelling
+from harness.data.listing import OWN_COLUMNS, Listing, Reading
+from harness.data.loaders.medmnist import medmnist
 from harness.data.pixels.masks import are_unturned
 from harness.data.registry import register_dataset
-from harness.data.sheets import read_sheet
 from harness.data.splits import SPELLINGS
+from harness.data.tables import regions
+from harness.data.tables.cells import plain
+from harness.data.tables.class_columns import Uncertain, has_uncertain_labels, read_class_columns
+from harness.data.tables.image_search import find_files
+from harness.data.tables.sheets import WORKBOOK_SUFFIXES, ParsedTable, column_name, parse_table
 from harness.refusal import Refusal
 
-GROUP_COLUMNS = tuple(
-    unit + suffix for unit in ("patient", "subject", "lesion") for suffix in ("_id", "id", "-id")
+Role = Literal["image", "label", "split", "mask", "group", "boxes"]
+Roles = Mapping[str, list[str]]
+"""The columns that play each role."""
+
+USUAL_GROUP_COLUMNS = (
+    "group",
+    *(unit + suffix for unit in ("patient", "subject", "lesion") for suffix in ("_id", "id", "-id")),
+    *("patient", "subject"),
 )
+BOX_LABEL_COLUMNS = ("label", "finding_label", "finding", "class_name", "class", "category")
 
 
 @register_dataset(
     "table",
     title="Images",
-    layout="a CSV file with the columns image and label, and optionally split, mask and group",
+    layout="a CSV or .xlsx file with the columns image and label, and optionally split, mask and group",
 )
-def table(root: Path, *, multilabel: bool = False) -> Listing:
-    """A CSV file with the columns image and label, and optionally split, mask and group."""
-    file = _only_csv(root) if root.is_dir() else root
-    rows = read_sheet(file, ["image", "label"]).rename(columns={"file": "file_", "boxes": "boxes_"})
-    rows["file"] = _paths(rows.pop("image"))
-    if "mask" in rows:
-        rows["mask"] = _paths(rows["mask"])
-    # Split by image, a table with a column of patients would leak.
-    if units := [name for name in ("group", *GROUP_COLUMNS, "patient", "subject") if name in rows]:
-        rows["group"] = rows.pop(units[0])
-    if "split" not in rows:
-        _refuse_misnamed_split(rows.drop(columns="label"), file)
+def table(
+    root: Path,
+    *,
+    columns: dict[Role, str | list[str]] | None = None,
+    images: Path | None = None,
+    multilabel: bool = False,
+    uncertain: Uncertain | None = None,
+    sheet: str | None = None,
+    boxes: Path | None = None,
+    box_format: regions.BoxFormat | None = None,
+    run_lengths: regions.RunStarts | None = None,
+) -> Listing:
+    """Your own images, listed with their labels in a CSV or Excel file."""
+    file = _only_table(root) if root.is_dir() else root
+    if file.suffix.lower() == ".npz":
+        return medmnist(file)
+    named = _named_roles(columns or {})
+    parsed = parse_table(file, _required(named), sheet)
+    roles = _usual_roles(parsed.rows, named) | named
+    listing = _labelled(parsed, roles, uncertain, run_lengths)
+    rows, notes = listing.table, list(listing.notes)
+    cells = parsed.rows.loc[rows.index]
+    if roles["mask"] and "run_lengths" not in rows:
+        rows["mask"] = find_files(cells[roles["mask"][0]], rows["place"], file.parent)
+    folder = _beside(file, images, "images") if images else file.parent
+    names = cells[roles["image"][0]]
+    masks = set(rows.get("mask", ()))
+    rows["file"] = find_files(names, rows["place"], folder, by_name=bool(images), excluded=masks)
+    if boxes:
+        box_file = _beside(file, boxes, "boxes")
+        classes = _region_classes(listing, roles["label"], parsed.headings)
+        rows["boxes"], box_notes = _boxes_from_file(box_file, names, classes, roles, named, box_format)
+        notes += box_notes
+    elif roles["boxes"]:
+        rows["boxes"] = _boxes_in_rows(cells, listing, roles["boxes"], box_format)
+        notes.append(f"{rows['boxes'].map(bool).sum():,} rows have a box in {', '.join(roles['boxes'])}.")
+    if roles["split"]:
+        rows["split"] = cells[roles["split"][0]]
+    others = _other_columns(cells, roles)
+    if not roles["split"]:
+        _refuse_misnamed_split(others, file)
     unturned = "mask" in rows and are_unturned(rows["file"], rows["mask"], file.parent)
-    return Listing(rows, multilabel=multilabel, reading=Reading(unturned_masks=unturned))
+    return replace(
+        listing,
+        table=rows.join(others),
+        multilabel=multilabel or listing.multilabel,
+        reading=Reading(unturned_masks=unturned),
+        group_columns=[_free_name(name) for name in roles["group"]],
+        notes=notes,
+    )
 
 
-def _only_csv(folder: Path) -> Path:
-    files = sorted(file for file in folder.glob("*.[cC][sS][vV]") if not is_stray(file.name))
-    if len(files) != 1:
+def _only_table(folder: Path) -> Path:
+    files = [file for file in folder.iterdir() if not is_stray(file.name) and not file.name.startswith("~$")]
+    for suffixes in ((".csv",), WORKBOOK_SUFFIXES):
+        if tables := [file for file in files if file.suffix.lower() in suffixes]:
+            break
+    if len(tables) != 1:
         raise Refusal(
-            f"{folder} is a folder with {len(files)} CSV files. Point `root` or --data at the label table, "
+            f"{folder} is a folder with {len(tables)} tables. Point `root` or --data at the label table, "
             "or use `name: folder` for images that are sorted into a folder a class."
         )
-    return files[0]
+    return tables[0]
 
 
-def _paths(cells: pd.Series) -> pd.Series:
-    return cells.str.replace("\\", "/", regex=False).mask(cells.str.casefold().isin(NO_VALUE), "")
+def _beside(table_file: Path, path: Path, key: str) -> Path:
+    """A path that exists beside the suite file is absolute by now. Any other is sought beside the table."""
+    found = Path(normpath(table_file.parent / path))
+    if not (found.is_dir() if key == "images" else found.is_file()):
+        kind = "folder" if key == "images" else "file"
+        raise OptionError(key, f"there is no {kind} {path} beside the suite file or {table_file}.")
+    return found
+
+
+def _named_roles(columns: Mapping[Role, str | list[str]]) -> dict[str, list[str]]:
+    roles: dict[str, list[str]] = {
+        role: [column_name(name) for name in ([names] if isinstance(names, str) else names)]
+        for role, names in columns.items()
+    }
+    counts = {"image": (1,), "split": (0, 1), "mask": (0, 1), "boxes": (0, 4)}
+    for role, names in roles.items():
+        if len(names) not in counts.get(role, [len(names) or role == "label"]):
+            wanted = {"boxes": "four columns", "label": "a column or more"}.get(role, "one column")
+            raise OptionError(f"columns.{role}", f"name {wanted}, not {len(names)}.")
+        if "" in names or len(set(names)) < len(names):
+            raise OptionError(f"columns.{role}", "a heading is empty or listed twice. Name each column once.")
+    return roles
+
+
+def _required(named: Roles) -> list[str | tuple[str, ...]]:
+    """Run lengths can stand in for labels. Boxes may be in a file of their own."""
+    label = named.get("label") or [("label", *named.get("mask", regions.RUN_LENGTH_HEADINGS))]
+    others = (name for role in ("split", "mask", "group") for name in named.get(role, ()))
+    return [*named.get("image", ["image"]), *label, *others]
+
+
+def _usual_roles(rows: pd.DataFrame, named: Roles) -> dict[str, list[str]]:
+    """The columns whose headings say what they are."""
+    free = rows.columns.drop([name for names in named.values() for name in names], errors="ignore")
+    usual = {
+        "image": ["image"],
+        "label": ["label"],
+        "split": ["split"],
+        "mask": ["mask", *regions.RUN_LENGTH_HEADINGS],
+        "group": USUAL_GROUP_COLUMNS,
+    }
+    roles = {role: [name for name in names if name in free][:1] for role, names in usual.items()}
+    return roles | {"image": ["image"], "boxes": regions.box_columns(free)}
+
+
+def _labelled(
+    parsed: ParsedTable, roles: Roles, uncertain: Uncertain | None, starts: regions.RunStarts | None
+) -> Listing:
+    """The rows that are kept, with their labels and run lengths."""
+    cells, label, mask = parsed.rows, roles["label"], roles["mask"]
+    has_runs = bool(mask) and regions.holds_run_lengths(cells[mask[0]])
+    if label in ([], mask) and not has_runs:
+        raise OptionError("columns.label", "no column holds the labels. Name one, or one for each class.")
+    masks, note = regions.read_run_lengths(cells, mask[0], starts) if has_runs else (pd.Series(), "")
+    if label in ([], mask):
+        rows = cells[["place"]].assign(label=cells.index.isin(masks.index).astype(int).astype(str))
+        notes = ["The label is 1 for an image with a mask, and otherwise 0."]
+        listing = Listing(rows, ("0", "1"), unnamed_classes=True, notes=notes)
+    elif len(label) > 1 or uncertain or has_uncertain_labels(cells[label[0]]):
+        listing = _from_class_columns(parsed, label, uncertain)
+    else:
+        listing = Listing(cells[["place"]].assign(label=cells[label[0]]))
+    if not has_runs:
+        return listing
+    encoded = [
+        tuple(replace(masks[row], label=name) for name in _region_labels(text, listing))
+        if row in masks
+        else ()
+        for row, text in listing.table["label"].items()
+    ]
+    return replace(listing, table=listing.table.assign(run_lengths=encoded), notes=[*listing.notes, note])
+
+
+def _region_labels(label: str, listing: Listing) -> list[str]:
+    """The classes that a row's region marks. Where there is one finding only, it needs no name."""
+    return [""] if listing.unnamed_classes else findings(label)
+
+
+def _region_classes(
+    listing: Listing, label_columns: list[str], headings: Mapping[str, str]
+) -> dict[str, str]:
+    """For each plain name that a file of boxes may use, the class that such a box marks."""
+    if len(label_columns) == 1 and set(map(plain, listing.table["label"].unique())) <= {"0", "1"}:
+        return {plain(headings[label_columns[0]]): "", "1": ""}
+    named = listing.classes or [name for label in listing.table["label"].unique() for name in findings(label)]
+    return {plain(name): name for name in named}
+
+
+def _from_class_columns(parsed: ParsedTable, columns: list[str], uncertain: Uncertain | None) -> Listing:
+    classes = {column: parsed.headings[column] for column in columns}
+    labels, notes = read_class_columns(parsed.rows, classes, uncertain)
+    rows = parsed.rows.loc[labels.index, ["place"]]
+    if len(columns) == 1:
+        present = (labels != "").astype(int).astype(str)
+        return Listing(rows.assign(label=present), ("0", "1"), unnamed_classes=True, notes=notes)
+    # Findings that can be uncertain are judged one by one, even if no image here has two.
+    return Listing(
+        rows.assign(label=labels),
+        tuple(classes.values()),
+        multilabel=any(map(has_uncertain_labels, (parsed.rows[column] for column in columns))),
+        column_per_class=True,
+        notes=notes,
+    )
+
+
+def _boxes_in_rows(
+    cells: pd.DataFrame, listing: Listing, columns: list[str], box_format: regions.BoxFormat | None
+) -> list[tuple]:
+    """Each row's box, for the findings of that row."""
+    for name in set(columns) - set(cells):
+        raise OptionError("columns.boxes", f'the table has no column "{name}".')
+    edges = regions.read_boxes(cells, columns, box_format)
+    boxes = dict(zip(edges.index, edges.to_numpy().tolist(), strict=True))
+    return [
+        tuple((name, *boxes[row]) for name in _region_labels(label, listing)) if row in boxes else ()
+        for row, label in listing.table["label"].items()
+    ]
+
+
+def _boxes_from_file(
+    file: Path,
+    images: pd.Series,
+    classes: Mapping[str, str],
+    roles: Roles,
+    named: Roles,
+    box_format: regions.BoxFormat | None,
+) -> tuple[list[tuple], list[str]]:
+    """Each image's boxes from a second table, which has a row a box, and notes."""
+    cells = parse_table(file, [*roles["image"], *named.get("boxes", ())]).rows
+    if not (columns := named.get("boxes") or regions.box_columns(cells)):
+        raise OptionError("columns.boxes", f"name the four columns of {file.name} that hold a box.")
+    edges = regions.read_boxes(cells, columns, box_format)
+    cells, keys = cells.loc[edges.index], images.map(_image_key)
+    label_column = next((name for name in (*BOX_LABEL_COLUMNS, *roles["label"]) if name in cells), None)
+    names, notes = _box_classes(cells, label_column, classes)
+    boxes = edges.assign(image=cells[roles["image"][0]].map(_image_key), label=names).dropna()
+    boxes = boxes[boxes["image"].isin(keys)]
+    if boxes.empty:
+        raise Refusal(f"{file}: no box is of an image and a class of the label table. Check `dataset.boxes`.")
+    by_image: dict[str, tuple] = {}
+    for *box, image, name in boxes.itertuples(index=False):
+        by_image[image] = (*by_image.get(image, ()), (name, *box))
+    notes.append(f"{file.name} gives {len(boxes):,} boxes on {len(by_image):,} images.")
+    if unused := len(edges) - len(boxes):
+        notes.append(f"{unused:,} boxes of other images or classes are left out.")
+    return [by_image.get(key, ()) for key in keys], notes
+
+
+def _image_key(cell: str) -> str:
+    folder, _, name = cell.replace("\\", "/").rpartition("/")
+    return f"{folder}/{plain(stem(name))}"
+
+
+def _box_classes(
+    cells: pd.DataFrame, column: str | None, classes: Mapping[str, str]
+) -> tuple[pd.Series, list[str]]:
+    """Each box's class as the labels spell it, or NaN if they lack it, and notes."""
+    if column is None:
+        return pd.Series("", cells.index), []
+    spelling, notes = {}, []
+    for name in cells[column].unique():
+        # ChestX-ray14's boxes say Infiltrate where its labels say Infiltration.
+        root = plain(name).removesuffix("e")
+        alike = [known for key, known in classes.items() if key == f"{root}ion"]
+        if plain(name) in classes:
+            spelling[name] = classes[plain(name)]
+        elif len(alike) == 1:
+            spelling[name] = alike[0]
+            notes.append(f'Boxes of "{name}" count for "{alike[0]}".')
+        elif not name or any(is_misspelling(name, known) for known in classes):
+            refuse_rows(
+                cells[cells[column] == name],
+                lambda row: f'the class "{row[column]}" of this box is not spelt as in the label table',
+                "Correct it.",
+            )
+    return cells[column].map(spelling), notes
+
+
+def _other_columns(cells: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+    """The groups and the subgroups."""
+    used = {name for role, names in roles.items() if role != "group" for name in names} - set(roles["group"])
+    return cells.drop(columns=["place", *used], errors="ignore").rename(columns=_free_name)
+
+
+def _free_name(column: str) -> str:
+    return f"{column}_" if column in OWN_COLUMNS and column != "group" else column
 
 
 def _refuse_misnamed_split(rows: pd.DataFrame, file: Path) -> None:
-    for name in rows:
+    for name in rows.columns.drop("split_", errors="ignore"):
         if len(values := rows[name].unique()) < 20:
             splits = {SPELLINGS.get(text) for text in map(plain, values) if text}
             if "train" in splits and None not in splits:
-                raise Refusal(f'{file}: the column "{name}" seems to hold the split. Name it "split".')
+                raise Refusal(
+                    f'{file}: the column "{name}" seems to hold the split. '
+                    f"Say so with `dataset.columns: {{split: {name}}}`."
+                )

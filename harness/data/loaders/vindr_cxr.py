@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.data.cells import plain
 from harness.data.faults import refuse_rows
 from harness.data.labels import JOINER
 from harness.data.listing import Listing
 from harness.data.registry import register_dataset
-from harness.data.sheets import column_name, read_sheet
+from harness.data.tables.cells import plain
+from harness.data.tables.sheets import column_name, read_sheet
 
 FINDINGS = (
     *("Aortic enlargement", "Atelectasis", "Calcification", "Cardiomegaly", "Clavicle fracture"),
@@ -36,7 +36,7 @@ EDGES = ["x_min", "y_min", "x_max", "y_max"]
     source="https://physionet.org/content/vindr-cxr/ (PhysioNet credentials)",
 )
 def vindr_cxr(root: Path) -> Listing:
-    """Chest X-rays with the findings that most of their readers saw, and boxes around them."""
+    """VinDr-CXR: chest X-rays, labelled by the majority of their radiologists, with bounding boxes."""
     if (root / "train.csv").is_file() and not (root / "annotations").is_dir():
         return Listing(_kaggle(root), KAGGLE_FINDINGS, multilabel=True)
     return Listing(

@@ -16,7 +16,6 @@ import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from harness.data.cells import plain
 from harness.data.dataset import Dataset, Rows
 from harness.data.faults import BadFile, row_refusal
 from harness.data.files import below
@@ -28,6 +27,7 @@ from harness.data.pixels.intensity import Depth
 from harness.data.pixels.mask_values import disagreement
 from harness.data.pixels.masks import read_mask
 from harness.data.splits import SPLITS
+from harness.data.tables.cells import plain
 from harness.refusal import Refusal
 
 REVISION = 3  # Raise it when decoding or resizing changes, so that caches are filled again.
@@ -109,12 +109,14 @@ class Images:
         return pixels
 
     def mask(self, row: int, target: int) -> np.ndarray | None:
-        """The row's mask, or else its boxes of the class `target`. None if that marks no pixel."""
-        mask, name = self._cached(self._cache.mask, row), plain(self.dataset.classes[target])
-        boxes = [box[1:] for box in self.dataset.table["boxes"].iloc[row] if plain(box[0]) == name]
-        if boxes and not mask.any():
-            header = self._headers[row]
-            mask = self._geometry(header.width, header.height).boxes(boxes)
+        """The row's mask, or else its boxes and run lengths of the class `target`. None if that is empty."""
+        mask = self._cached(self._cache.mask, row)
+        names = plain(self.dataset.classes[target]), ""  # A region without a class counts for any.
+        boxes = [box[1:] for box in self.dataset.table["boxes"].iloc[row] if plain(box[0]) in names]
+        encoded = [runs for runs in self.dataset.table["run_lengths"].iloc[row] if plain(runs.label) in names]
+        if (boxes or encoded) and not mask.any():
+            geometry = self._geometry(self._headers[row].width, self._headers[row].height)
+            mask = np.any([geometry.boxes(boxes), *(geometry.mask(r.decoded()) for r in encoded)], axis=0)
         return mask if mask.any() else None
 
     def digests(self, rows: Rows) -> list[str]:
@@ -147,7 +149,7 @@ class Images:
         return _hash(source, self.dataset.size, self.dataset.resize)[:32]
 
     def _source_state(self, row: int) -> str:
-        states = [_state(file) for file in (self._files[row], self._masks[row]) if file]
+        states = [_state(file) for file in (self._files[row], *self._masks[row]) if file]
         settings = (
             self.dataset.version,
             self._given_bits,
@@ -171,7 +173,7 @@ class Images:
         return Geometry(width, height, data.size, data.resize, data.crop, data.interpolation, data.crop_like)
 
     def _check_files(self, row: int) -> None:
-        for file in filter(None, (self._files[row], self._masks[row])):
+        for file in filter(None, (self._files[row], *self._masks[row])):
             check_header(file)
 
     def _decode_all(self, rows: list[int]) -> None:
@@ -201,7 +203,8 @@ class Images:
         if reading.draw:
             source_size, (pixels, mask) = (size, size), reading.draw(self._ids[row], size)
         else:
-            image = read_image(self._files[row], depth)
+            array = reading.array
+            image = Image.fromarray(array(self._ids[row])) if array else read_image(self._files[row], depth)
             source_size, pixels = image.size, self._fitted(row, image)
             mask, backgrounds = self._read_masks(row, self._geometry(*source_size))
         if depth.guessed:
@@ -222,7 +225,7 @@ class Images:
     def _read_masks(self, row: int, geometry: Geometry) -> tuple[np.ndarray, list[str]]:
         """What the row's mask files mark together, and their backgrounds."""
         mask, backgrounds = np.zeros((geometry.size, geometry.size), dtype=bool), []
-        for file in filter(None, [self._masks[row]]):
+        for file in self._masks[row]:
             inside, background = read_mask(file, self._files[row], self.dataset.reading)
             mask |= geometry.mask(inside)
             backgrounds += [str(background)] if background else []

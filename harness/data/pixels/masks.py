@@ -44,8 +44,8 @@ def read_mask(file: str, image_file: str, options: Reading) -> tuple[np.ndarray,
 
 def _on_its_image(file: str, image_file: str, options: Reading) -> Image.Image:
     """The mask, turned as its image is."""
-    mask, has_own_turn = upright(file, Depth()), _size_and_orientation(file)[1] in TURNS
-    size, orientation = _size_and_orientation(image_file)
+    mask, has_own_turn = upright(file, Depth()), size_and_orientation(file)[1] in TURNS
+    size, orientation = size_and_orientation(image_file)
     sideways = _sideways(mask.size, size)
     unturned = sideways if sideways is not None and orientation in QUARTER_TURNS else options.unturned_masks
     if unturned and not has_own_turn and orientation in TURNS:
@@ -61,9 +61,9 @@ def are_unturned(images: Iterable[str], masks: Iterable[str], root: Path) -> boo
     for image, mask in zip(images, masks, strict=True):
         if mask and image.lower().endswith((".jpg", ".jpeg")):
             with suppress(BadFile), as_bad_file(image):  # A bad file is refused where it is needed.
-                size, orientation = _size_and_orientation(str(root / image))
+                size, orientation = size_and_orientation(str(root / image))
                 if orientation in QUARTER_TURNS:
-                    sideways = _sideways(_size_and_orientation(str(root / mask))[0], size)
+                    sideways = _sideways(size_and_orientation(str(root / mask))[0], size)
                     if sideways is not None:
                         return sideways
     return False
@@ -102,7 +102,7 @@ def _visible_values(mask: Image.Image) -> np.ndarray:
     return np.asarray(mask if mask.mode.startswith(("I", "F")) or mask.mode == "L" else mask.convert("RGB"))
 
 
-def _size_and_orientation(file: str) -> tuple[tuple[int, int], int]:
+def size_and_orientation(file: str) -> tuple[tuple[int, int], int]:
     """The upright size, and the EXIF orientation."""
     if is_dicom(file):
         return dicom.shape(file)[:2], 1

@@ -182,7 +182,7 @@ def test_herlev_masks_are_palette_indices(load, prepared, tmp_path, part, column
 
 def test_real_isic_has_masks_for_training_images_only(load, real_data):
     table = load("isic2018", real_data / "isic2018").table
-    assert table.groupby("split")["mask"].agg(lambda masks: (masks != "").sum()).to_dict() == {
+    assert table.groupby("split")["mask"].agg(lambda masks: masks.map(len).sum()).to_dict() == {
         "train": 1487,
         "test": 0,
     }

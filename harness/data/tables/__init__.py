@@ -1,0 +1,1 @@
+"""Label tables: their cells and columns, and the images and regions that they name."""
