@@ -73,6 +73,7 @@ def needs_more_than_this_machine(suite, options):
     sources = [source for model in suite.models.values() for source in (model.init, model.weights) if source]
     return (
         bool(DATASETS[suite.dataset.name].source or DATASETS[suite.dataset.name].archives)
+        or Path("downloads").resolve() in Path(suite.dataset.root or "").parents
         or any(source.startswith(("imagenet", "hf-hub:")) for source in sources)
         or any(options.get(option) for option in ("device", "workers", "scheduler"))
     )

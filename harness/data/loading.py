@@ -171,7 +171,7 @@ def _one_row_an_image(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     distinct = repeated.assign(label=repeated["label"].map(plain)).drop_duplicates(must_agree)
     refuse_rows(
         repeated.loc[distinct.index[distinct["image"].duplicated()]],
-        lambda row: f"{row['image']} is listed a second time, with other values",
+        lambda row: f"{Path(row['file']).name or row['image']} is listed a second time, with other values",
         f"Give each image one row, and join several findings with {JOINER}.",
     )
     by_image = repeated.groupby("image", sort=False)

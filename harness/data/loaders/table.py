@@ -250,7 +250,7 @@ def _boxes_from_file(
         by_image[image] = (*by_image.get(image, ()), (name, *box))
     notes.append(f"{file.name} gives {len(boxes):,} boxes on {len(by_image):,} images.")
     if unused := len(edges) - len(boxes):
-        notes.append(f"{unused:,} boxes of other images or classes are left out.")
+        notes.append(f"Boxes of other images or classes are left out: {unused:,}.")
     return [by_image.get(key, ()) for key in keys], notes
 
 

@@ -1,6 +1,7 @@
 import runpy
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -21,6 +22,7 @@ SAVED = {
     "title": "Study 4, image list\n\n" + CLEAN,
     "excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "letter case": CLEAN.replace("image,label", "Image,LABEL").replace("test", "Test"),
+    "pasted twice": CLEAN + CLEAN,
     "saved index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
 }
@@ -151,10 +153,67 @@ def test_a_loader_of_a_few_lines_gets_ids_classes_and_splits(load, tmp_path):
 
 
 def test_the_documented_loader_works(load, tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "datasets.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[4] / "docs" / "datasets.md").read_text(encoding="utf-8")
     (tmp_path / "knees.py").write_text(page.partition("```python")[2].partition("```")[0])
     (tmp_path / "grades.csv").write_text("id,grade,patient,view\n1,mild,p,AP\n2,severe,q,LAT\n")
     with DATASETS.forgetting("knees"):
         runpy.run_path(tmp_path / "knees.py", run_name="knees")
         dataset = load("knees", tmp_path, view="LAT")
     assert dataset.table[["image", "label", "group"]].to_numpy().tolist() == [["2", "severe", "q"]]
+
+
+def test_a_repeated_row_is_one_row(load, tmp_path):
+    (tmp_path / "test.txt").write_text("1 a.png positive x\n2 b.png negative x\n1 a.png positive x\n")
+    assert load("covidx", tmp_path).table["image"].tolist() == ["a", "b"]
+
+
+def workbook(file, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        page = book.create_sheet(name)
+        for row in rows:
+            page.append(row)
+    book.save(file)
+    return book
+
+
+def test_a_workbook_is_read_as_it_is_shown(load, pictures, tmp_path):
+    files = pictures("scans/007.png", "scans/8.png", "scans/9.png")
+    rows = [["Our study"], [], ["image", "label", "patient"], [7, 1, "p"], [8.0, 0], [9, 1.0, "q"]]
+    book = workbook(tmp_path / "labels.xlsx", notes=[["Read me"]], labels=rows)
+    book["labels"]["A4"].number_format = "000"
+    book["labels"].merge_cells("C4:C5")
+    book.save(tmp_path / "labels.xlsx")
+    table = load("table", tmp_path).table
+    assert table["file"].tolist() == list(map(str, files))
+    assert table[["label", "group"]].to_numpy().tolist() == [["1", "p"], ["0", "p"], ["1", "q"]]
+
+
+def test_two_sheets_of_labels_need_a_choice(load, tmp_path):
+    file, header = tmp_path / "labels.xlsx", ["image", "label"]
+    workbook(file, old=[header, ["a", "x"], ["b", None]], new=[header, ["a", "x"], ["b", "y"]])
+    with pytest.raises(Refusal, match=r"old, new .*dataset.sheet"):
+        load("table", file)
+    with pytest.raises(Refusal, match='sheet "old", row 3: the label is empty'):
+        load("table", file, sheet="old")
+    assert load("table", file, sheet="new").classes == ("x", "y")
+
+
+def test_a_damaged_workbook_is_refused(load, tmp_path):
+    (tmp_path / "labels.xlsx").write_text(CLEAN)
+    with pytest.raises(Refusal, match="not a workbook"):
+        load("table", tmp_path / "labels.xlsx")
+
+
+def test_a_name_that_fits_two_files_needs_the_folder(load, sheet, pictures):
+    files = pictures("large/1.png", "small/1.png", "small/deep/2.JPG")
+    file = sheet("image,label", "1,x", "old\\2.jpg,y")
+    with pytest.raises(Refusal, match=r"line 2: 1 could be large/1.png or small/1.png"):
+        load("table", file)
+    assert load("table", file, images="small").table["file"].tolist() == list(map(str, files[1:]))
+
+
+def test_a_mask_is_not_taken_for_the_image_of_its_name(load, sheet, pictures):
+    image, mask = map(str, pictures("scans/1.png", "masks/1.png"))
+    table = load("table", sheet("image,label,mask", "1,x,masks/1.png", "2,y,")).table
+    assert (table["file"][0], table["mask"][0]) == (image, (mask,))
