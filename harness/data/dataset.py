@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.labels import findings
-from harness.data.listing import Reading
+from harness.data.listing import PixelOptions
 
 Rows = Sequence[int] | np.ndarray
 
@@ -40,7 +40,7 @@ class Dataset:
     """Short sentences on how the data was read, for the user to check."""
     root: Path
     accept_leaks: tuple[str, ...]
-    reading: Reading
+    pixel_options: PixelOptions
     version: str
     """The loader with its options, on which cached pixels depend."""
 

@@ -15,7 +15,7 @@ REGION_COLUMNS = ("mask", "boxes", "run_lengths")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class PixelOptions:
     """What is particular to one data set in how its rows become pixels."""
 
     enhance: Callable[[np.ndarray], np.ndarray] | None = None
@@ -41,7 +41,7 @@ class Listing:
             unless it holds the ids of patients, cases, studies or lesions.
         classes: In the order of the logits. By default, the sorted labels.
         multilabel: The task is multilabel, even if no image has two findings.
-        reading: What is particular to this data set's pixels and masks.
+        pixel_options: What is particular to this data set's pixels and masks.
         missing_groups: The absent file that would say which images belong together. Without it, no test
             split is drawn.
         group_columns: Columns that make groups, whatever their headings and values.
@@ -60,7 +60,7 @@ class Listing:
     table: pd.DataFrame
     classes: Sequence[str] | None = None
     multilabel: bool = False
-    reading: Reading = Reading()
+    pixel_options: PixelOptions = PixelOptions()
     missing_groups: str = ""
     group_columns: Sequence[str] = ()
     find_groups: bool = True

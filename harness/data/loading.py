@@ -82,9 +82,11 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         notes=tuple(notes),
         root=root,
         accept_leaks=spec.accept_leaks,
-        reading=replace(listing.reading, mask_values=spec.mask_values or listing.reading.mask_values),
+        pixel_options=replace(
+            listing.pixel_options, mask_values=spec.mask_values or listing.pixel_options.mask_values
+        ),
         version=f"{loader.name} {loader.version} {listing.version} {sorted(options.items())} "
-        f"{listing.reading.unturned_masks}",
+        f"{listing.pixel_options.unturned_masks}",
     )
 
 
@@ -108,7 +110,7 @@ def _listing(loader: Loader, source: Path, options: dict[str, Any]) -> Listing:
     listing = listed if isinstance(listed, Listing) else Listing(listed)
     if listing.table.empty:
         raise absent(f'{source} holds no images of the data set "{loader.name}".')
-    needed = ["image" if listing.reading.draw or listing.reading.array else "file", "label"]
+    needed = ["image" if listing.pixel_options.draw or listing.pixel_options.array else "file", "label"]
     if not set(needed) <= set(listing.table):
         raise OptionError("name", f'the loader "{loader.name}" must give the columns {" and ".join(needed)}.')
     refuse_too_many(len(listing.table), source)

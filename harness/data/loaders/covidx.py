@@ -8,7 +8,7 @@ import pandas as pd
 
 from adapters.options import OptionError
 from harness.data.files import stem
-from harness.data.listing import Listing, Reading
+from harness.data.listing import Listing, PixelOptions
 from harness.data.registry import register_dataset
 from harness.data.splits import SPLITS
 from harness.data.tables.sheets import read_text
@@ -30,9 +30,9 @@ def covidx(root: Path, *, edition: str | None = None, clahe: bool = True) -> Lis
     rows = [row for split, file in lists.items() for row in _rows(file, split)]
     table = pd.DataFrame(rows, columns=["patient", "file", "label", "source", "split", "place"])
     classes = BINARY if table["label"].str.lower().isin(BINARY).any() else THREE_WAY
-    reading = Reading(enhance=equalised if clahe else None)
+    pixel_options = PixelOptions(enhance=equalised if clahe else None)
     # The files come from many sources, each with a case 1 of its own.
-    return Listing(table, classes, reading=reading, group_columns=["patient"], find_groups=False)
+    return Listing(table, classes, pixel_options=pixel_options, group_columns=["patient"], find_groups=False)
 
 
 def equalised(pixels: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Literal
 import pandas as pd
 
 from harness.data.files import image_files
-from harness.data.listing import Listing, Reading
+from harness.data.listing import Listing, PixelOptions
 from harness.data.registry import Archive, register_dataset
 
 CLASSES = (
@@ -40,4 +40,4 @@ def herlev(root: Path, *, mask: Literal["cell", "nucleus", "cytoplasm"] = "cell"
         if not file.stem.lower().endswith("-d")
     ]
     table = pd.DataFrame(rows, columns=["file", "label", "mask"])
-    return Listing(table, CLASSES, reading=Reading(mask_values=PALETTE_INDICES[mask]))
+    return Listing(table, CLASSES, pixel_options=PixelOptions(mask_values=PALETTE_INDICES[mask]))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.labels import JOINER
-from harness.data.listing import Listing, Reading, refuse_too_many
+from harness.data.listing import Listing, PixelOptions, refuse_too_many
 from harness.data.registry import register_dataset
 from harness.data.splits import SPLITS
 from harness.refusal import Refusal
@@ -52,7 +52,7 @@ def medmnist(root: Path) -> Listing:
     return Listing(
         rows,
         classes.tolist(),
-        reading=Reading(array=StoredImages(file)),
+        pixel_options=PixelOptions(array=StoredImages(file)),
         unnamed_classes=True,
         column_per_class=several,
         version=str(checksums),

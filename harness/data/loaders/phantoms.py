@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from harness.data.listing import MOST_ROWS, Listing, Reading
+from harness.data.listing import MOST_ROWS, Listing, PixelOptions
 from harness.data.pixels.intensity import eight_bit
 from harness.data.registry import register_dataset
 
@@ -31,7 +31,9 @@ def phantoms(
         for n in range(images)
     ]
     table = pd.DataFrame(rows, columns=["image", "label", "patient", "skin", "place"])
-    return Listing(table, CLASSES, reading=Reading(draw=partial(draw, tag=tag)), group_columns=["patient"])
+    return Listing(
+        table, CLASSES, pixel_options=PixelOptions(draw=partial(draw, tag=tag)), group_columns=["patient"]
+    )
 
 
 def _kind(number: int) -> int:

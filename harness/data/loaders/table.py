@@ -12,7 +12,7 @@ from adapters.options import OptionError
 from harness.data.faults import refuse_rows
 from harness.data.files import is_stray, stem
 from harness.data.labels import findings, is_misspelling
-from harness.data.listing import OWN_COLUMNS, Listing, Reading
+from harness.data.listing import OWN_COLUMNS, Listing, PixelOptions
 from harness.data.loaders.medmnist import medmnist
 from harness.data.pixels.masks import are_unturned
 from harness.data.registry import register_dataset
@@ -87,7 +87,7 @@ def table(
         listing,
         table=rows.join(others),
         multilabel=multilabel or listing.multilabel,
-        reading=Reading(unturned_masks=unturned),
+        pixel_options=PixelOptions(unturned_masks=unturned),
         group_columns=[_free_name(name) for name in roles["group"]],
         notes=notes,
     )

@@ -153,7 +153,7 @@ class Images:
         settings = (
             self.dataset.version,
             self._given_bits,
-            self.dataset.reading.mask_values,
+            self.dataset.pixel_options.mask_values,
             self._geometry(0, 0),
         )
         return _hash(REVISION, settings, self._key(row), states)
@@ -198,18 +198,18 @@ class Images:
 
     def _resized(self, row: int) -> tuple[CacheHeader, np.ndarray, np.ndarray]:
         state = self._source_state(row)  # Before reading, so that a file changed meanwhile is decoded again.
-        size, reading, depth = self.dataset.size, self.dataset.reading, Depth(self._given_bits)
+        size, options, depth = self.dataset.size, self.dataset.pixel_options, Depth(self._given_bits)
         backgrounds: list[str] = []
-        if reading.draw:
-            source_size, (pixels, mask) = (size, size), reading.draw(self._ids[row], size)
+        if options.draw:
+            source_size, (pixels, mask) = (size, size), options.draw(self._ids[row], size)
         else:
-            array = reading.array
+            array = options.array
             image = Image.fromarray(array(self._ids[row])) if array else read_image(self._files[row], depth)
             source_size, pixels = image.size, self._fitted(row, image)
             mask, backgrounds = self._read_masks(row, self._geometry(*source_size))
         if depth.guessed:
             self._row_with_bits.setdefault(depth.guessed, row)
-        pixels = reading.enhance(pixels) if reading.enhance else pixels
+        pixels = options.enhance(pixels) if options.enhance else pixels
         digest = hashlib.sha256(pixels.tobytes()).hexdigest()
         return CacheHeader(state, digest, *source_size, depth.guessed, backgrounds), pixels, mask
 
@@ -226,7 +226,7 @@ class Images:
         """What the row's mask files mark together, and their backgrounds."""
         mask, backgrounds = np.zeros((geometry.size, geometry.size), dtype=bool), []
         for file in self._masks[row]:
-            inside, background = read_mask(file, self._files[row], self.dataset.reading)
+            inside, background = read_mask(file, self._files[row], self.dataset.pixel_options)
             mask |= geometry.mask(inside)
             backgrounds += [str(background)] if background else []
         return mask, backgrounds

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from harness.data.faults import BadFile
 from harness.data.files import is_dicom
-from harness.data.listing import Reading
+from harness.data.listing import PixelOptions
 from harness.data.pixels import dicom
 from harness.data.pixels.decoding import as_bad_file, opened, upright
 from harness.data.pixels.intensity import Depth, UnclearPixels
@@ -27,7 +27,7 @@ TURNS = {
 QUARTER_TURNS = (5, 6, 7, 8)
 
 
-def read_mask(file: str, image_file: str, options: Reading) -> tuple[np.ndarray, MaskBackground | None]:
+def read_mask(file: str, image_file: str, options: PixelOptions) -> tuple[np.ndarray, MaskBackground | None]:
     """Which pixels are inside, upright like the image but at the mask's resolution; and its background."""
     wanted, is_indexed, lossy = options.mask_values, False, False
     with as_bad_file(file):
@@ -42,7 +42,7 @@ def read_mask(file: str, image_file: str, options: Reading) -> tuple[np.ndarray,
         return drawn(Tones.of(pixels.clip(min=0)), lossy=lossy)
 
 
-def _on_its_image(file: str, image_file: str, options: Reading) -> Image.Image:
+def _on_its_image(file: str, image_file: str, options: PixelOptions) -> Image.Image:
     """The mask, turned as its image is."""
     mask, has_own_turn = upright(file, Depth()), size_and_orientation(file)[1] in TURNS
     size, orientation = size_and_orientation(image_file)

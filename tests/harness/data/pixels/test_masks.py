@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 from harness.data.faults import BadFile
-from harness.data.listing import Reading
+from harness.data.listing import PixelOptions
 from harness.data.pixels.decoding import read_image
 from harness.data.pixels.intensity import Depth
 from harness.data.pixels.masks import read_mask
@@ -34,7 +34,7 @@ def test_exif_turns_the_image_and_its_mask(tmp_path, name, drawn):
     image = write_image(tmp_path / name, CORNER.astype(np.uint8) * 255, exif=exif(6))
     mask = write_image(tmp_path / "mask.png", drawn.astype(np.uint8))
     assert np.array_equal(np.asarray(read_image(str(image), Depth())) > 0, np.rot90(CORNER, -1))
-    assert np.array_equal(read_mask(str(mask), str(image), Reading())[0], np.rot90(CORNER, -1))
+    assert np.array_equal(read_mask(str(mask), str(image), PixelOptions())[0], np.rot90(CORNER, -1))
 
 
 def test_one_mask_on_its_side_shows_that_those_of_upside_down_photographs_need_turning(
@@ -56,7 +56,7 @@ def test_one_mask_on_its_side_shows_that_those_of_upside_down_photographs_need_t
 def test_a_mask_on_its_side_that_no_exif_explains_is_refused(tmp_path):
     image, mask = write_image(tmp_path / "a.png", CORNER), write_image(tmp_path / "mask.png", CORNER.T)
     with pytest.raises(BadFile, match="is 20×30, and its image 30×20"):
-        read_mask(str(mask), str(image), Reading())
+        read_mask(str(mask), str(image), PixelOptions())
 
 
 def palette_mask(palette):
@@ -85,7 +85,7 @@ def test_a_mask_reads_alike_however_it_was_saved(tmp_path, name):
         write_image(tmp_path / "image.png", patch_image(0, 0)),
         write_image(tmp_path / name, MASKS[name]),
     )
-    assert np.array_equal(read_mask(str(mask), str(image), Reading())[0], CORNER)
+    assert np.array_equal(read_mask(str(mask), str(image), PixelOptions())[0], CORNER)
 
 
 def saved(values, **options):
@@ -109,7 +109,7 @@ def indexed(indices, colours):
 def inside(tmp_path, save, *values):
     save(tmp_path / "mask.png")
     image = write_image(tmp_path / "image.png", PHOTOGRAPH)
-    return read_mask(str(tmp_path / "mask.png"), str(image), Reading(mask_values=values or None))[0]
+    return read_mask(str(tmp_path / "mask.png"), str(image), PixelOptions(mask_values=values or None))[0]
 
 
 SOFT = ndimage.gaussian_filter(LESION * 1.0, 1.5)

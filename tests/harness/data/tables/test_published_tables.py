@@ -207,7 +207,7 @@ def test_medmnist(documented, npz, prepared, shape):
         assert (prepared(dataset).pixels(range(6)) == stored).all()
     assert dataset.table["label"].tolist() == ["pneumonia", "normal"] * 3
     assert dataset.rows("test").tolist() == [4, 5]
-    assert len(pickle.dumps(dataset.reading)) < 1000
+    assert len(pickle.dumps(dataset.pixel_options)) < 1000
 
 
 def test_medmnist_with_a_column_a_finding(documented, npz):
