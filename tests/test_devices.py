@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from adapters import EXPLAINERS, Probe
 from adapters.baselines import BASELINES, hiders
 from adapters.options import defaults, resolve_options
+from harness.choosing import look_up_metric
 from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
@@ -145,6 +146,15 @@ def test_metric(name, engine):
         score = scored(case_on(DEVICE), name, engine)
     assert score.status == expected.status == "ok"
     assert score.value == approx(expected.value, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["Selectivity", "MaxSensitivity", "RandomLogit", "PointingGame"])
+def test_quantus_class(name):
+    metric, _ = look_up_metric(f"quantus.{name}", {"nr_samples": 2} if name == "MaxSensitivity" else {}, 16)
+    (expected,) = one_by_one([MetricCall(metric, metric.function, {}, case_on(CPU))])
+    with simulated_device():
+        (score,) = one_by_one([MetricCall(metric, metric.function, {}, case_on(DEVICE))])
+    assert (score.status, score.value) == ("ok", pytest.approx(expected.value, rel=1e-3))
 
 
 def training_on(device, arch, count=4, **settings):

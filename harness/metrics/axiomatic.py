@@ -29,6 +29,10 @@ from model_zoo.copying import copy_of
 REWRITING_TRAITS = {"plain_layers", "relu"}
 """Explainers that need these traits work on a rewritten copy of the bare network."""
 
+_register = partial(
+    register_metric, family="Axiomatic", uses=(), across_models="value", quantus_values="redefined",
+)  # fmt: skip
+
 
 def closeness(a: Tensor, b: Tensor) -> Tensor:
     """1 − ‖a − b‖ / (‖a‖ + ‖b‖): 1 for equals, 0 for opposites, at any scale."""
@@ -36,10 +40,10 @@ def closeness(a: Tensor, b: Tensor) -> Tensor:
     return 1 - (a - b).norm() / total if total else torch.ones(())
 
 
-@register_metric(
-    "completeness", family="Axiomatic", better="higher", title="Complete", uses=(),
+@_register(
+    "completeness", better="higher", title="Complete",
     workload=lambda options, _: Workload(forward_once=1 + draws_of(options["baseline"])),
-    reference="Sundararajan et al. 2017", across_models="value", quantus_values="redefined",
+    reference="Sundararajan et al. 2017",
     differences=[
         "A degree from 0 to 1: Quantus tests the normalised map for exact equality, which no map meets.",
         "The baseline is `neutral`, where Integrated Gradients starts, and covers all three colours.",
@@ -65,10 +69,9 @@ def _strip_workload(options: dict[str, Any], size: int) -> Workload:
     return Workload(forward_once=step_count(options, size) * draws_of(options["baseline"]))
 
 
-@register_metric(
-    "non_sensitivity", family="Axiomatic", better="lower", title="Non-sens.", uses=(), check=check_step_size,
-    workload=_strip_workload, reference="Nguyen and Martínez 2020", across_models="value",
-    quantus_values="redefined",
+@_register(
+    "non_sensitivity", better="lower", title="Non-sens.", check=check_step_size, workload=_strip_workload,
+    reference="Nguyen and Martínez 2020",
     differences=[f"{STEP_DIFFERS} Quantus crashes on larger steps; ours are strips in raster order."],
 )  # fmt: skip
 def non_sensitivity(
@@ -103,10 +106,9 @@ def _not_zero(shift: float) -> float:
     return shift
 
 
-@register_metric(
-    "input_invariance", family="Axiomatic", better="higher", title="Invar.", uses=(),
-    workload=lambda *_: Workload(maps=1), reference="Kindermans et al. 2017", across_models="value",
-    quantus_values="redefined",
+@_register(
+    "input_invariance", better="higher", title="Invar.", workload=lambda *_: Workload(maps=1),
+    reference="Kindermans et al. 2017",
     differences=[
         "The network takes the shift off before its first layer: Quantus changes that layer's bias, which "
         "most networks lack and which is wrong at padded borders. Explainers that rewrite the network, such "

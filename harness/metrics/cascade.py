@@ -68,10 +68,8 @@ class _CascadeProgress:
 
 def on_randomised_models(calls: Sequence[MetricCall]) -> Iterator[Score]:
     """Score as many images together as fill a batch, and no more, since an interruption loses them all."""
-    images = (
-        [_CascadeProgress(call) for call in group]
-        for _, group in groupby(calls, lambda call: call.case.probe)
-    )
+    by_image = groupby(calls, lambda call: call.case.probe)
+    images = ([_CascadeProgress(call) for call in group] for _, group in by_image)
     for first in images:
         together = max(1, first[0].case.probe.batch_size // max(progress.passes for progress in first))
         pending = [*first, *chain.from_iterable(islice(images, together - 1))]
@@ -104,9 +102,8 @@ def _add_points(pending: list[_CascadeProgress], stage: Classifier, repeat: int)
     groups = defaultdict(list)
     for progress in pending:
         call = progress.call
-        groups[repr((call.case.explainer, call.case.options, call.metric.name, call.options))].append(
-            progress
-        )
+        key = repr((call.case.explainer, call.case.options, call.metric.name, call.options))
+        groups[key].append(progress)
     for group in groups.values():
         singles = tuple(progress.case.probe for progress in group)
         if singles not in probes:

@@ -1,17 +1,20 @@
 """Complexity: is the map concise?"""
 
+from functools import partial
+
 from pydantic import NonNegativeFloat
 
 from harness.metrics.case import Case
 from harness.metrics.metric import register_metric
 from harness.quantus.loops import require_quantus, through_quantus
 
-
-@register_metric(
-    "sparseness", family="Complexity", better="higher", title="Sparse.", uses=(), check=require_quantus,
-    always_in_quantus=True, reference="Chalasani et al. 2020", across_models="value", quantus_values="same",
-    needs_model=False,
+_register = partial(
+    register_metric, family="Complexity", uses=(), needs_model=False, across_models="value",
+    quantus_values="same", always_in_quantus=True, check=require_quantus,
 )  # fmt: skip
+
+
+@_register("sparseness", better="higher", title="Sparse.", reference="Chalasani et al. 2020")
 def sparseness(case: Case) -> float:
     """How much of the attribution is concentrated in few pixels.
 
@@ -20,11 +23,7 @@ def sparseness(case: Case) -> float:
     return through_quantus("Sparseness", case)
 
 
-@register_metric(
-    "complexity", family="Complexity", better="lower", title="Complex.", uses=(), check=require_quantus,
-    always_in_quantus=True, reference="Bhatt et al. 2020", across_models="value", quantus_values="same",
-    needs_model=False,
-)  # fmt: skip
+@_register("complexity", better="lower", title="Complex.", reference="Bhatt et al. 2020")
 def complexity(case: Case) -> float:
     """How widely the attribution is spread over the pixels.
 
@@ -33,10 +32,8 @@ def complexity(case: Case) -> float:
     return through_quantus("Complexity", case)
 
 
-@register_metric(
-    "effective_complexity", family="Complexity", better="lower", title="Eff. Complex.", uses=(),
-    check=require_quantus, always_in_quantus=True, reference="Nguyen and Martínez 2020",
-    across_models="value", quantus_values="same", needs_model=False,
+@_register(
+    "effective_complexity", better="lower", title="Eff. Complex.", reference="Nguyen and Martínez 2020",
 )  # fmt: skip
 def effective_complexity(case: Case, *, eps: NonNegativeFloat = 1e-5, normalise: bool = True) -> float:
     """Number of pixels whose magnitude is above `eps` times the largest."""

@@ -16,7 +16,11 @@ from harness.quantus.loops import as_batch, require_quantus, through_quantus
 
 TOP_SHARE = 1000 / 224**2
 
-_register_overlap = partial(register_metric, family="Localisation", better="higher")
+_register = partial(
+    register_metric, family="Localisation", better="higher", chance="mask_share", needs_model=False,
+    across_models="value", quantus_values="same",
+)  # fmt: skip
+_register_in_quantus = partial(_register, check=require_quantus, always_in_quantus=True)
 
 
 def _pixel_count(pixels: Tensor) -> int:
@@ -31,9 +35,9 @@ def _share_inside(case: Case, mask: Tensor, count: int, abs: bool) -> float:
     return _pixel_count(_top(case, count, abs) & mask) / count
 
 
-@_register_overlap(
+@_register(
     "pointing_game", title="Pointing", chance=lambda options: None if options["weighted"] else "mask_share",
-    reference="Zhang et al. 2018", across_models="value", quantus_values="same", needs_model=False,
+    reference="Zhang et al. 2018",
     differences=[
         "One of several equal peaks is drawn: in Quantus a constant map always hits.",
         "`weighted` scores a hit as the share of the image outside the mask; Quantus crashes on it.",
@@ -50,10 +54,9 @@ def _check_k(options: dict[str, Any], size: int) -> None:
         raise OptionError("k", f"an image has only {size**2} pixels. Use fewer.")
 
 
-@_register_overlap(
+@_register(
     "top_k_intersection", title="Top-k", check=_check_k, reference="Theiner et al. 2021",
-    chance=lambda options: 1.0 if options["concept_influence"] else "mask_share", across_models="value",
-    quantus_values="same", needs_model=False,
+    chance=lambda options: 1.0 if options["concept_influence"] else "mask_share",
     differences=["k is 2% of the pixels: Quantus's 1,000 at 224 px, which at 32 px would be nearly all."],
 )  # fmt: skip
 def top_k_intersection(
@@ -65,20 +68,14 @@ def top_k_intersection(
     return share * mask.numel() / _pixel_count(mask) if concept_influence else share
 
 
-@_register_overlap(
-    "relevance_rank_accuracy", title="Rank Acc.", chance="mask_share", reference="Arras et al. 2021",
-    across_models="value", quantus_values="same", needs_model=False,
-)  # fmt: skip
+@_register("relevance_rank_accuracy", title="Rank Acc.", reference="Arras et al. 2021")
 def relevance_rank_accuracy(case: Case, *, abs: bool = False) -> float:
     """Share of the map's highest pixels that lie in the mask, taking as many as the mask has."""
     mask = case.mask.cpu()
     return _share_inside(case, mask, _pixel_count(mask), abs)
 
 
-@_register_overlap(
-    "auc", title="Mask AUC", chance=0.5, reference="Fawcett 2006", across_models="value",
-    quantus_values="same", needs_model=False,
-)  # fmt: skip
+@_register("auc", title="Mask AUC", chance=0.5, reference="Fawcett 2006")
 def auc(case: Case, *, abs: bool = False) -> float:
     """Area under the ROC curve of the map as a detector of the mask's pixels."""
     if (mask := case.mask.cpu().numpy()).all():
@@ -90,7 +87,7 @@ def auc(case: Case, *, abs: bool = False) -> float:
     return float(wins.mean()) / 2 / len(outside)
 
 
-@_register_overlap("iou", title="IoU", across_models="value", needs_model=False)
+@_register("iou", title="IoU", chance=None, quantus_values="absent")
 def iou(
     case: Case, *, threshold: Annotated[float, Field(gt=0, le=1)] | None = None, abs: bool = False
 ) -> float:
@@ -99,22 +96,18 @@ def iou(
     It takes as many pixels as the mask has, or those that reach `threshold` times the peak.
     """
     mask = case.mask.cpu()
-    marked = (
-        _near_peak(map_on_cpu(case, abs), threshold) if threshold else _top(case, _pixel_count(mask), abs)
-    )
+    marked = _near_peak(case, threshold, abs) if threshold else _top(case, _pixel_count(mask), abs)
     return _pixel_count(marked & mask) / _pixel_count(marked | mask)
 
 
-def _near_peak(map_: Tensor, share: float) -> Tensor:
-    if (peak := float(map_.max())) <= 0:
-        raise Undefined("no_positive_attribution")
-    return map_.double() >= share * peak
+def _near_peak(case: Case, share: float, abs: bool) -> Tensor:
+    evidence = _evidence(map_on_cpu(case, abs)).double()
+    return evidence >= share * evidence.max()
 
 
-@register_metric(
-    "focus", family="Localisation", better="higher", title="Focus", chance=0.5, uses=["mosaic"],
-    workload=lambda *_: Workload(maps=4), check=require_quantus, always_in_quantus=True,
-    reference="Arias-Duart et al. 2022", across_models="value", quantus_values="same",
+@_register_in_quantus(
+    "focus", title="Focus", needs_model=True, chance=0.5, uses=["mosaic"],
+    workload=lambda *_: Workload(maps=4), reference="Arias-Duart et al. 2022",
     differences=["We build the mosaics, for any model: Quantus builds none."],
 )  # fmt: skip
 def focus(case: Case) -> float:
@@ -127,10 +120,9 @@ def focus(case: Case) -> float:
     return through_quantus("Focus", case, map_=evidence, image=mosaic.image, c_batch=[mosaic.is_target])
 
 
-@register_metric(
-    "attribution_localisation", family="Localisation", better="higher", title="Att. Loc.",
-    chance="mask_share", check=require_quantus, always_in_quantus=True, reference="Kohlbrenner et al. 2020",
-    across_models="value", quantus_values="redefined", needs_model=False,
+@_register_in_quantus(
+    "attribution_localisation", title="Att. Loc.", reference="Kohlbrenner et al. 2020",
+    quantus_values="redefined",
     differences=["Only positive attribution counts: Quantus counts evidence against the class as a hit."],
 )  # fmt: skip
 def attribution_localisation(case: Case) -> float:
@@ -139,10 +131,8 @@ def attribution_localisation(case: Case) -> float:
     return through_quantus("AttributionLocalisation", case, map_=_evidence(case.map), s_batch=masks)
 
 
-@register_metric(
-    "relevance_mass_accuracy", family="Localisation", better="higher", title="Mass Acc.", chance="mask_share",
-    check=require_quantus, always_in_quantus=True, reference="Arras et al. 2021", across_models="value",
-    quantus_values="redefined", needs_model=False,
+@_register_in_quantus(
+    "relevance_mass_accuracy", title="Mass Acc.", reference="Arras et al. 2021", quantus_values="redefined",
     differences=["The positive part, or magnitudes: Quantus divides signed sums, which can give anything."],
 )  # fmt: skip
 def relevance_mass_accuracy(case: Case, *, abs: bool = False) -> float:

@@ -47,7 +47,7 @@ def chances(tops: Sequence[int]) -> dict[str, float]:
 
 
 def rank_profile(map_: Tensor, tops: Sequence[int] = (), signs: Signs = "signed") -> Tensor:
-    """The rows that `similarities` correlates: each pixel's rank, and for each of `tops` whether it is in it.
+    """The rows that `similarities` correlates: each pixel's rank, then whether it is in each top per cent.
 
     Each row is centred and of unit length. Tied pixels share their ranks and their places on top.
     """

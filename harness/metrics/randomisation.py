@@ -36,8 +36,9 @@ MEAN_DIFFERS = (
 )
 
 _register_cascade = partial(
-    register_metric, family="Randomisation", uses=(), scorer=on_randomised_models, across_images=True
-)
+    register_metric, family="Randomisation", uses=(), scorer=on_randomised_models, across_images=True,
+    across_models="value", quantus_values="redefined",
+)  # fmt: skip
 _register_mprt = partial(_register_cascade, better="lower", axes=("Share of blocks randomised", "Spearman ρ"))
 
 
@@ -143,15 +144,11 @@ def _smooth_workload(options: dict[str, Any], size: int) -> Workload:
 
 
 @_register_mprt(
-    "mprt", title="MPRT", workload=_mprt_workload, reference="Adebayo et al. 2018", across_models="value",
-    quantus_values="redefined", differences=[CASCADE_DIFFERS, MEAN_DIFFERS],
+    "mprt", title="MPRT", workload=_mprt_workload, reference="Adebayo et al. 2018",
+    differences=[CASCADE_DIFFERS, MEAN_DIFFERS],
 )  # fmt: skip
 def mprt(
-    case: Case,
-    *,
-    layer_order: Literal["top_down"] = "top_down",
-    skip_layers: bool = False,
-    abs: bool = True,
+    case: Case, *, layer_order: Literal["top_down"] = "top_down", skip_layers: bool = False, abs: bool = True
 ) -> CascadeRequest:
     """How similar the map stays as the model's blocks are randomised one after another.
 
@@ -162,7 +159,7 @@ def mprt(
 
 @_register_mprt(
     "smooth_mprt", title="sMPRT", screening={"samples": 10}, reference="Hedström et al. 2023",
-    workload=_smooth_workload, across_models="value", quantus_values="redefined",
+    workload=_smooth_workload,
     differences=[
         "It smooths the explainer that was asked for, which Quantus ignores. All models get the same noise.",
         "Blocks and mean are as for `mprt`, so it starts at the head, not the stem.",
@@ -195,8 +192,7 @@ def smooth_mprt(
 
 @_register_cascade(
     "efficient_mprt", better="higher", title="eMPRT", workload=lambda *_: Workload(maps=1), revision=2,
-    reference="Hedström et al. 2023", across_models="value", quantus_values="redefined",
-    differences=["Every parameter is randomised, as for `mprt`."],
+    reference="Hedström et al. 2023", differences=["Every parameter is randomised, as for `mprt`."],
 )  # fmt: skip
 def efficient_mprt(case: Case, *, abs: bool = False) -> CascadeRequest:
     """How much noisier the map becomes when all the model's weights are randomised.

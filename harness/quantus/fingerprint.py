@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from model_zoo.python_files import source_digest
+from model_zoo.python_files import OURS, source_digest
 
 LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "__doc__")
@@ -22,16 +22,18 @@ BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_
 
 def fingerprint(value: Any) -> str:
     """The same in every process. It reads compiled code, since a notebook's classes have no source file."""
-    return hashlib.sha256(repr(_content(value, ())).encode()).hexdigest()
+    return hashlib.sha256(repr(_content(value, {})).encode()).hexdigest()
 
 
-def _content(value: Any, outer: tuple[int, ...]) -> Any:
-    """Plain data that differs whenever the value does. `outer` are the ids of the objects that hold it."""
+def _content(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
+    """Plain data that differs whenever the value does. An object met again is only its number in `seen`."""
     if value is None or isinstance(value, str | bytes | int | float | Enum):
         return repr(value)
-    if id(value) in outer:
-        return outer.index(id(value))
-    parts = [_content(part, (*outer, id(value))) for part in _parts(value)]
+    if id(value) in seen:
+        return seen[id(value)][0]
+    if not isinstance(value, tuple | frozenset):  # Whether equal ones are one object is an accident.
+        seen[id(value)] = len(seen), value  # Kept alive, so that no other object gets its id.
+    parts = [_content(part, seen) for part in _parts(value)]
     return type(value).__name__, sorted(parts, key=repr) if isinstance(value, set | frozenset) else parts
 
 
@@ -90,6 +92,6 @@ def _library(module: str | None) -> str | None:
     name = (module or "").partition(".")[0]
     package = sys.modules.get(name)
     is_installed = (getattr(package, "__file__", None) or "").startswith(LIBRARY_FOLDERS)
-    if name in sys.stdlib_module_names or (is_installed and name != "__main__"):
+    if name in (*sys.stdlib_module_names, *OURS) or (is_installed and name != "__main__"):
         return f"{module} {getattr(package, '__version__', '')}"
     return None

@@ -1,6 +1,7 @@
 """Quantus's metric objects as our metrics."""
 
 import inspect
+import json
 import math
 from collections.abc import Callable
 from copy import copy, deepcopy
@@ -134,7 +135,7 @@ def _plain_parameters(metric: Any) -> Options:
         value = getattr(value.func if isinstance(value, partial) else value, "__name__", value)
         is_for_display = name in ("disable_warnings", "display_progressbar", "default_plot_func")
         if isinstance(value, bool | int | float | str | list | tuple) and not is_for_display:
-            parameters[name] = value
+            parameters[name] = json.loads(json.dumps(value, default=str))
     return parameters
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -39,6 +40,11 @@ Runs = Annotated[int, Field(ge=3, le=100_000)]
 SIZES_IN_IMAGE = 10
 PATCHES_ALONG = 16
 
+_register_correlation = partial(
+    register_metric, family="Faithfulness", better="higher", chance=0.0, uses=(), across_models="value",
+    quantus_values="redefined",
+)  # fmt: skip
+
 
 def _pixel_sets(seed: int, runs: int, size: int, pixels: int) -> Tensor:
     """(runs, size), drawn as Quantus draws them from the same seed. A smaller set is the start of a row."""
@@ -69,9 +75,7 @@ def _correlations(
     sets = case.shared(key, lambda: _pixel_sets(case.seed(purpose), runs, sizes[-1], map_.numel()))
     logits = case.shared((*key, repr(baseline)), lambda: _logits_without(case, sets, sizes, baseline))
     attributions = map_.flatten().double()[sets].cumsum(1)[:, torch.tensor(sizes) - 1].T
-    return mean_over_draws(
-        logits, lambda each: torch.stack([*map(pearson, attributions, -each.view(-1, runs))])
-    )
+    return mean_over_draws(logits, lambda y: torch.stack([*map(pearson, attributions, -y.view(-1, runs))]))
 
 
 def _quantus_correlation(case: Case, *, runs: int, pixels: int, baseline: Baseline) -> float:
@@ -93,19 +97,14 @@ def _check_pixels(options: dict[str, Any], size: int) -> None:
         raise OptionError("pixels", f"an image has only {size**2} pixels. Use fewer.")
 
 
-@register_metric(
-    "faithfulness_correlation", family="Faithfulness", better="higher", title="Correl.", chance=0.0, uses=(),
-    quantus_loop=_quantus_correlation, check=_check_pixels,
+@_register_correlation(
+    "faithfulness_correlation", title="Correl.", quantus_loop=_quantus_correlation, check=_check_pixels,
     workload=lambda options, _: Workload(forward_once=options["runs"] * draws_of(options["baseline"])),
-    reference="Bhatt et al. 2020", across_models="value", quantus_values="redefined",
+    reference="Bhatt et al. 2020",
     differences=["Whole pixels go. Quantus hides single colour values, so an exact map scores about 0.57."],
 )  # fmt: skip
 def faithfulness_correlation(
-    case: Case,
-    *,
-    runs: Runs = 100,
-    pixels: PositiveInt = 224,
-    baseline: Baseline = "black",
+    case: Case, *, runs: Runs = 100, pixels: PositiveInt = 224, baseline: Baseline = "black"
 ) -> Tensor:
     """How well the attribution of random sets of pixels predicts the logit's drop when they are hidden.
 
@@ -131,11 +130,9 @@ def _check_set_sizes(options: dict[str, Any], size: int) -> None:
         )
 
 
-@register_metric(
-    "sensitivity_n", family="Faithfulness", better="higher", title="Sens.-n", chance=0.0, uses=(),
-    check=_check_set_sizes, workload=_set_workload, screening={"runs": 10},
-    axes=("Share of pixels in a set", "Pearson r"), reference="Ancona et al. 2017", across_models="value",
-    quantus_values="redefined",
+@_register_correlation(
+    "sensitivity_n", title="Sens.-n", check=_check_set_sizes, workload=_set_workload, screening={"runs": 10},
+    axes=("Share of pixels in a set", "Pearson r"), reference="Ancona et al. 2017",
     differences=[
         "It correlates over `runs` random sets of one image, by the logit: Quantus correlates across the "
         "images of its first batch, and gives none a value.",
@@ -162,7 +159,7 @@ def sensitivity_n(
 
 
 def _rank_groups(case: Case, features_in_step: StepSize, abs: bool) -> tuple[Tensor, Tensor]:
-    """Pixels of like rank, and each group's attribution."""
+    """Each pixel's group of similar ranks, and each group's attribution."""
     # A constant map's last, smaller group would make a correlation of its own.
     map_ = require_varying(map_on_cpu(case, abs), "constant_attribution")
     groups = pixel_steps(case, map_, features_in_step)
@@ -178,10 +175,9 @@ def _with_draws(baseline: Baseline, draws: int) -> Baseline:
     return [{"draws": draws, **way} if random else way for way, random in zip(ways, is_random, strict=True)]
 
 
-@register_metric(
-    "faithfulness_estimate", family="Faithfulness", better="higher", title="Estimate", chance=0.0, uses=(),
-    check=check_step_size, workload=removal_workload(step_count), reference="Alvarez-Melis and Jaakkola 2018",
-    across_models="value", quantus_values="redefined", differences=[STEP_DIFFERS],
+@_register_correlation(
+    "faithfulness_estimate", title="Estimate", check=check_step_size, workload=removal_workload(step_count),
+    reference="Alvarez-Melis and Jaakkola 2018", differences=[STEP_DIFFERS],
 )  # fmt: skip
 def faithfulness_estimate(
     case: Case, *, features_in_step: StepSize = None, abs: bool = False, baseline: Baseline = "black"
@@ -200,10 +196,9 @@ def _step_workload(options: dict[str, Any], size: int) -> Workload:
     return Workload(forward_each=step_count(options, size) * draws)
 
 
-@register_metric(
-    "monotonicity_correlation", family="Faithfulness", better="higher", title="Monot. Corr.", chance=0.0,
-    uses=(), check=check_step_size, workload=_step_workload, screening={"samples": 2},
-    reference="Nguyen and Martínez 2020", across_models="value", quantus_values="redefined",
+@_register_correlation(
+    "monotonicity_correlation", title="Monot. Corr.", check=check_step_size, workload=_step_workload,
+    screening={"samples": 2}, reference="Nguyen and Martínez 2020",
     differences=[STEP_DIFFERS, "10 draws of the baseline, not 100, since each costs a pass a step."],
 )  # fmt: skip
 def monotonicity_correlation(

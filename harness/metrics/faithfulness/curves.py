@@ -43,6 +43,10 @@ _register_area = partial(
 )  # fmt: skip
 ROUNDING = 1e-6
 
+_register = partial(
+    register_metric, family="Faithfulness", uses=(), across_models="gain", quantus_values="redefined",
+)  # fmt: skip
+
 
 def _even_counts(order: Tensor, steps: int) -> tuple[list[int], Tensor]:
     patches = int(order.max()) + 1
@@ -79,10 +83,9 @@ def _with_curve(value: Tensor, steps: Tensor, curve: Tensor) -> Score:
     return Score(float(value), curves=[Curve.of("map", shares, curve)])
 
 
-@register_metric(
-    "pixel_flipping", family="Faithfulness", better="lower", title="Flipping", uses=(), check=check_step_size,
+@_register(
+    "pixel_flipping", better="lower", title="Flipping", check=check_step_size,
     workload=removal_workload(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Bach et al. 2015",
-    across_models="gain", quantus_values="redefined",
     differences=[STEP_DIFFERS, "The area is over the number of steps less one, so that sizes compare."],
 )  # fmt: skip
 def pixel_flipping(
@@ -94,10 +97,10 @@ def pixel_flipping(
     return _with_curve(mean_height(curve), steps, curve)
 
 
-@register_metric(
-    "monotonicity", family="Faithfulness", better="higher", title="Monot.", uses=(), check=check_step_size,
+@_register(
+    "monotonicity", better="higher", title="Monot.", check=check_step_size,
     workload=removal_workload(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Arya et al. 2019",
-    across_models="value", quantus_values="redefined",
+    across_models="value",
     differences=[
         "Pixels come back: Quantus replaces the baseline by the baseline, so every map passes.",
         "The share of steps, not whether all pass, which a deep network never does.",
@@ -121,11 +124,10 @@ def _region_count(options: dict[str, Any], size: int) -> int:
     return min(options["regions_evaluation"], patch_count(options, size))
 
 
-@register_metric(
-    "region_perturbation", family="Faithfulness", better="higher", title="AOPC", uses=(),
-    check=check_patch_size, workload=removal_workload(_region_count),
-    axes=(HIDDEN_SHARE, "Drop in probability"), reference="Samek et al. 2016", across_models="gain",
-    quantus_values="redefined",
+@_register(
+    "region_perturbation", better="higher", title="AOPC", check=check_patch_size,
+    workload=removal_workload(_region_count), axes=(HIDDEN_SHARE, "Drop in probability"),
+    reference="Samek et al. 2016",
     differences=[
         "Higher is better: Quantus declares lower, but a faithful map gives the larger drop.",
         "`order: least_first` gives the negated drop, so that higher stays better. For random order, see "
@@ -160,11 +162,9 @@ def _segment_count(options: dict[str, Any], size: int) -> int:
     return 100 if options["segmentation_method"] == "slic" else math.ceil(size**2 / 75)
 
 
-@register_metric(
-    "irof", family="Faithfulness", better="higher", title="IROF", uses=(),
-    workload=removal_workload(_segment_count), summary="median",
+@_register(
+    "irof", better="higher", title="IROF", workload=removal_workload(_segment_count), summary="median",
     axes=(HIDDEN_SHARE, "Probability over the image's own"), reference="Rieger and Hansen 2020",
-    across_models="gain", quantus_values="redefined",
     differences=[
         "It runs on RGB and current NumPy, where Quantus's class crashes.",
         "The area is over the number of segments less one, since images differ in that number.",

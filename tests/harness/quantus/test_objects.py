@@ -20,9 +20,10 @@ from harness.metrics.case import ImageContext
 from harness.metrics.metric import MetricCall
 from harness.quantus import from_quantus
 from harness.quantus.corrections import REFUSED
+from model_zoo import Classifier
 from model_zoo.seeding import seeded_globally
 from tests.harness.metrics.bare import captum_map
-from tests.networks import classifier_of, fresh, images, small_cnn
+from tests.networks import classifier_of, fresh, images, linear, small_cnn
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SIZE, MEAN, STD = 16, 0.4, 0.25
@@ -243,3 +244,35 @@ def test_the_version_follows_code_and_parameters_but_not_use():
     entry = from_quantus(metric)
     script(metric, case_of())
     assert from_quantus(metric).version == entry.version == pickle.loads(pickle.dumps(entry)).version
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        quantus.RegionPerturbation(patch_size=2, regions_evaluation=20, perturb_baseline=0.0),
+        quantus.RegionPerturbation(patch_size=2, regions_evaluation=20, perturb_baseline=0.0, order="lerf"),
+        quantus.Selectivity(patch_size=2, perturb_baseline=0.0),
+        quantus.PixelFlipping(features_in_step=16, perturb_baseline=0.0),
+    ],
+)
+def test_the_exact_map_beats_a_random_one_in_the_stated_direction(metric):
+    model = classifier_of(linear(), mean=MEAN, std=STD)
+    exact, random = (scored(metric, case_of(model, name)).value for name in ("input_x_gradient", "random"))
+    assert (exact > random) == (from_quantus(metric).better == "higher")
+
+
+def test_a_first_layer_without_a_bias_has_a_status():
+    case = case_of(classifier_of(linear()))
+    assert scored(quantus.InputInvariance(), case).status == "no_bias_to_shift"
+
+
+def test_a_grey_network_gets_its_one_channel():
+    network = small_cnn()
+    network[0] = nn.Conv2d(1, 8, 3, padding=1)
+    card = classifier_of(small_cnn()).card.model_copy(update={"mean": (MEAN,), "std": (STD,)})
+    model = Classifier(network, card).eval()
+    model.layers = classifier_of(small_cnn()).layers
+    case, metric = case_of(model), quantus.AvgSensitivity(nr_samples=3)
+    with seeded_globally(case.seed("quantus.AvgSensitivity")):
+        (expected,) = metric(network, case.probe.encoded.numpy(), np.array([1]), explain_func=captum_map)
+    assert scored(metric, case).value == approx(expected, rel=1e-4)

@@ -53,3 +53,11 @@ def test_bibtex_reads_the_whole_library_without_a_warning(tmp_path):
     (tmp_path / "all.aux").write_text("\\citation{*}\n\\bibstyle{plain}\n\\bibdata{all}\n")
     assert "Warning" not in subprocess.check_output(["bibtex", "all"], cwd=tmp_path, text=True)
     assert (tmp_path / "all.bbl").read_text().count("\\bibitem") == library.count("\n@")
+
+
+def test_a_run_that_does_not_record_how_values_relate_to_quantus_claims_nothing(make_run, tmp_path):
+    run = make_run({("cnn", "gradcam", "focus"): 0.5}, metrics={"focus": {"quantus": True}})
+    write_reports([run], tmp_path, ["tex"])
+    methods = " ".join((tmp_path / "methods.tex").read_text().split())
+    assert "its own form of focus; this run does not record" in methods
+    assert "can be compared with published" not in methods
