@@ -1,8 +1,9 @@
-"""Turn a finished run's tables into statistics and leaderboards."""
+"""Turn a run into statistics, findings, leaderboards and figures. Nothing here imports torch."""
 
 from reports.atomic import replacing
 from reports.csv_files import write_table
 from reports.output import print_leaderboard, write_reports
+from reports.render.plotting import plot_maps
 from reports.run import Run
 from reports.schema import FORMAT_VERSION, file_name
 
@@ -10,6 +11,7 @@ __all__ = [
     "FORMAT_VERSION",
     "Run",
     "file_name",
+    "plot_maps",
     "print_leaderboard",
     "replacing",
     "write_reports",

@@ -12,7 +12,21 @@ PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
 
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, and move it into place if the block succeeds."""
+    """Yield a temporary path beside `path`, and move it into place if the block succeeds.
+
+    Args:
+        path: The file to write or replace. Its folder is made if need be.
+
+    Yields:
+        The path to write to.
+
+    Example:
+        >>> import tempfile
+        >>> with replacing(file := Path(tempfile.mkdtemp(), "note.txt")) as temporary:
+        ...     _ = temporary.write_text("whole")
+        >>> file.read_text()
+        'whole'
+    """
     path = Path(path)
     # Same suffix, because NumPy and Pillow go by it.
     with _partial(path.parent, path.suffix, shown=path) as temporary:
@@ -29,7 +43,7 @@ def drafting(folder: Path) -> Iterator[Path]:
 
 
 def sweep(paths: Iterable[Path]) -> None:
-    """Remove those that are temporary, such as a killed process leaves."""
+    """Remove the temporary files and folders among these, which a killed process may have left."""
     for path in [path for path in paths if PARTIAL.match(path.name)]:
         if path.is_dir():
             shutil.rmtree(path)
@@ -44,7 +58,7 @@ def _partial(folder: Path, suffix: str, shown: Path) -> Iterator[Path]:
     try:
         yield temporary
     except OSError as error:
-        # A failed write names no file, or one that is about to go.
+        # Name the real file: the error names none, or the temporary one.
         if error.filename is None or temporary.name in f"{error.filename}{error.filename2}":
             raise OSError(error.errno, error.strerror or str(error), str(shown)) from error
         raise

@@ -9,12 +9,23 @@ import pandas as pd
 
 from reports.atomic import replacing
 
-# Text that only looks guarded is guarded too, which makes the guard reversible.
+# Text that already has a ' before such a sign gets one more, so that reading can always remove the first.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write `frame` as UTF-8 CSV, with every digit of its floats, replacing `path` in one step."""
+    """Write `frame` as UTF-8 CSV, with every digit of its floats, replacing `path` in one step.
+
+    Args:
+        frame: The table. Text that a spreadsheet would take for a formula gets a `'` in front.
+        path: The file to write.
+
+    Example:
+        >>> import tempfile
+        >>> write_table(pd.DataFrame({"id": ["=1+1"]}), file := Path(tempfile.mkdtemp(), "ids.csv"))
+        >>> file.read_text().split()
+        ['id', "'=1+1"]
+    """
     guarded = _map_text(frame, _guard)
     text = guarded.to_csv(index=False, lineterminator="\n")
     if "\r" in text:  # Before Python 3.13, a lone carriage return does not get its cell quoted.

@@ -2,20 +2,18 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from reports.anonymous import anonymised
 from reports.atomic import drafting
-from reports.content.charts import Charts, charts_of
+from reports.content.charts import Charts, captioned, charts_of
 from reports.content.leaderboard import leaderboard
 from reports.content.names import named_runs, run_names
 from reports.content.panels import Chart
 from reports.content.paper.bibliography import bibtex
 from reports.content.paper.methods import methods
-from reports.content.wording import reduced_marks
 from reports.csv_files import write_table
 from reports.publishing import REPORTS, Published, files_in
 from reports.render import latex, markdown, page, terminal
@@ -57,7 +55,14 @@ def write_reports(
         ValueError: A format is unknown, `out` holds another run, or a file of yours is in the way.
 
     Example:
-        >>> write_reports([Run("runs/demo")], "paper", formats=["tex"])[-1].name  # doctest: +SKIP
+        >>> import harness, tempfile
+        >>> suite = {
+        ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
+        ...     "models": {"net": {"arch": "test_resnet"}}, "cohort": {"select": "all", "limit": 2},
+        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
+        ... }
+        >>> run = harness.run(suite, out=tempfile.mkdtemp())
+        >>> write_reports([run], tempfile.mkdtemp(), formats=["tex"])[-1].name
         'references.bib'
     """
     if unknown := [name for name in formats if name not in FORMATS]:
@@ -94,7 +99,16 @@ def print_leaderboard(runs: Sequence[Run]) -> None:
         runs: One or more runs. Several make one table.
 
     Example:
-        >>> print_leaderboard([Run("runs/demo")])  # doctest: +SKIP
+        >>> import harness, tempfile
+        >>> suite = {
+        ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
+        ...     "models": {"net": {"arch": "test_resnet"}}, "cohort": {"select": "all", "limit": 2},
+        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
+        ... }
+        >>> run = harness.run(suite, out=tempfile.mkdtemp())
+        >>> print_leaderboard([run])  # doctest: +ELLIPSIS
+        <BLANKLINE>
+        ...Findings on...
     """
     terminal.show(leaderboard(runs).for_scrolling)
 
@@ -134,11 +148,9 @@ def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Seque
 
 
 def _figures(runs: Mapping[str, Run], charts: Mapping[str, Charts]) -> dict[str, Chart]:
-    """By file name. A figure travels alone, so its caption says which run it is from."""
+    """The charts by the names of their files."""
     return {
-        (f"{name}-" if len(runs) > 1 else "") + chart.name: replace(
-            chart, caption=f"{', '.join([name, *reduced_marks(run.study)])}. {chart.caption}"
-        )
+        (f"{name}-" if len(runs) > 1 else "") + chart.name: chart
         for name, run in runs.items()
-        for chart in charts[name].all
+        for chart in captioned(charts[name], name, run)
     }

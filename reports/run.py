@@ -1,10 +1,10 @@
 """A finished run, and what is derived from it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from reports.statistics.shortcuts import Shortcuts, find_shortcuts
 from reports.statistics.standings import Standings
 from reports.statistics.subgroups import subgroups_of
 from reports.statistics.task import TaskMatrix, summarise_task, task_matrices
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Run:
@@ -42,18 +45,14 @@ class Run:
         ValueError: The folder holds no finished run, or a damaged one.
 
     Example:
-        >>> import harness
-        >>> from tempfile import mkdtemp
+        >>> import harness, tempfile
         >>> suite = {
-        ...     "name": "tiny",
-        ...     "dataset": {"name": "phantoms", "size": 32, "images": 60},
-        ...     "cohort": {"limit": 2, "select": "all"},
-        ...     "models": {"net": {"arch": "resnet18", "init": "scratch", "epochs": 1}},
-        ...     "explainers": ["gradient"],
-        ...     "metrics": ["sparseness"],
+        ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
+        ...     "models": {"net": {"arch": "test_resnet"}}, "cohort": {"select": "all", "limit": 2},
+        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
         ... }
-        >>> folder = harness.run(suite, out=mkdtemp()).folder
-        >>> Run(folder).summary["metric"].unique().tolist()
+        >>> run = harness.run(suite, out=tempfile.mkdtemp())
+        >>> Run(run.folder).summary["metric"].unique().tolist()
         ['sparseness']
     """
 
@@ -149,6 +148,64 @@ class Run:
         """The rows of `costs` that are not a control's, which costs next to nothing."""
         controls = [label for label, explainer in self.study.explainers.items() if explainer.is_control]
         return self.costs[~self.costs["explainer"].isin(controls)]
+
+    @cached_property
+    def findings(self) -> dict[str, list[str]]:
+        """What the run shows, in plain sentences, by topic. Each claim rests on a corrected test."""
+        from reports.content.findings import findings
+
+        return findings(self)
+
+    @cached_property
+    def figures(self) -> dict[str, "Figure"]:
+        """The figures of a report's `figures/` folder, by name, such as "scores"."""
+        from reports.content.charts import captioned, charts_of
+        from reports.render.drawing import figure_of
+
+        return {
+            chart.name: figure_of(chart)
+            for chart in captioned(charts_of(self), self.study.dataset.title, self)
+        }
+
+    def plot(
+        self,
+        images: Sequence[str] | None = None,
+        *,
+        model: str | None = None,
+        explainers: Sequence[str] | None = None,
+        limit: int | None = 6,
+    ) -> "Figure":
+        """Plot images of the cohort down the page, each beside its maps and with its mask's outline.
+
+        Args:
+            images: Their ids. By default the first of each class, then the second, and so on.
+            model: The model's key. By default the first.
+            explainers: Their labels. By default all but the controls.
+            limit: How many images to choose if `images` is not given, or None for all.
+
+        Returns:
+            A figure that pyplot does not manage. It shows as the last value of a notebook's cell, and
+            `savefig` writes it to a file.
+
+        Example:
+            >>> import harness, tempfile
+            >>> suite = {
+            ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
+            ...     "models": {"net": {"arch": "test_resnet"}}, "cohort": {"select": "all", "limit": 2},
+            ...     "explainers": ["gradient"], "metrics": ["sparseness"],
+            ... }
+            >>> run = harness.run(suite, out=tempfile.mkdtemp())
+            >>> run.plot(explainers=["gradient", "edges"]).savefig(run.folder / "maps.png")
+        """
+        from reports.render.plotting import plot_run
+
+        return plot_run(self, images, model, explainers, limit)
+
+    def _repr_html_(self) -> str:
+        from reports.content.leaderboard import leaderboard
+        from reports.render.page import for_notebook
+
+        return for_notebook(leaderboard([self]))
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -15,6 +15,7 @@ STORE_MARKER = "store/study.txt"
 
 SCORE_KEY = ["model", "explainer", "metric"]
 """The columns that say what a score is of."""
+PAIR_KEY = ["model", "metric", "explainer_a", "explainer_b", "similarity"]
 TASK_SCORES = ["accuracy", "balanced_accuracy", "f1", "auc"]
 PROBABILITY = "p_"
 """With a class's name after it, a further column of `predictions`."""
@@ -85,7 +86,8 @@ class CohortInfo(Record):
     target: Literal["label", "predicted"]
     images: int
     classes: dict[str, int]
-    eligible: int
+    eligible: int | None
+    """None where an anonymous report withholds the cohort's size."""
     test_images: int
     without_label: int = 0
 

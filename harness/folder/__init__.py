@@ -1,4 +1,4 @@
-"""The folders that a run and its reports are written into. Nothing here imports torch."""
+"""Claim and lock a run's folder, for a run or for its reports. Nothing here imports torch."""
 
 from harness.folder.claiming import check_folder, claim
 

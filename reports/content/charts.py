@@ -1,7 +1,7 @@
-"""What a run's charts show. `figures` draws them for a paper, and `page` in the browser."""
+"""What a run's charts show. `render.drawing` draws them for a paper, and `render.page` in the browser."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -22,7 +22,7 @@ from reports.content.panels import (
     explainer_pens,
     pen,
 )
-from reports.content.wording import ARROWS, class_name, randomisation_reading, similarity_name
+from reports.content.wording import ARROWS, class_name, randomisation_reading, reduced_marks, similarity_name
 from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
 from reports.statistics.ranks import metric_agreement
@@ -46,11 +46,11 @@ KEY = "Red speaks for the class and blue against it; each map has its own scale.
 class Charts:
     curves: list[Chart[Curves]]
     agreement: list[Chart[HeatMap]]
-    harmony: list[Chart[HeatMap]]
+    metrics: list[Chart[HeatMap]]
     mean_maps: list[Chart[ImageGrid]]
     cascades: list[Chart[ImageGrid]]
     for_print: list[Chart]
-    """The page has interactive forms of these."""
+    """Drawn only as figures: the page has interactive forms of these."""
 
     @property
     def all(self) -> list[Chart]:
@@ -61,11 +61,17 @@ def charts_of(run: Run) -> Charts:
     return Charts(
         curves=list(curve_charts(run)),
         agreement=list(explainer_agreement(run)),
-        harmony=list(metric_harmony(run)),
+        metrics=list(agreement_of_metrics(run)),
         mean_maps=list(mean_maps(run)),
         cascades=list(cascades(run)),
         for_print=[*score_charts(run), *cost_charts(run), *galleries(run)],
     )
+
+
+def captioned(charts: Charts, name: str, run: Run) -> list[Chart]:
+    """All the charts. A figure is passed on without its report, so its caption says which run it is from."""
+    source = ", ".join([name, *reduced_marks(run.study)])
+    return [replace(chart, caption=f"{source}. {chart.caption}") for chart in charts.all]
 
 
 def score_charts(run: Run) -> Iterator[Chart[Dots]]:
@@ -100,7 +106,7 @@ def cost_charts(run: Run) -> Iterator[Chart[Dots]]:
 
 
 def is_wide(values: pd.Series) -> bool:
-    """Whether they need a logarithmic axis."""
+    """Whether the values need a logarithmic axis."""
     return bool((values >= 0).all() and values.max() > WIDE_RANGE * values[values > 0].min())
 
 
@@ -182,7 +188,7 @@ def explainer_agreement(run: Run) -> Iterator[Chart[HeatMap]]:
         )
 
 
-def metric_harmony(run: Run) -> Iterator[Chart[HeatMap]]:
+def agreement_of_metrics(run: Run) -> Iterator[Chart[HeatMap]]:
     if len(table := metric_agreement(run.ranks)):
         titles = [run.study.metrics[label].title for label in table]
         panel = HeatMap("Agreement between metrics", None, titles, table.to_numpy())

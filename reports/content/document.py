@@ -61,13 +61,14 @@ class Table:
         parts: list[list[int]] = [[]]
         for _, positions in self.families:
             family = [i for i in positions if i not in keys]
-            for piece in [family] if fits(self._select(keys + family)) else [[i] for i in family]:
-                if parts[-1] and not fits(self._select(keys + parts[-1] + piece)):
+            for piece in [family] if fits(self.select(keys + family)) else [[i] for i in family]:
+                if parts[-1] and not fits(self.select(keys + parts[-1] + piece)):
                     parts.append([])
                 parts[-1] += piece
-        return [self._select(keys + part) for part in parts]
+        return [self.select(keys + part) for part in parts]
 
-    def _select(self, positions: list[int]) -> "Table":
+    def select(self, positions: list[int]) -> "Table":
+        """Only the columns at these positions."""
         blocks = [[[row[i] for i in positions] for row in block] for block in self.blocks]
         return replace(self, columns=[self.columns[i] for i in positions], blocks=blocks)
 

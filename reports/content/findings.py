@@ -6,7 +6,7 @@ from math import copysign, isfinite
 
 import pandas as pd
 
-from reports.content.wording import class_name, counted, joined, models_named, reduced_settings
+from reports.content.wording import class_name, counted, joined, models_named, reduced_settings, sampling_unit
 from reports.run import Run
 from reports.schema import BLIND_FAMILIES, StudyInfo
 from reports.statistics.intervals import LEVEL, MIN_GROUPS
@@ -19,6 +19,7 @@ WARNING = "Possible shortcut"
 
 Findings = dict[str, list[str]]
 """Sentences by topic."""
+
 FEW_GROUPS = 30
 PROPERTIES = {"Randomisation": "dependence on the model's weights", "Complexity": "a concise map"}
 
@@ -26,31 +27,28 @@ PROPERTIES = {"Randomisation": "dependence on the model's weights", "Complexity"
 def findings(run: Run) -> Findings:
     standings = run.standings
     topics: dict[str, Iterator[str]] = {
-        "This run": limits(run),
-        WARNING: warnings(run),
-        **{
-            f"Model {models_named([key], run.study)}": advice(run, standings, key) for key in run.study.models
-        },
+        "This run": limitations(run),
+        WARNING: shortcut_warnings(run),
+        **{_topic(run, model): advice(run, standings, model) for model in run.study.models},
         "No recommendation": without_advice(run, standings),
         "Inherent or post-hoc": inherent_against_post_hoc(standings),
         "Cost in accuracy": accuracy_cost(run),
         "Across models": across_models(standings),
         "Too close to call": undecided(standings),
-        "Where the evidence lies": all_clear(run),
-        "Agreement of the metrics": metric_harmony(run),
+        "Where the evidence lies": no_shortcut(run),
+        "Agreement of the metrics": agreement_of_metrics(run),
     }
     return {topic: said for topic, sentences in topics.items() if (said := list(sentences))}
 
 
-def limits(run: Run) -> Iterator[str]:
-    images = by_group(run.cohort)
-    groups = images["group"].nunique()
-    size = f"The scores come from {counted(len(images), 'image')} of {counted(groups, 'patient')} or lesions."
-    if groups < MIN_GROUPS:
-        size = f"With fewer than {MIN_GROUPS} patients or lesions nothing is tested. Raise cohort.limit."
-    elif groups < FEW_GROUPS:
-        size += " So few can show only large differences."
-    yield from (*reduced_settings(run.study), size)
+def _topic(run: Run, model: str) -> str:
+    return f"Model {models_named([model], run.study)}" if run.has_model else "Recommendation"
+
+
+def limitations(run: Run) -> Iterator[str]:
+    yield from (*reduced_settings(run.study), _size(run))
+    if not run.has_model:
+        yield "The maps were scored without their model, so their faithfulness to it is unknown."
     if guessing := list(run.task_summary.query("score == 'auc' and low <= 0.5")["model"]):
         yield (
             f"Not shown to classify better than chance: {models_named(guessing, run.study, 'every model')}. "
@@ -58,13 +56,24 @@ def limits(run: Run) -> Iterator[str]:
         )
     if failures := len(run.failures):
         yield f"{counted(failures, 'score')} failed; the notes say where."
-    if not any(explainer.is_control for explainer in run.study.explainers.values()):
+    if run.study.metrics and not any(explainer.is_control for explainer in run.study.explainers.values()):
         yield "The run has no controls, so no explainer is checked against a map that never saw the model."
 
 
+def _size(run: Run) -> str:
+    if not run.study.metrics:
+        return "The run has no metrics: it made maps, and says nothing about which of them to trust."
+    images, units = by_group(run.cohort), sampling_unit(run, plural=True)
+    if (groups := images["group"].nunique()) < MIN_GROUPS:
+        return f"With fewer than {MIN_GROUPS} {units} nothing is tested. Raise cohort.limit."
+    whose = f" of {groups:,} {units}" if run.is_grouped else ""
+    caution = " So few can show only large differences." if groups < FEW_GROUPS else ""
+    return f"The scores come from {len(images):,} images{whose}.{caution}"
+
+
 def undecided(standings: Standings) -> Iterator[str]:
-    cells = product(standings.study.models, standings.study.metrics)
-    fields = [field for cell in cells if len(field := standings.contenders(*cell)) > 1]
+    contests = product(standings.study.models, standings.study.metrics)
+    fields = [field for contest in contests if len(field := standings.contenders(*contest)) > 1]
     if close := sum(not standings.beats_all(field[0], field) for field in fields):
         yield (
             f"In {close} of {counted(len(fields), 'contest')} (a model and a metric), the best explainer "
@@ -72,7 +81,7 @@ def undecided(standings: Standings) -> Iterator[str]:
         )
 
 
-def metric_harmony(run: Run) -> Iterator[str]:
+def agreement_of_metrics(run: Run) -> Iterator[str]:
     agreement = metric_agreement(run.ranks)
     pairs = {pair: value for pair in combinations(agreement, 2) if abs(value := agreement.loc[pair]) <= 1}
     if not pairs:
@@ -88,15 +97,16 @@ def metric_harmony(run: Run) -> Iterator[str]:
     yield sentence
 
 
-def warnings(run: Run) -> Iterator[str]:
+def shortcut_warnings(run: Run) -> Iterator[str]:
     table = run.shortcuts.table
     for model, rows in table[table["suspect"]].groupby("model", sort=False):
-        yield f"The evidence of {models_named([model], run.study)} gathers {_evidence(rows)}."
+        whose = models_named([model], run.study) if run.has_model else "the maps"
+        yield f"The evidence of {whose} gathers {_evidence(rows)}."
     if table["suspect"].any():
         yield "Such a model may be reading a tag, a marker or the frame: look at its mean maps first."
 
 
-def all_clear(run: Run) -> Iterator[str]:
+def no_shortcut(run: Run) -> Iterator[str]:
     table = run.shortcuts.table
     if len(tested := table.dropna(subset="p_adjusted")) and not table["suspect"].any():
         regions = joined(
@@ -106,7 +116,7 @@ def all_clear(run: Run) -> Iterator[str]:
 
 
 def _evidence(rows: pd.DataFrame) -> str:
-    """Of the region where it is densest: a corner also counts towards the others."""
+    """Names only the region where the evidence is densest, since a corner is also part of the border."""
     region = rows.loc[(rows["share"] / rows["area"]).idxmax(), "region"]
     rows = rows[rows["region"] == region]
     shares = [f"{s:.0%} for {class_name(name)}" for name, s in zip(rows["class"], rows["share"], strict=True)]
@@ -122,14 +132,15 @@ def advice(run: Run, standings: Standings, model: str) -> Iterator[str]:
 
 
 def without_advice(run: Run, standings: Standings) -> Iterator[str]:
-    idle: dict[str, list[str]] = {}
+    undecidable: dict[str, list[str]] = {}
     for model in run.study.models:
         for family, order in _order(run, model).items():
             if _has_controls(standings, model, family) and not _advice(standings, model, family, order):
-                idle.setdefault(family, []).append(model)
-    for family, models in idle.items():
+                undecidable.setdefault(family, []).append(model)
+    for family, models in undecidable.items():
+        where = f" on {models_named(models, run.study)}" if run.has_model else ""
         yield (
-            f"For {_property(family)}, no explainer can be recommended on {models_named(models, run.study)}: "
+            f"For {_property(family)}, no explainer can be recommended{where}: "
             "none is shown to do better than the controls, which never saw the model."
         )
 
@@ -172,7 +183,7 @@ def _among_the_faithful(standings: Standings, model: str, order: dict[str, list[
 
 
 def _trusted(standings: Standings, results: list[SummaryRow], labels: list[str]) -> list[str]:
-    """Those that beat every control on some metric, and lose to a control on none."""
+    """The explainers that beat every control on some metric, and lose to a control on none."""
     passing = {r.explainer for r in results if standings.beats_controls(r)}
     failing = {
         r.explainer for r in results for c in standings.controls(r.model, r.metric) if standings.beats(c, r)
@@ -181,7 +192,7 @@ def _trusted(standings: Standings, results: list[SummaryRow], labels: list[str])
 
 
 def _unbeaten(standings: Standings, results: list[SummaryRow], labels: list[str]) -> list[str]:
-    """Less each one that loses to another on some metric and beats it on none."""
+    """The explainers, without any that loses to another on some metric and beats it on none."""
     rivals = [result for result in results if result.explainer in labels]
     wins = {
         (a.explainer, b.explainer)

@@ -25,7 +25,7 @@ def short_names(entries: Iterable[NameParts]) -> dict[NameParts, str]:
 
 
 def named_runs(runs: Sequence[Run]) -> dict[str, Run]:
-    """By the title of each one's data set."""
+    """The runs by the title of each one's data set."""
     if not runs:
         raise ValueError("There is nothing to report. Name at least one finished run.")
     return dict(zip(run_names(runs, [run.study.dataset.title for run in runs]), runs, strict=True))

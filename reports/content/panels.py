@@ -15,12 +15,13 @@ from reports.schema import StudyInfo
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#aa4499", "#999933")
 GREY = "#888888"
 BLUE_TO_RED = ((33, 102, 172), (103, 169, 207), (255, 255, 255), (239, 138, 98), (178, 24, 43))
+OUTLINE = (0, 158, 115)
 STEPS = 16
 SATURATED = 0.995
 
 
 class Pen(NamedTuple):
-    """`dash` 0 is a solid line."""
+    """A line's colour, and the number of its dash pattern: 0 is solid."""
 
     colour: str
     dash: int = 0
@@ -31,7 +32,7 @@ def pen(position: int) -> Pen:
 
 
 def explainer_pens(study: StudyInfo) -> dict[str, Pen]:
-    """The same in every chart. Controls are grey."""
+    """Each explainer's pen, which is the same in every chart. Controls are grey."""
     controls = [label for label, explainer in study.explainers.items() if explainer.is_control]
     others = [label for label in study.explainers if label not in controls]
     greys = {label: Pen(GREY, dash) for dash, label in enumerate(controls, 1)}
@@ -51,14 +52,15 @@ PALETTE = blue_to_red(np.linspace(-1, 1, 2 * STEPS + 1)).tobytes()
 def coloured(map_: NDArray, side: int, scale: float | None = None) -> Image.Image:
     """Red for the class and blue against it, in full at `scale` or else at the map's own."""
     values = resized(map_, min(side, max(map_.shape)))
-    scale = scale or _own_scale(abs(values).ravel())
+    scale = scale or own_scale(values)
     picture = Image.fromarray((STEPS * (1 + values.clip(-scale, scale) / scale)).round().astype(np.uint8))
     picture.putpalette(PALETTE)
     return picture
 
 
-def _own_scale(magnitudes: NDArray) -> float:
-    """A few extreme pixels do not set it."""
+def own_scale(map_: NDArray) -> float:
+    """The magnitude that is drawn in full colour. A few extreme pixels do not set it."""
+    magnitudes = abs(map_).ravel()
     place = int(SATURATED * (len(magnitudes) - 1))
     return np.partition(magnitudes, place)[place] or magnitudes.max() or 1
 
@@ -99,7 +101,7 @@ class Curves:
 
 @dataclass(frozen=True)
 class HeatMap:
-    """Of values from −1 to 1, with the same labels down and across."""
+    """Values from −1 to 1, with the same labels down and across."""
 
     title: str
     model: str | None
@@ -122,6 +124,6 @@ Panel = TypeVar("Panel", Dots, Curves, HeatMap, ImageGrid)
 @dataclass(frozen=True)
 class Chart(Generic[Panel]):
     name: str
-    """Of its files."""
+    """The stem of its files' names."""
     caption: str
     panels: Sequence[Panel]

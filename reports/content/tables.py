@@ -77,7 +77,11 @@ def overview(runs: Mapping[str, Run]) -> Table:
     tags = short_names(entry for run in runs.values() for entry in _entries(run.study).values())
     columns = MODEL_COLUMNS + TASK_COLUMNS + [metric.heading for metric in metrics]
     blocks = [_block(name, run, metrics, tags) for name, run in runs.items()]
-    return Table("Table 1: Task performance and explanation quality", _caption(runs, tags), columns, blocks)
+    has_model = any(run.has_model for run in runs.values())
+    subjects = ["task performance"] * has_model + ["explanation quality"] * bool(metrics or not has_model)
+    caption = _caption(runs, tags, has_model, bool(metrics))
+    table = Table(f"Table 1: {' and '.join(subjects).capitalize()}", caption, columns, blocks)
+    return table if has_model else table.select([0, *range(len(columns) - len(metrics), len(columns))])
 
 
 def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list[Row]:
@@ -89,7 +93,7 @@ def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list
         [[Line(model.title)] for model in models],
         [[Line(model.pretraining or NO_VALUE)] for model in models],
         *(_task_cells(run, standings, score) for score in TASK_TITLES),
-        *(_metric_cells(standings, m.label, tags) if m.is_in(run) else absent for m in metrics),
+        *(_metric_cells(run, m.label, tags) if m.is_in(run) else absent for m in metrics),
     ]
     return list(zip(*columns, strict=True))
 
@@ -107,8 +111,8 @@ def _task_cells(run: Run, standings: Standings, score: str) -> list[Cell]:
     return [[line(key)] for key in models]
 
 
-def _metric_cells(standings: Standings, metric: str, tags: Tags) -> list[Cell]:
-    models, sign = standings.study.models, standings.study.metrics[metric].sign
+def _metric_cells(run: Run, metric: str, tags: Tags) -> list[Cell]:
+    standings, models, sign = run.standings, run.study.models, run.study.metrics[metric].sign
     shown = [_shown(standings, model, metric) for model in models]
     rivals = [result for pair in shown for result in pair if result and not result.partial]
 
@@ -116,7 +120,11 @@ def _metric_cells(standings: Standings, metric: str, tags: Tags) -> list[Cell]:
         if result is None:
             return Line(NO_VALUE)
         peers = [r for r in rivals if models[r.model].is_bcos == models[result.model].is_bcos]
-        wins = result in peers and all(sign * result.value >= sign * peer.value for peer in peers)
+        wins = (
+            run.has_model
+            and result in peers
+            and all(sign * result.value >= sign * peer.value for peer in peers)
+        )
         mark, close = _mark(models[result.model]), not standings.beats_all(result, peers)
         tag = _tag(standings, result, tags)
         return result_line(result, standings, tag, mark if wins else None, wins and close)
@@ -157,7 +165,7 @@ def _entries(study: StudyInfo) -> dict[str, NameParts]:
     }
 
 
-def _caption(runs: Mapping[str, Run], tags: Tags) -> str:
+def _caption(runs: Mapping[str, Run], tags: Tags, has_model: bool, has_metrics: bool) -> str:
     quick = [name for name, run in runs.items() if run.study.quick]
     screening = [name for name, run in runs.items() if run.study.suite.precision == "screening"]
     has_bcos = any(model.is_bcos for run in runs.values() for model in run.study.models.values())
@@ -165,16 +173,19 @@ def _caption(runs: Mapping[str, Run], tags: Tags) -> str:
     sentences = [
         quick and f"Quick run, with reduced settings: {', '.join(quick)}.",
         screening and f"Screening precision: {', '.join(screening)}.",
-        "Task scores are in percent, on the whole test split.",
-        f"A metric's cell holds the value of the best post-hoc explainer and its tag{_legend(tags)}.",
-        any(_count_inherent(run.study) for run in runs.values())
+        has_model and "Task scores are in percent, on the whole test split.",
+        has_metrics
+        and f"A metric's cell holds the value of the best post-hoc explainer and its tag{_legend(tags)}.",
+        has_metrics
+        and any(_count_inherent(run.study) for run in runs.values())
         and "A second value is that of the model's inherent explanation.",
         "↑ means higher is better and ↓ lower.",
-        f"Per data set and column, the best ordinary model is underlined{bold}.",
-        f"{CLOSE} marks a winner that is not separated from the runner-up: after a tag the explainer, and "
-        "after a value the model.",
-        f"{UNPROVEN} marks a value that is not shown to beat every model-blind control.",
-        f"{NO_VALUE} stands for no value, and {PARTIAL} for one from too few images to win.",
+        has_model and f"Per data set and column, the best ordinary model is underlined{bold}.",
+        f"{CLOSE} marks a winner that is not separated from the runner-up"
+        + (": after a tag the explainer, and after a value the model." if has_model and has_metrics else "."),
+        has_metrics and f"{UNPROVEN} marks a value that is not shown to beat every model-blind control.",
+        f"{NO_VALUE} stands for no value"
+        + (f", and {PARTIAL} for one from too few images to win." if has_metrics else "."),
     ]
     return " ".join(sentence for sentence in sentences if sentence)
 
@@ -189,12 +200,13 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
     metrics = metric_columns(runs.values())
     for name, run in runs.items():
         standings = run.standings
-        for key, cells in run.summary.groupby("model", sort=False):
+        for key, rows in run.summary.groupby("model", sort=False):
             model = run.study.models[key]
-            scored = [m for m in metrics if m.is_in(run) and m.label in set(cells["metric"])]
+            scored = [m for m in metrics if m.is_in(run) and m.label in set(rows["metric"])]
             columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
-            blocks = _blocks(standings, key, list(cells["explainer"].unique()), scored)
-            yield Table(f"{name}, model {key} (ID {model.id}, {model.title})", CAPTION, columns, blocks)
+            blocks = _blocks(standings, key, list(rows["explainer"].unique()), scored)
+            subject = f"model {key} (ID {model.id}, {model.title})" if run.has_model else "every explainer"
+            yield Table(f"{name}, {subject}", CAPTION, columns, blocks)
 
 
 def detail_cell(standings: Standings, model: str, explainer: str, metric: str) -> Cell:
@@ -227,7 +239,7 @@ def _blocks(
 
 
 def extra_tables(name: str, run: Run) -> dict[str, Table]:
-    """Those that have rows."""
+    """Task scores, mean ranks, where the evidence lies, and cost. A table without rows is left out."""
     makers = {"task": _task, "ranks": _ranks, "shortcuts": _shortcuts, "costs": _costs}
     return {key: table for key, make in makers.items() if (table := make(name, run)).rows}
 
@@ -259,7 +271,8 @@ def _ranks(name: str, run: Run) -> Table:
         "not tested. Robustness and complexity alone recommend nothing: a model-blind map can win both."
     )
     columns = [Column("Models", key=True), EXPLAINER, *(Column(family, "Mean rank") for family in families)]
-    return Table(f"{name}, mean rank by family", caption, columns, blocks)
+    table = Table(f"{name}, mean rank by family", caption, columns, blocks)
+    return table if run.has_model else table.select(list(range(1, len(columns))))
 
 
 def _shortcuts(name: str, run: Run) -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from math import isfinite
 
+from reports.run import Run
 from reports.schema import MetricInfo, StudyInfo
 from reports.statistics.shortcuts import EVERY_CLASS
 
@@ -15,6 +16,30 @@ SELECTIONS = {
     "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
     "most_confident": "the most confidently classified of the {eligible:,} that every model gets right",
     "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
+}
+STATUSES = {
+    "zero_map": "the map is zero everywhere",
+    "no_map": "there is no file with its map",
+    "no_mask": "the image has no mask",
+    "no_positive_attribution": "the map has no positive value",
+    "constant_attribution": "the attribution does not vary",
+    "constant_output": "the model's output does not vary",
+    "prediction_changed": "every noise sample changed the prediction",
+    "no_mosaic": "the test split has too few images for a mosaic",
+    "fixed_input_size": "the model takes only one image size",
+    "constant_map": "the map has one value everywhere",
+    "constant_when_randomised": "every randomised model's map has one value everywhere",
+    "nan_in_quantus": "Quantus gives NaN",
+    "no_bias_to_shift": "the network's first layer is not a convolution with a bias",
+    "logit_near_zero": "the target's logit is too near zero to divide by",
+    "needs_new_map": "a stored map cannot be made again for a changed image",
+    "too_few_samples": "the explainer has no more samples than segments",
+    "no_background": "there is no other image to draw from",
+    "full_mask": "the mask covers the whole image",
+    "one_segment": "the image is a single segment",
+    "rewritten_network": "the explainer's copy of the network cannot be shifted",
+    "not_finite": "the value is NaN or infinite",
+    "withheld": "too few to show in an anonymous report",
 }
 TARGETS = {"label": "its true label", "predicted": "the class that the model predicts"}
 
@@ -46,7 +71,7 @@ def joined(items: Iterable[str], word: str = "and") -> str:
 
 
 def models_named(keys: Collection[str], study: StudyInfo, if_all: str = "any model") -> str:
-    """With the ID by which Table 1 knows each."""
+    """The models' keys, each with its ID in Table 1."""
     if len(keys) == len(study.models) > 1:
         return if_all
     return joined(
@@ -54,8 +79,21 @@ def models_named(keys: Collection[str], study: StudyInfo, if_all: str = "any mod
     )
 
 
-def cohort_sentence(study: StudyInfo) -> str:
-    cohort = study.cohort
+def sampling_unit(*runs: Run, plural: bool = False) -> str:
+    """What intervals and tests take to be independent. Only a data set that names patients has any."""
+    groups, images = ("patients or lesions", "images") if plural else ("patient or lesion", "image")
+    grouped = {run.is_grouped for run in runs}
+    if len(grouped) > 1:
+        return f"{groups} (or {images}, where a data set names none)"
+    return groups if True in grouped else images
+
+
+def cohort_sentence(run: Run) -> str:
+    cohort = run.study.cohort
+    if cohort.eligible is None:
+        return "The cohort is too small to describe anonymously."
+    if not run.has_model:
+        return f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'image')}."
     return (
         f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
         f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
@@ -64,7 +102,7 @@ def cohort_sentence(study: StudyInfo) -> str:
 
 
 def reduced_settings(study: StudyInfo) -> Iterator[str]:
-    """What every report of such a run must say."""
+    """What every report of a quick or screening run must say."""
     if study.quick:
         yield "This is a quick run: its reduced settings give a first look, not the full study's results."
     if study.suite.precision == "screening":

@@ -1,7 +1,9 @@
 """Draw a chart with Matplotlib. Sizes are worked out in inches: a layout engine doubles the time."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
+from io import BytesIO
 from math import ceil
 from pathlib import Path
 from textwrap import fill
@@ -26,7 +28,7 @@ LONGEST = 40
 LETTER = 0.062
 """About how many inches a letter takes."""
 WIDTH = 7.2
-"""Of both columns of an article."""
+"""The width of both columns of an article."""
 NARROWEST = 3.5
 LINE = 0.14
 STYLE: dict[Any, Any] = {
@@ -45,10 +47,11 @@ MARKERS = "osD^vP<X"
 CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
 SLANT = 0.72
 HEAT_SQUARE = 0.32
-SMALLEST_TILE, WIDEST_MOSAIC = 64, 1800  # In pixels: 300 to the inch.
+SMALLEST_TILE, WIDEST_GRID = 64, 1800  # In pixels: 300 to the inch.
 
 
 def label(text: str, longest: int = LONGEST) -> str:
+    """Any text as a label that Matplotlib's own font can set."""
     known = "".join(c if ord(c) in _characters() else code_point(c) for c in printable(text))
     return known if len(known) <= longest else known[: longest - 1] + "…"
 
@@ -67,8 +70,29 @@ def _characters() -> set[int]:
     return set(get_font(findfont(FONT)).get_charmap())
 
 
+class NotebookFigure(Figure):
+    """A figure that Jupyter can show whether or not pyplot is in use, and that pyplot never shows again."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(picture := BytesIO(), format="png", dpi=120)
+        return picture.getvalue()
+
+
+def styled() -> AbstractContextManager[None]:
+    """Our own style, whatever the user's Matplotlib is set to."""
+    return style.context(["default", STYLE])
+
+
+def figure_of(chart: Chart) -> Figure:
+    """A figure that keeps our style when it is shown or saved later."""
+    with styled():
+        figure = draw(chart)
+        figure.draw_without_rendering()  # Ticks take their style when they are first drawn.
+    return figure
+
+
 def save(chart: Chart, paths: Sequence[Path]) -> None:
-    with style.context(["default", STYLE]):
+    with styled():
         figure = draw(chart)
         for path in paths:
             with replacing(path) as temporary:
@@ -89,7 +113,7 @@ def draw(chart: Chart) -> Figure:
     caption = paragraph(chart.caption, width - 0.2)
     below = LINE * (caption.count("\n") + 1.5)
     height = below + LINE * (ceil(len(series) / columns) + 0.5) + ceil(len(panels) / across) * step_y
-    figure = Figure(figsize=(width, height))
+    figure = NotebookFigure(figsize=(width, height))
     for position, panel in enumerate(panels):
         row, column = divmod(position, across)
         left = (width - used) / 2 + box.shared_left + column * step_x + box.left
@@ -160,8 +184,8 @@ def _dots(axes: Axes, panel: Dots, first: bool) -> None:
         axes.axvline(panel.chance, **CHANCE)
     axes.hlines(rows[1:] - 0.5, 0, 1, "#dddddd", linewidth=0.4, transform=axes.get_yaxis_transform())
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    _name(axes.yaxis, panel.rows if first else [])
-    _number(axes.xaxis, 3)
+    _name_ticks(axes.yaxis, panel.rows if first else [])
+    _number_ticks(axes.xaxis, 3)
 
 
 def _curves(axes: Axes, panel: Curves, first: bool) -> None:
@@ -174,8 +198,8 @@ def _curves(axes: Axes, panel: Curves, first: bool) -> None:
     if panel.chance is not None:
         axes.axhline(panel.chance, **CHANCE)
     axes.set(xlabel=paragraph(panel.x_label, 2.1), ylabel=paragraph(panel.y_label, 1.7) if first else "")
-    _number(axes.xaxis, 4, whole=bool((panel.x % 1 == 0).all()))
-    _number(axes.yaxis, 4)
+    _number_ticks(axes.xaxis, 4, whole=bool((panel.x % 1 == 0).all()))
+    _number_ticks(axes.yaxis, 4)
 
 
 def _heat_box(panel: HeatMap) -> Box:
@@ -192,12 +216,12 @@ def _heat_map(axes: Axes, panel: HeatMap, first: bool) -> None:
         value = values[row, column]
         colour = "white" if abs(value) > 0.75 else "black"
         axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=6, color=colour)
-    _name(axes.yaxis, panel.labels)
-    _name(axes.xaxis, panel.labels, rotation=45, ha="right", rotation_mode="anchor")
+    _name_ticks(axes.yaxis, panel.labels)
+    _name_ticks(axes.xaxis, panel.labels, rotation=45, ha="right", rotation_mode="anchor")
     axes.spines[:].set_visible(False)
 
 
-def _mosaic_box(panel: ImageGrid) -> Box:
+def _image_grid_box(panel: ImageGrid) -> Box:
     tile, slanted = min(0.8, 6 / len(panel.columns)), SLANT * room(panel.columns)
     size = tile * len(panel.columns), tile * len(panel.rows)
     return Box(
@@ -205,10 +229,10 @@ def _mosaic_box(panel: ImageGrid) -> Box:
     )
 
 
-def _mosaic(axes: Axes, panel: ImageGrid, first: bool) -> None:
-    """One picture, which is many times quicker than an axes a tile."""
+def _image_grid(axes: Axes, panel: ImageGrid, first: bool) -> None:
+    """Paste the tiles into one picture, which is many times quicker than giving each its own axes."""
     finest = max(max(tile.size) for row in panel.tiles for tile in row if tile)
-    side = max(SMALLEST_TILE, min(finest, WIDEST_MOSAIC // max(len(panel.columns), 8)))
+    side = max(SMALLEST_TILE, min(finest, WIDEST_GRID // max(len(panel.columns), 8)))
     step = side + side // 32
     grid = Image.new("RGB", (step * len(panel.columns), step * len(panel.rows)), "#dddddd")
     for row, tiles in enumerate(panel.tiles):
@@ -219,17 +243,17 @@ def _mosaic(axes: Axes, panel: ImageGrid, first: bool) -> None:
     extent = -0.5, len(panel.columns) - 0.5, len(panel.rows) - 0.5, -0.5
     axes.imshow(np.asarray(grid), extent=extent, interpolation="none")
     axes.xaxis.tick_top()
-    _name(axes.yaxis, panel.rows)
-    _name(axes.xaxis, panel.columns, rotation=45, ha="left", rotation_mode="anchor")
+    _name_ticks(axes.yaxis, panel.rows)
+    _name_ticks(axes.xaxis, panel.columns, rotation=45, ha="left", rotation_mode="anchor")
     axes.spines[:].set_visible(False)
 
 
-def _name(axis: Axis, names: Sequence[str], **placing: Any) -> None:
+def _name_ticks(axis: Axis, names: Sequence[str], **placing: Any) -> None:
     axis.set_tick_params(length=0)
     axis.set_ticks(range(len(names)), [label(name) for name in names], **placing)
 
 
-def _number(axis: Axis, ticks: int, whole: bool = False) -> None:
+def _number_ticks(axis: Axis, ticks: int, whole: bool = False) -> None:
     low, high = axis.get_view_interval()
     decades = axis.get_scale() == "log" and high > 100 * low
     axis.set_major_locator(LogLocator(numticks=ticks + 1) if decades else MaxNLocator(ticks, integer=whole))
@@ -241,5 +265,5 @@ PAINTERS: dict[type, tuple[Callable[[Any], Box], Callable[[Axes, Any, bool], Non
     Dots: (_dots_box, _dots),
     Curves: (lambda _: Box(1.8, 1.6, left=0.4, bottom=0.5, shared_left=0.35), _curves),
     HeatMap: (_heat_box, _heat_map),
-    ImageGrid: (_mosaic_box, _mosaic),
+    ImageGrid: (_image_grid_box, _image_grid),
 }

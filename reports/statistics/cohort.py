@@ -11,14 +11,19 @@ COLUMNS = ["model", "image", "group", "target"]
 def cohort_of(
     scores: pd.DataFrame, images: pd.DataFrame, predictions: pd.DataFrame, study: StudyInfo
 ) -> pd.DataFrame:
-    """A row for each model and image. A model that only `agreement` uses has maps and no scores."""
-    scored = scores[COLUMNS].drop_duplicates(["model", "image"]).query("image != ''")
-    members = predictions["image"].isin(images.loc[images["in_cohort"], "image"])
-    rest = predictions[members & ~predictions["model"].isin(scored["model"].unique())]
-    targets = rest[study.cohort.target]
-    if study.dataset.multilabel:  # The first finding is explained.
-        targets = targets.str.replace(r"\|.*", "", regex=True)
-    return pd.concat([scored, rest[COLUMNS[:-1]].assign(target=targets)], ignore_index=True)
+    """A row for each model and image. A model may have maps and no scores, or no predictions."""
+    parts, members = (
+        [scores[COLUMNS].drop_duplicates(["model", "image"]).query("image != ''")],
+        images[images["in_cohort"]],
+    )
+    for model in [model for model in study.models if model not in set(parts[0]["model"])]:
+        rows = predictions[(predictions["model"] == model) & predictions["image"].isin(members["image"])]
+        rows = members.assign(model=model, predicted=members["label"]) if predictions.empty else rows
+        targets = rows[study.cohort.target]
+        if study.dataset.multilabel:  # The first finding is explained.
+            targets = targets.str.replace(r"\|.*", "", regex=True)
+        parts.append(rows.assign(target=targets)[COLUMNS])
+    return pd.concat(parts, ignore_index=True)
 
 
 def spread_over_classes(images: pd.DataFrame, count: int) -> pd.DataFrame:

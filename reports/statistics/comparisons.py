@@ -1,4 +1,4 @@
-"""The comparisons of a run. A metric's are one family, laid down before any score is looked at."""
+"""The paired comparisons of a run. Those of a metric are corrected together, and chosen before any score."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ def _of_task(task: TaskMatrix) -> Iterator[Comparison]:
 
 
 def _within_models(matrix: ScoreMatrix, study: StudyInfo) -> Iterator[Comparison]:
-    """Every pair, so that a winner picked afterwards is paid for. No power is spent on idle questions."""
+    """Every two explainers, so that the correction covers whichever wins. Two controls are not compared."""
     for model in study.models:
         explainers, controls = _rows(matrix, study, model)
         for position, row in enumerate(explainers):
@@ -65,14 +65,15 @@ def _across_models(matrix: ScoreMatrix, study: StudyInfo) -> Iterator[Comparison
     for pair in combinations(ranked, 2):
         ahead, behind = sorted(pair, key=lambda rows: -merit[rows[0]])
         found = _compare(matrix, ahead[0], behind)
-        # The leader must beat every explainer of the other model, and pays for being the pick of its own.
+        # The leader must beat every explainer of the other model. Bonferroni's factor allows for its
+        # having been picked among its own model's.
         p = np.where(matrix.metric.sign * found.difference > 0, found.p, np.maximum(found.p, 1)).max()
         numbers = found.difference[0], found.low[0], found.high[0], np.minimum(p * len(ahead), 1)
         yield matrix.competitors[ahead[0]], matrix.competitors[behind[0]], numbers
 
 
 def _gains(matrix: ScoreMatrix, study: StudyInfo) -> ScoreMatrix:
-    """Each value less that of its model's random control."""
+    """Each value minus that of its model's random control."""
     blind = {
         competitor.model: values
         for competitor, values in zip(matrix.competitors, matrix.values, strict=True)
@@ -84,7 +85,7 @@ def _gains(matrix: ScoreMatrix, study: StudyInfo) -> ScoreMatrix:
 
 
 def _rows(matrix: ScoreMatrix, study: StudyInfo, model: str) -> tuple[list[int], list[int]]:
-    """Those of a model's explainers, and those of its controls."""
+    """The rows of a model's explainers, and the rows of its controls."""
     rows = {
         row: study.explainers[e.explainer] for row, e in enumerate(matrix.competitors) if e.model == model
     }

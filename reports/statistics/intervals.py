@@ -1,7 +1,7 @@
-"""How far a mean moves when one group of images is left out.
+"""95% intervals of a mean, a median or a share, which hold their level in small cohorts.
 
-Here and in the modules beside it, `values` has a row for each cell and a column for each image, with NaN for
-no value. `groups` numbers the columns' patients or lesions, in ascending order.
+Here and in the modules beside it, `values` has a row for each model and explainer and a column for each
+image, with NaN for no value. `groups` numbers the columns' patients or lesions, in ascending order.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ NORMAL_QUANTILE = 1.959964
 
 
 class Spread(NamedTuple):
-    """A value for each row. `error` is NaN where the groups are too few."""
+    """How far each row's mean moves when a group is left out. `error` is NaN where the groups are too few."""
 
     mean: NDArray
     error: NDArray
@@ -25,7 +25,7 @@ class Spread(NamedTuple):
 
     @property
     def quantile(self) -> NDArray:
-        """Student's, for a 95% interval."""
+        """Student's quantile for a 95% interval."""
         from scipy.special import stdtrit  # Slow to import, and writing a table does not need it.
 
         return stdtrit(self.freedom, 1 - LEVEL / 2)
@@ -74,7 +74,7 @@ def mean_interval(values: NDArray, groups: NDArray) -> Interval:
 
 @np.errstate(all="ignore")
 def score_interval(values: NDArray, groups: NDArray) -> Interval:
-    """Of a mean score. Scores that end at 0, or at 0 and 1, are skewed away from their bounds.
+    """The interval of a mean score. Scores that end at 0, or at 0 and 1, are skewed away from their bounds.
 
     A small sample mostly misses the long tail, and has the less spread the nearer its mean is to the bound.
     So the interval is formed for the mean's logarithm or logit, by the delta method, and carried back.
@@ -101,7 +101,7 @@ def share_interval(values: NDArray, groups: NDArray) -> Interval:
 
 @np.errstate(all="ignore")
 def wilson(spread: Spread) -> Interval:
-    """At the number of independent hits and misses that would give this error. All hits have a width too."""
+    """Wilson's interval, at the number of independent trials that would give the jackknife's error."""
     share = spread.mean.clip(0, 1)
     variance = share * (1 - share)
     trials = np.where(variance * spread.error < 1e-15, spread.groups, variance / spread.error**2)
@@ -112,7 +112,7 @@ def wilson(spread: Spread) -> Interval:
 
 @np.errstate(all="ignore")
 def median_interval(values: NDArray, groups: NDArray) -> Interval:
-    """Woodruff's: the quantiles that the share of values below the median could stand at."""
+    """Woodruff's interval: that of the share of values below the median, turned into quantiles."""
     ascending = np.sort(values, axis=1)
     median = _quantiles(ascending, 0.5)
     signs = np.sign(values - median[:, None])
@@ -127,7 +127,7 @@ def median_interval(values: NDArray, groups: NDArray) -> Interval:
 
 
 def _quantiles(ascending: NDArray, shares: NDArray | float) -> NDArray:
-    """Hazen's, at a share for each row."""
+    """Each row's quantile at its share, by Hazen's definition."""
     count, rows = (~np.isnan(ascending)).sum(1), np.arange(len(ascending))
     place = np.nan_to_num(count * shares - 0.5).clip(0, np.maximum(count - 1, 0))
     below, above = ascending[rows, np.floor(place).astype(int)], ascending[rows, np.ceil(place).astype(int)]

@@ -12,7 +12,7 @@ ROUNDING = 1e-6
 
 
 class Differences(NamedTuple):
-    """Of one row less each of several others. `p` is two-sided, and NaN where the groups are too few."""
+    """One row minus each of several others. `p` is two-sided, and NaN where the groups are too few."""
 
     difference: NDArray
     low: NDArray
@@ -24,14 +24,14 @@ def compare(one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean
     differences = np.where(np.isclose(one, others, rtol=ROUNDING, atol=0), 0, one - others)
     if summary == "mean":
         return Differences(*mean_interval(differences, groups), p_values(differences, groups))
-    interval, tamed = median_interval(differences, groups), _tamed(one, others) * (differences != 0)
-    p, agrees = p_values(tamed, groups), np.nansum(tamed, axis=1) * interval.value > 0
+    interval, logs = median_interval(differences, groups), _log_differences(one, others) * (differences != 0)
+    p, agrees = p_values(logs, groups), np.nansum(logs, axis=1) * interval.value > 0
     return Differences(*interval, np.where(agrees | np.isnan(p), p, 1))
 
 
 @np.errstate(all="ignore")
 def p_values(differences: NDArray, groups: NDArray) -> NDArray:
-    """Student's test of a mean of zero. Where all differences are alike it has no answer; their signs do."""
+    """Student's test of a mean of zero. Where all differences are alike, the sign test is used instead."""
     from scipy.special import stdtr
 
     spread = jackknife(differences, groups)
@@ -41,7 +41,7 @@ def p_values(differences: NDArray, groups: NDArray) -> NDArray:
 
 
 def holm(p: NDArray) -> NDArray:
-    """Adjusted p-values. A NaN is no test, and does not count."""
+    """Adjusted p-values. A NaN does not count as a test."""
     tests = np.count_nonzero(~np.isnan(p))
     order, adjusted = np.argsort(p)[:tests], np.full(len(p), np.nan)
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)).clip(max=1)
@@ -49,8 +49,8 @@ def holm(p: NDArray) -> NDArray:
 
 
 @np.errstate(all="ignore")
-def _tamed(one: NDArray, others: NDArray) -> NDArray:
-    """Differences on a logarithmic scale: a metric is summarised by its median because of its outliers."""
+def _log_differences(one: NDArray, others: NDArray) -> NDArray:
+    """Differences on a logarithmic scale, for a metric whose outliers would swamp a plain t test."""
     both = np.hstack([np.broadcast_to(one, others.shape), others])
     scale = median_interval(np.where(both == 0, np.nan, abs(both)), np.zeros(both.shape[1], int)).value
     scale = np.nan_to_num(scale, nan=1)[:, None]

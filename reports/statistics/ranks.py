@@ -26,7 +26,7 @@ def ranks_of(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame:
 
 
 def mean_ranks(ranks: pd.DataFrame) -> pd.DataFrame:
-    """Explainers by families."""
+    """A row for each explainer, and a column for each family of metrics."""
     return ranks.pivot_table("rank", "explainer", "family", sort=False)
 
 

@@ -1,4 +1,4 @@
-"""One metric's scores as an array of cells by images."""
+"""Each metric's scores as an array, and each model and explainer's value with its interval."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,10 +30,12 @@ class Competitor(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreMatrix:
+    """One metric's `values`: a row for each model and explainer, and a column for each image."""
+
     label: str
     metric: MetricInfo
     competitors: list[Competitor]
-    """Of the rows, in the suite's order."""
+    """Whose scores each row holds, in the suite's order."""
     images: NDArray
     groups: NDArray
     values: NDArray
@@ -47,7 +49,7 @@ class ScoreMatrix:
 
     @property
     def partial(self) -> NDArray:
-        """The rows with too few values to win. Images that nobody could score count against nobody."""
+        """The rows with too few values to win. An image that no row has a value for does not count."""
         return (self.counts == 0) | (self.counts < MIN_COVERAGE * self.counts.max())
 
     def estimates(self) -> Interval:
@@ -71,15 +73,19 @@ def outcomes(scores: pd.DataFrame) -> pd.Series:
 
 
 def usable(scores: pd.DataFrame) -> pd.DataFrame:
-    """With NaN for every value that is not `ok`."""
+    """The scores, with NaN for every value whose status is not `ok`."""
     return scores.assign(value=scores["value"].where(outcomes(scores) == "ok"))
 
 
+def group_names(rows: pd.DataFrame) -> pd.Series:
+    """Each row's group. An image without one is a group of its own."""
+    return rows["group"].mask(rows["group"] == "", "image " + rows["image"])
+
+
 def by_group(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row an image, in order of `group`, now a number. An image without a group is one of its own."""
+    """One row for each image, sorted by `group`, which is now a number."""
     rows = rows.drop_duplicates("image")
-    names = rows["group"].mask(rows["group"] == "", "image " + rows["image"])
-    return rows.assign(group=pd.factorize(names, sort=True)[0]).sort_values(["group", "image"])
+    return rows.assign(group=pd.factorize(group_names(rows), sort=True)[0]).sort_values(["group", "image"])
 
 
 def score_matrices(scores: pd.DataFrame, study: StudyInfo) -> Iterator[ScoreMatrix]:
@@ -96,10 +102,9 @@ def _sheet(label: str, scores: pd.DataFrame, study: StudyInfo) -> ScoreMatrix:
     columns, shape = pd.Index(images["image"]).get_indexer(scores["image"]), (len(present), len(images))
     values, targets = np.full(shape, np.nan), np.full(shape, None)
     values[rows, columns], targets[rows, columns] = scores["value"], scores["target"]
-    return ScoreMatrix(
-        label, study.metrics[label], [everyone[i] for i in present], images["image"].to_numpy(),
-        images["group"].to_numpy(), values, targets, set(scores["value"].dropna().unique()) <= {0, 1},
-    )  # fmt: skip
+    competitors, is_binary = [everyone[i] for i in present], set(scores["value"].dropna().unique()) <= {0, 1}
+    ids, groups = images["image"].to_numpy(), images["group"].to_numpy()
+    return ScoreMatrix(label, study.metrics[label], competitors, ids, groups, values, targets, is_binary)
 
 
 def summarise(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame:

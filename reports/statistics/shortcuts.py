@@ -37,10 +37,12 @@ class Shortcuts:
     """The rows of shortcuts.csv."""
     mean_maps: dict[tuple[str, str], dict[str, NDArray]]
     """By model and class, then explainer; in multiples of an even share."""
+    examined: dict[str, pd.DataFrame]
+    """By model, the images that were looked at: their `target`, `group` and `has_mask`."""
 
 
 class Evidence(NamedTuple):
-    """Of one image: each region's share of it and of the area, and small pictures of it by explainer."""
+    """For one image, each region's share of the evidence and of the area, and each explainer's small map."""
 
     shares: list[float]
     areas: list[float]
@@ -48,20 +50,25 @@ class Evidence(NamedTuple):
 
 
 def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: StudyInfo) -> Shortcuts:
-    rows, mean_maps = [], {}
+    rows, mean_maps, examined = [], {}, {}
     affordable = MOST_MAPS // max(1, len(study.models) * len(study.explainers))
     for model, images in cohort.groupby("model", sort=False):
         images = by_group(spread_over_classes(images, min(max(affordable, FEWEST_IMAGES), MOST_IMAGES)))
         images = images.assign(evidence=[_evidence(image, model, maps, study) for image in images["image"]])
         if (images := images.dropna(subset="evidence")).empty:
             continue
-        for name in [EVERY_CLASS, *sorted(images["target"].value_counts().index[:MOST_CLASSES])]:
+        has_mask = [not np.isnan(evidence.areas[-1]) for evidence in images["evidence"]]
+        examined[model] = images[["target", "group"]].assign(has_mask=has_mask)
+        classes = (
+            images["target"].value_counts().index[:MOST_CLASSES] if len(study.dataset.classes) > 1 else []
+        )
+        for name in [EVERY_CLASS, *sorted(classes)]:
             chosen = images if name == EVERY_CLASS else images[images["target"] == name]
             shares, areas, pictures = zip(*chosen["evidence"], strict=True)
             tested = _test(np.transpose(shares), np.transpose(areas), chosen["group"].to_numpy())
             rows += [(study.dataset.name, model, name, *row) for row in tested]
             mean_maps[model, name] = _means(pictures)
-    return Shortcuts(_judged(pd.DataFrame(rows, columns=COLUMNS)), mean_maps)
+    return Shortcuts(_with_suspects(pd.DataFrame(rows, columns=COLUMNS)), mean_maps, examined)
 
 
 def _evidence(image: str, model: str, maps: Maps, study: StudyInfo) -> Evidence | None:
@@ -74,7 +81,7 @@ def _evidence(image: str, model: str, maps: Maps, study: StudyInfo) -> Evidence 
         return None
     parts = {label: part / part.mean() for label, part in parts.items()}
     mean = np.mean(list(parts.values()), axis=0, dtype=float)
-    regions = [*_frames(mean.shape)]
+    regions = [*_regions(mean.shape)]
     if mask := maps.mask(image):
         regions.append(np.asarray(mask.resize(mean.shape[::-1], 0)) == 0)
     absent = [np.nan] * (len(REGIONS) - len(regions))
@@ -91,8 +98,8 @@ def _means(pictures: Sequence[dict[str, NDArray]]) -> dict[str, NDArray]:
 
 
 @cache
-def _frames(shape: tuple[int, int]) -> tuple[NDArray, ...]:
-    """Each corner, all four, and the border."""
+def _regions(shape: tuple[int, int]) -> tuple[NDArray, ...]:
+    """Masks of each corner, of all four, and of the border."""
     down, across = ((np.arange(side) + 0.5) / side for side in shape)
     corner, edge = np.maximum.outer(down, across) < CORNER, np.minimum.outer(down, across) < BORDER
     corners = corner, corner[:, ::-1], corner[::-1], corner[::-1, ::-1]
@@ -110,7 +117,7 @@ def _test(shares: NDArray, areas: NDArray, groups: NDArray) -> Iterator[tuple]:
             yield region, share, low, high, chance, count, p / 2 if share > chance else 1 - p / 2
 
 
-def _judged(table: pd.DataFrame) -> pd.DataFrame:
+def _with_suspects(table: pd.DataFrame) -> pd.DataFrame:
     """A region is `suspect` if its excess is significant, and its evidence much denser than elsewhere."""
     share, area, p = (table[column].to_numpy(float) for column in ("share", "area", "p_adjusted"))
     dense = share * (1 - area) > DENSER * area * (1 - share)

@@ -60,7 +60,7 @@ class Standings:
         return self._ranked(r for r in self.results(model, metric) if r.kind != "control" and not r.partial)
 
     def winners(self, model: str, metric: str) -> list[SummaryRow]:
-        """Several if they tie."""
+        """The best result, or several if they tie."""
         field = self.contenders(model, metric)
         return [result for result in field if result.value == field[0].value]
 
@@ -70,7 +70,7 @@ class Standings:
         return max(rivals, key=lambda r: (not r.partial, r.images if r.partial else 0), default=None)
 
     def controls(self, model: str, metric: str) -> list[SummaryRow]:
-        """Those that an explainer has to beat."""
+        """The controls' results that an explainer has to beat."""
         if not self.study.metrics[metric].must_beat_controls:
             return []
         return [r for r in self.results(model, metric) if r.kind == "control" and not r.partial]
@@ -85,7 +85,7 @@ class Standings:
         return all(self.beats(one, rival) for rival in rivals if rival != one)
 
     def beats_controls(self, result: SummaryRow) -> bool | None:
-        """None where there is none to beat."""
+        """None where there is no control to beat."""
         controls = self.controls(result.model, result.metric)
         return self.beats_all(result, controls) if controls else None
 
@@ -96,7 +96,7 @@ class Standings:
         return sorted(results, key=lambda r: -self.study.metrics[r.metric].sign * r.value)
 
     def _significant(self, comparisons: pd.DataFrame) -> Iterable[tuple[str, Competitor, Competitor]]:
-        """The metric, the winner and the loser."""
+        """The metric, the winner and the loser of each significant comparison."""
         rows = comparisons.loc[comparisons["p_adjusted"] < LEVEL, ["metric", "difference", *SIDES]]
         for metric, difference, *sides in rows.to_numpy(object).tolist():
             a, b = Competitor(*sides[:2]), Competitor(*sides[2:])

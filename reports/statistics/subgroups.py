@@ -23,11 +23,12 @@ def subgroups_of(
     levels = _levels(images)
     rows = [row for matrix in matrices if matrix.metric.per == "image" for row in _scores(matrix, levels)]
     rows += _accuracies(predictions, levels, study.dataset.multilabel)
+    rows = [row for row in rows if row[3] != CLASS or len(study.dataset.classes) > 1]
     return pd.DataFrame([(study.dataset.name, *row) for row in rows], columns=COLUMNS)
 
 
 def _levels(images: pd.DataFrame) -> dict[str, pd.Series]:
-    """Each image's level in each column that divides the test split. One of ids or free text does not."""
+    """Each image's level in each subgroup column. A column of ids or of free text is skipped."""
     tested = images[(images["split"] == "test") | images["in_cohort"]].drop_duplicates("image")
     columns = {
         f"{name} (column)" if name == CLASS else name: _binned(tested.set_index("image")[name])

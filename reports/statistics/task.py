@@ -56,7 +56,7 @@ class TaskMatrix:
 
 
 def task_matrices(predictions: pd.DataFrame, task: pd.DataFrame, study: StudyInfo) -> Iterator[TaskMatrix]:
-    """A score that the predictions do not reproduce is left out: they say nothing about its error."""
+    """A score of `task` that the predictions do not reproduce is left out, and so gets no interval."""
     images, stated = by_group(predictions), task.set_index("model")
     found = {
         model: _from_predictions(rows.set_index("image").loc[images["image"]], study.dataset)

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from reports import Run, file_name, write_reports, write_table
+from reports.schema import TABLES
 
 EXPLAINERS = {
     "gradient": ("G", "post_hoc"),
@@ -308,5 +309,42 @@ def make_thesis(make_run, amend, add_maps):
             for i, image in enumerate(images)
         ]
         return amend(run, curves=curves, pairs=pairs, costs=costs, images=people)
+
+    return make
+
+
+@pytest.fixture
+def make_bare():
+    """A run in memory of eight images of one class, which may lack its model or its metrics."""
+
+    def make(model=True, metrics=True):
+        ids, levels = [f"scan_{i}" for i in range(8)], {"gradient": 0.3, "gradcam": 0.8, "random": 0.25}
+        cells = {
+            ("plain", label, "attribution_localisation"): [level + (i * level * 7) % 0.1 for i in range(8)]
+            for label, level in levels.items()
+        }
+        info = merged(run_info(cells, "Own"), {"dataset": {"classes": ["NV"], "grouped_by": []}})
+        info["cohort"] |= {
+            "select": "all",
+            "images": 8,
+            "eligible": 8,
+            "test_images": 8,
+            "classes": {"NV": 8},
+        }
+        rows = pd.DataFrame({"dataset": "own", "image": ids, "group": ids, "label": "NV"})
+        tables = {"images": rows.drop(columns="dataset").assign(split="test", in_cohort=True)}
+        if metrics:
+            tables["scores"] = pd.DataFrame(score_rows(cells, "own", ids, None), columns=[*TABLES["scores"]])
+        if model:
+            tables["predictions"] = rows.assign(model="plain", predicted="NV", correct=True)
+            tables["task"] = pd.DataFrame([("own", "plain", *[0.767] * 4, 8)], columns=[*TABLES["task"]])
+        generator = np.random.default_rng(0)
+        return Run.in_memory(
+            info if metrics else info | {"metrics": {}},
+            tables,
+            maps={("plain", e, image): generator.normal(size=(16, 16)) for e in levels for image in ids},
+            thumbnails={image: generator.integers(256, size=(16, 16, 3), dtype=np.uint8) for image in ids},
+            masks=dict.fromkeys(ids, np.pad(np.ones((8, 8), bool), 4)),
+        )
 
     return make

@@ -103,3 +103,53 @@ def test_in_a_runs_folder_an_edited_report_is_set_aside_and_another_runs_folder_
     assert (run.folder / "set-aside/1/methods.md").read_text() == "my own"
     with pytest.raises(ValueError, match="holds another run"):
         write_reports([other], run.folder, ["md"])
+
+
+def everything_said(runs, out, capsys, **options):
+    files = write_reports(runs, out, **options)
+    print_leaderboard(runs)
+    texts = [file.read_text(encoding="utf-8") for file in files if file.parent == out]
+    return " ".join(" ".join([*texts, capsys.readouterr().out, runs[0]._repr_html_()]).split())
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+@pytest.mark.parametrize(
+    ("grouped_by", "group", "has_patients"),
+    [([], "p", False), (["patient_id"], "scan_", True), (None, "scan_", False), (None, "p", True)],
+)
+def test_only_a_run_with_groups_speaks_of_patients(
+    make_thesis, tmp_path, capsys, monkeypatch, grouped_by, group, has_patients, anonymous
+):
+    monkeypatch.setattr("reports.output.write_figures", lambda *_: [])
+    run = make_thesis()
+    run.info["dataset"]["grouped_by"] = grouped_by
+    images = run.images.assign(group=[f"{group}{i}" for i in range(8)])
+    run = Run.in_memory(
+        run.info, run.tables | {"images": images}, maps={("plain", "gradient", "scan_0"): np.eye(4)}
+    )
+    assert (
+        "patient" in everything_said([run], tmp_path / "out", capsys, anonymous=anonymous)
+    ) == has_patients
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_run_of_maps_only_has_its_gallery_and_task_scores(make_bare, tmp_path, capsys, anonymous):
+    said = everything_said([make_bare(metrics=False)], tmp_path / "out", capsys, anonymous=anonymous)
+    assert "The run has no metrics" in said
+    assert "76.7" in said
+    assert not re.search("Missing values|We report means|metric's cell|scores come from", said)
+    assert (tmp_path / "out/figures/gallery-plain.png").exists() != anonymous
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+@pytest.mark.parametrize("metrics", [False, True])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_run_without_a_model_claims_nothing_about_one(make_bare, tmp_path, capsys, metrics, anonymous):
+    run = make_bare(model=False, metrics=metrics)
+    said = everything_said([run], tmp_path / "out", capsys, anonymous=anonymous)
+    assert ("For localisation, use gradcam" in said) == metrics
+    assert not re.search(
+        r"AUC|Pretraining|The models were|get them right|1 classes|ID 1\)|ordinary model", said
+    )
+    assert (tmp_path / "out/figures/gallery-plain.png").exists() != anonymous

@@ -1,4 +1,5 @@
 import re
+from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -125,3 +126,19 @@ def test_a_table_in_memory_that_does_not_fit_is_refused_by_its_name(make_run):
         Run.in_memory(run.info, {"scores": run.scores.drop(columns="status")})
     with pytest.raises(ValueError, match='no table "score"'):
         Run.in_memory(run.info, {"score": run.scores})
+
+
+def test_in_a_notebook_it_shows_findings_and_tables_and_names_stay_text(make_named, odd_name):
+    tags, texts, parser = set(), [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
+    parser.feed(make_named(odd_name)._repr_html_())
+    assert {odd_name, f"Findings on {odd_name}", "0.250"} <= set(texts)
+    assert "table" in tags
+    assert not tags & {"style", "script", "link", "html", "a", "img"}
+
+
+def test_findings_and_figures_are_at_hand(make_bare):
+    run = make_bare()
+    assert "use gradcam" in run.findings["Model plain (ID 1)"][0]
+    assert set(run.figures) == {"scores", "gallery-plain", "mean-maps"}
+    assert run.figures["scores"]._repr_png_().startswith(b"\x89PNG")

@@ -22,7 +22,7 @@ class Citation:
 
 
 def works(*names: str) -> list[Citation]:
-    """Those known by any of these references, or by `dataset:NAME` or `model:KIND`."""
+    """The works that are known by any of these references, or by `dataset:NAME` or `model:KIND`."""
     return list(dict.fromkeys(work for name in names for work in _library().get(name, [])))
 
 

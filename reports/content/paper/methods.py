@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reports.content.paper.bibliography import Citation, model_works, works
-from reports.content.wording import cohort_sentence, joined, reduced_settings
+from reports.content.wording import cohort_sentence, joined, reduced_settings, sampling_unit
 from reports.run import Run
 from reports.schema import ExplainerInfo, MetricInfo, ModelInfo, StudyInfo
 
@@ -22,8 +22,9 @@ QUANTUS_VALUES = {
     "with published Quantus values.",
     "unrecorded": "Quantus has its own form of {}; this run does not record whether its values are the same.",
 }
+CAM_LAYER = "features"
 STATISTICS = (
-    "Intervals are at 95% and treat the patient or lesion as the unit of sampling: means by the "
+    "Intervals are at 95% and treat the {unit} as the unit of sampling: means by the "
     "leave-one-out jackknife with Student's quantile and a correction for skew (on the log scale for "
     "positive scores, and the logit scale for those between 0 and 1), medians by Woodruff's "
     "method, and shares and task scores by Wilson's. They cover the choice of images, not the randomness of "
@@ -49,15 +50,20 @@ class Paragraph:
 
 def methods(run: Run) -> Paragraph:
     study = run.study
-    return Paragraph(
-        [*_data(study), *_models(study), *_explainers(study), *_metrics(study), *_closing(study)]
-    )
+    models = [*_models(study), *_readings(study)] if run.has_model else ["The maps were made elsewhere. "]
+    metrics = _metrics(study) if study.metrics else []
+    cohort = f"{cohort_sentence(run)} "
+    return Paragraph([*_data(study), *models, cohort, *_explainers(study), *metrics, *_closing(run)])
 
 
 def _data(study: StudyInfo) -> Iterator[Part]:
     data = study.dataset
     yield from (f"We used {data.title}", works(f"dataset:{data.name}"))
-    yield f", with {len(data.classes):,} {'labels' if data.multilabel else 'classes'}, at {data.size} px. "
+    if len(data.classes) > 1:
+        yield f", with {len(data.classes):,} {'labels' if data.multilabel else 'classes'}"
+    yield f", at {data.size} px. "
+    if data.grouped_by:
+        yield f"Images were grouped by {joined(data.grouped_by)}. "
 
 
 def _models(study: StudyInfo) -> Iterator[Part]:
@@ -74,7 +80,30 @@ def _models(study: StudyInfo) -> Iterator[Part]:
             recipes.setdefault(_options({k: v for k, v in model.training.items() if v}), []).append(key)
     yield from _series("The models were ", entries)
     yield "".join(f"Training of {joined(keys)} used {recipe}. " for recipe, keys in recipes.items())
-    yield f"{cohort_sentence(study)} "
+
+
+def _readings(study: StudyInfo) -> Iterator[Part]:
+    """How each model was read. Models that were read alike share a sentence."""
+    shared: dict[str, list[str]] = {}
+    asked = {str(explainer.options.get("layer")) for explainer in study.explainers.values()} - {CAM_LAYER}
+    for key, model in study.models.items():
+        facts = {"preprocessing": model.preprocessing, "output": model.output, "link": model.link}
+        facts["CAM layer"] = model.layers.get(CAM_LAYER, "")
+        facts |= {f"{role} layer": text for role, text in model.layers.items() if role in asked}
+        reasons: dict[str, list[str]] = {}
+        for label, reason in model.inapplicable.items():
+            reasons.setdefault(reason.rstrip("."), []).append(label)
+        statements = [
+            "; ".join(f"the {name} was {text.rstrip('.')}" for name, text in facts.items() if text),
+            model.weights and f"the weights were {model.weights.rstrip('.')}",
+            *(f"{joined(labels)} did not apply ({reason})" for reason, labels in reasons.items()),
+        ]
+        for statement in filter(None, statements):
+            shared.setdefault(statement, []).append(key)
+    sentences: dict[str, list[str]] = {}
+    for statement, keys in shared.items():
+        sentences.setdefault(joined(keys), []).append(statement)
+    yield "".join(f"For {keys}, {'; '.join(statements)}. " for keys, statements in sentences.items())
 
 
 def _origin(model: ModelInfo, study: StudyInfo) -> str:
@@ -110,8 +139,9 @@ def _relation_to_quantus(metrics: Mapping[str, MetricInfo]) -> Iterator[Part]:
         yield from ("Quantus", works("tool:quantus"), " ".join(sentences).removeprefix("Quantus") + " ")
 
 
-def _closing(study: StudyInfo) -> Iterator[Part]:
-    yield from (STATISTICS, works("tool:holm"), f". The seed was {study.suite.seed}")
+def _closing(run: Run) -> Iterator[Part]:
+    study, statistics = run.study, STATISTICS.format(unit=sampling_unit(run))
+    yield from (statistics, works("tool:holm"), f". The seed was {study.suite.seed}")
     yield f", and arithmetic was {study.suite.arithmetic}." if study.suite.arithmetic != "exact" else "."
     yield "".join(f" {sentence}" for sentence in reduced_settings(study))
 

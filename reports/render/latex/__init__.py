@@ -52,7 +52,7 @@ def paragraph(text: Paragraph) -> str:
 
 
 def _stacked(parts: list[Table]) -> list[list[Table]]:
-    """As many below each other in one float as a page holds."""
+    """Group the parts into floats, each with as many as a page holds."""
     floats: list[list[Table]] = [[]]
     for part in parts:
         if sum(HEADER_HEIGHT + sum(map(_height, p.rows)) for p in [*floats[-1], part]) > ARTICLE_HEIGHT:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from reports.content.charts import Charts
 from reports.content.document import printable
@@ -13,7 +13,7 @@ from reports.content.findings import WARNING
 from reports.content.leaderboard import Leaderboard
 from reports.content.paper.methods import methods
 from reports.content.tables import CAPTION, detail_cell, extra_tables, metric_columns
-from reports.content.wording import KINDS, number
+from reports.content.wording import KINDS, number, sampling_unit
 from reports.render.page.data import as_json, run_data
 from reports.render.page.gallery import gallery
 from reports.run import Run
@@ -32,24 +32,19 @@ FAMILIES = {
 
 
 def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Charts]) -> str:
-    environment = Environment(
-        loader=PackageLoader("reports.render.page", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
     data = as_json([run_data(run, charts[name], len(runs)) for name, run in runs.items()])
     sections = [_section(name, run) for name, run in runs.items()]
-    cells = sum(len(run.summary) for run in runs.values())
-    room = min(MOST_GALLERY_BYTES, MOST_BYTES - len(data) - 200 * cells)
+    values = sum(len(run.summary) for run in runs.values())
+    room = min(MOST_GALLERY_BYTES, MOST_BYTES - len(data) - 200 * values)
     galleries = [gallery(run, room // len(runs)) for run in runs.values()]
     measured = {metric.family for run in runs.values() for metric in run.study.metrics.values()}
-    return environment.get_template("report.html.jinja").render(
+    return _template("report.html.jinja").render(
         board=board,
         sections=sections,
         warning=WARNING,
+        scored=bool(measured),
+        grouped=any(run.is_grouped for run in runs.values()),
+        units=sampling_unit(*runs.values(), plural=True),
         families={family: FAMILIES[family] for family in FAMILIES if family in measured},
         anonymous=all(run.is_anonymous for run in runs.values()),
         has_images=any(galleries) or any(c.cascades or c.mean_maps for c in charts.values()),
@@ -58,6 +53,23 @@ def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Cha
         style=_source("report.css"),
         script="\n".join(map(_source, SCRIPTS)),
     )
+
+
+def for_notebook(board: Leaderboard) -> str:
+    """The findings and tables as a fragment of HTML."""
+    return _template("notebook.html.jinja").render(board=board)
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("reports.render.page", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    return environment.get_template(name)
 
 
 def _section(name: str, run: Run) -> dict[str, object]:
@@ -77,7 +89,7 @@ def _source(name: str) -> str:
 
 
 def ranking_table(run: Run) -> dict[str, Any]:
-    """Each cell comes with its `merit`, by which it sorts. A value that cannot win has none."""
+    """The sortable table. Each cell comes with the `merit` that it sorts by, unless its value cannot win."""
     standings = run.standings
     columns = [c for c in metric_columns([run]) if c.label in set(run.summary["metric"])]
     merits = {

@@ -24,7 +24,7 @@ LARGEST_PHOTO = 224
 
 
 def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
-    """Several runs share the room on the page."""
+    """One run's data, within its share of the page's size."""
     study, values = run.study, run.summary.groupby("metric")["value"]
     curves, cascades = (
         _within(charts.curves, CURVE_BYTES // runs),
@@ -56,7 +56,7 @@ def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
 
 
 def as_json(data: Any) -> str:
-    """Safe inside a script element: no name can close it."""
+    """JSON that is safe inside a script element: no name can close it."""
     return json.dumps(_plain(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
@@ -90,7 +90,7 @@ def _plain(data: Any) -> Any:
 
 
 def _within(charts: list[Chart], room: int) -> list[Any]:
-    """As many as fit."""
+    """As many of the charts as fit into `room` bytes."""
     kept = []
     for chart in map(_plain, charts):
         if (room := room - len(json.dumps(chart))) < 0:

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageFilter
 
-from reports.content.panels import coloured
+from reports.content.panels import OUTLINE, coloured
 from reports.render.page.data import data_uri
 from reports.run import Run
 from reports.statistics.scores import ScoreMatrix
 
 SIDE = 128
 OUTLINE_SIDE = 256
-OUTLINE = (0, 158, 115)
 MOST_IMAGES = 48
 
 
@@ -24,7 +23,10 @@ def gallery(run: Run, room: int) -> dict[str, Any] | None:
     matrices = [matrix for matrix in run.matrices if matrix.metric.per == "image"]
     cohorts = dict(iter(run.cohort.set_index("image").groupby("model", sort=False)["target"]))
     queues = [
-        [(model, image) for image in islice(dict.fromkeys(_telling(run, matrices, model)), MOST_IMAGES)]
+        [
+            (model, image)
+            for image in islice(dict.fromkeys(_best_and_worst(run, matrices, model)), MOST_IMAGES)
+        ]
         for model in cohorts
     ]
     pictures: dict[str, dict[str, Any]] = {}
@@ -43,7 +45,7 @@ def gallery(run: Run, room: int) -> dict[str, Any] | None:
     return {"cases": cases, "pictures": list(pictures.items()), "cohort": cohort} if cases else None
 
 
-def _telling(run: Run, matrices: list[ScoreMatrix], model: str) -> Iterator[str]:
+def _best_and_worst(run: Run, matrices: list[ScoreMatrix], model: str) -> Iterator[str]:
     """Each metric's best and worst image, by its mean rank over the explainers; then the next ones."""
     orders = []
     for matrix in matrices:
@@ -63,7 +65,7 @@ def _maps(run: Run, model: str, image: str) -> dict[str, str]:
 
 
 def _scores(matrices: list[ScoreMatrix], model: str, image: str) -> list[tuple[str, list]]:
-    """By metric and explainer."""
+    """One image's scores, by metric and explainer."""
     return [
         (
             matrix.label,

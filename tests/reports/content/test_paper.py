@@ -61,3 +61,22 @@ def test_a_run_that_does_not_record_how_values_relate_to_quantus_claims_nothing(
     methods = " ".join((tmp_path / "methods.tex").read_text().split())
     assert "its own form of focus; this run does not record" in methods
     assert "can be compared with published" not in methods
+
+
+def test_the_methods_say_how_each_model_was_read_and_say_once_what_they_share(make_run, tmp_path):
+    read = {"preprocessing": "mean 0.5", "output": "logits", "link": "softmax"}
+    read |= {"layers": {"features": "layer4 (7×7)", "middle": "layer2 (28×28)", "pooled": "avgpool"}}
+    models = {
+        "a": read | {"weights": "a.pt"},
+        "b": read | {"weights": "b.pt"},
+        "c": {"output": "probabilities", "inapplicable": dict.fromkeys(["x", "y"], "it has no attention")},
+    }
+    cells = {(model, "gradcam", "focus"): 0.5 for model in models}
+    run = make_run(cells, models=models, explainers={"gradcam": {"options": {"layer": "middle"}}})
+    write_reports([run], tmp_path, ["md"])
+    assert (
+        "For a and b, the preprocessing was mean 0.5; the output was logits; the link was softmax; the CAM "
+        "layer was layer4 (7×7); the middle layer was layer2 (28×28). For a, the weights were a.pt. For b, "
+        "the weights were b.pt. For c, the output was probabilities; x and y did not apply (it has no "
+        "attention)."
+    ) in (tmp_path / "methods.md").read_text(encoding="utf-8")

@@ -131,3 +131,10 @@ def test_a_gallery_short_of_room_keeps_the_best_and_worst_cases(
     assert len(text) < 25_000
     assert {"scan_0", "scan_7"} <= set(images)
     assert len(images) < 8
+
+
+@pytest.mark.parametrize("lacking", ["model", "metrics"])
+def test_a_run_without_a_model_or_metrics_has_its_gallery(visit, make_bare, lacking):
+    page = visit(make_bare(**{lacking: False}))
+    assert len(texts(page, "#gallery tbody tr")) == 5
+    assert bool(texts(page, ".ranking")) == bool(texts(page, "#gallery-metric")) == (lacking == "model")
