@@ -48,8 +48,8 @@ class Run:
         >>> import harness, tempfile
         >>> suite = {
         ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
-        ...     "models": {"net": {"arch": "test_resnet"}}, "cohort": {"select": "all", "limit": 2},
-        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
+        ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
+        ...     "cohort": {"select": "all", "limit": 2}, "explainers": ["gradient"], "metrics": ["sparseness"],
         ... }
         >>> run = harness.run(suite, out=tempfile.mkdtemp())
         >>> Run(run.folder).summary["metric"].unique().tolist()
@@ -191,8 +191,8 @@ class Run:
             >>> import harness, tempfile
             >>> suite = {
             ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
-            ...     "models": {"net": {"arch": "test_resnet"}}, "cohort": {"select": "all", "limit": 2},
-            ...     "explainers": ["gradient"], "metrics": ["sparseness"],
+            ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
+            ...     "cohort": {"select": "all", "limit": 2}, "explainers": ["gradient"], "metrics": ["sparseness"],
             ... }
             >>> run = harness.run(suite, out=tempfile.mkdtemp())
             >>> run.plot(explainers=["gradient", "edges"]).savefig(run.folder / "maps.png")
