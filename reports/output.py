@@ -59,7 +59,8 @@ def write_reports(
         >>> suite = {
         ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
         ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-        ...     "cohort": {"select": "all", "limit": 2}, "explainers": ["gradient"], "metrics": ["sparseness"],
+        ...     "cohort": {"select": "all", "limit": 2},
+        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
         ... }
         >>> run = harness.run(suite, out=tempfile.mkdtemp())
         >>> write_reports([run], tempfile.mkdtemp(), formats=["tex"])[-1].name
@@ -103,7 +104,8 @@ def print_leaderboard(runs: Sequence[Run]) -> None:
         >>> suite = {
         ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
         ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-        ...     "cohort": {"select": "all", "limit": 2}, "explainers": ["gradient"], "metrics": ["sparseness"],
+        ...     "cohort": {"select": "all", "limit": 2},
+        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
         ... }
         >>> run = harness.run(suite, out=tempfile.mkdtemp())
         >>> print_leaderboard([run])  # doctest: +ELLIPSIS

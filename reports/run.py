@@ -49,7 +49,8 @@ class Run:
         >>> suite = {
         ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
         ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-        ...     "cohort": {"select": "all", "limit": 2}, "explainers": ["gradient"], "metrics": ["sparseness"],
+        ...     "cohort": {"select": "all", "limit": 2},
+        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
         ... }
         >>> run = harness.run(suite, out=tempfile.mkdtemp())
         >>> Run(run.folder).summary["metric"].unique().tolist()
@@ -192,7 +193,8 @@ class Run:
             >>> suite = {
             ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
             ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-            ...     "cohort": {"select": "all", "limit": 2}, "explainers": ["gradient"], "metrics": ["sparseness"],
+            ...     "cohort": {"select": "all", "limit": 2},
+            ...     "explainers": ["gradient"], "metrics": ["sparseness"],
             ... }
             >>> run = harness.run(suite, out=tempfile.mkdtemp())
             >>> run.plot(explainers=["gradient", "edges"]).savefig(run.folder / "maps.png")
