@@ -1,6 +1,7 @@
 """Call a Quantus metric object on one image, as its user's own script would, and read the result."""
 
 import inspect
+import logging
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -61,10 +62,13 @@ def call_publicly(metric: Any, **arguments: Any) -> Any:
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         arguments = {name: value for name, value in arguments.items() if name in parameters}
     metric.return_aggregate = False
+    # Quantus calls logging.info, which would set up the whole program's logging if it found no handler.
+    logging.root.addHandler(handler := logging.NullHandler())
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return metric(**arguments)
     finally:
+        logging.root.removeHandler(handler)
         # These caches would keep every network that Quantus has seen, each randomised copy too.
         for method in vars(PyTorchModel).values():
             if hasattr(method, "cache_clear"):

@@ -1,6 +1,7 @@
 """A Quantus object gives here what it gives in its user's own script."""
 
 import gc
+import logging
 import pickle
 import weakref
 from copy import deepcopy
@@ -212,6 +213,12 @@ def test_a_subclass_goes_through_its_own_call():
             return [2 * value for value in super().__call__(model, x_batch, y_batch, a_batch)]
 
     assert scored(Doubled(), case_of()).value == approx(2 * scored(quantus.Sparseness(), case_of()).value)
+
+
+def test_the_programs_logging_is_left_alone(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    assert scored(quantus.Selectivity(), case_of()).status == "ok"
+    assert logging.root.handlers == []
 
 
 def test_quantus_keeps_no_network_alive():
