@@ -16,12 +16,24 @@ Rows = Sequence[int] | np.ndarray
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
+    """A data set's images with their labels, groups and splits, as `load_dataset` returns it.
+
+    It holds no pixels: `Images` reads them.
+
+    Example:
+        >>> from harness.data import load_dataset
+        >>> from harness.suite.schema import DatasetSpec
+        >>> dataset = load_dataset(DatasetSpec(name="phantoms", images=3), seed=0, trains=False)
+        >>> dataset.labels(dataset.rows("test")).argmax(axis=1).tolist()
+        [0, 1, 2]
+    """
+
     name: str
     title: str
     classes: tuple[str, ...]
     """In the order of the logits."""
     classes_guessed: bool
-    """The order is merely that of the sorted labels."""
+    """Neither the suite nor the loader gave the classes, so they are the sorted labels."""
     multilabel: bool
     size: int
     resize: str
@@ -45,6 +57,7 @@ class Dataset:
     """The loader with its options, on which cached pixels depend."""
 
     def rows(self, split: str) -> np.ndarray:
+        """The positions in `table` of the images of one split: `train`, `val` or `test`."""
         return np.flatnonzero(self.table["split"] == split)
 
     def labels(self, rows: Rows) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One message for all the rows that share a fault."""
+"""Refusing faulty rows and files, with one message for all that share a fault."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from harness.refusal import Refusal
 
 
 def row_refusal(place: str, cause: str, *, count: int = 1, fix: str = "") -> Refusal:
+    """The refusal of the first of `count` rows that share a fault."""
     more = f" (and {count - 1:,} more)" if count > 1 else ""
     return Refusal(f"{place}: {cause}{more}. {fix}".rstrip())
 

@@ -12,7 +12,22 @@ from harness.refusal import Refusal, refusing
 
 
 def fetch(name: str, folder: Path) -> Path:
-    """Show the licence, then download and unpack into `folder`, which appears only once it is complete."""
+    """Show a data set's licence, then download and unpack it.
+
+    Args:
+        name: A data set that has a public download, such as `isic2018`.
+        folder: Where it goes. The folder appears only once it is complete; one with files is left as it is.
+
+    Returns:
+        The folder.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as parent:
+        ...     (Path(parent, "herlev") / "smear2005").mkdir(parents=True)  # Downloaded before
+        ...     fetch("herlev", Path(parent, "herlev")).name
+        'herlev'
+    """
     with refusing("fetch"):
         loader = DATASETS[name]
     if not loader.needs_root:

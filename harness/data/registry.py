@@ -15,7 +15,17 @@ F = TypeVar("F", bound=Callable[..., Listing | pd.DataFrame])
 
 @dataclass(frozen=True)
 class Archive:
-    """A file to download, and to unpack if `name` ends in .zip. `checksum` reads `sha256:…` or `md5:…`."""
+    """A file that `harness fetch` downloads for a data set.
+
+    Args:
+        name: What it is saved as. It is unpacked if this ends in .zip.
+        url: Where it is.
+        checksum: `sha256:…` or `md5:…`. Without one, the download is not checked.
+
+    Example:
+        >>> Archive("knees.zip", "https://example.org/knees.zip").checksum is None
+        True
+    """
 
     name: str
     url: str
@@ -24,7 +34,12 @@ class Archive:
 
 @dataclass(frozen=True, kw_only=True)
 class Loader(Entry):
-    """A function that lists the images under a root."""
+    """A registered data set: the function that lists its images, and the arguments of `register_dataset`.
+
+    Example:
+        >>> DATASETS["aptos2019"].layout
+        'train.csv and train_images/<id_code>.png'
+    """
 
     title: str
     resize: Resize
@@ -35,7 +50,7 @@ class Loader(Entry):
     archives: tuple[Archive, ...]
 
     def directions(self) -> str:
-        """How to come by the data."""
+        """Sentences that say where to get the data, and how to point at it."""
         download = f"Download it with `harness fetch {self.name}`." if self.archives else ""
         source = f"It comes from {self.source}." if self.source else ""
         layout = f"Expected layout: {self.layout}." if self.layout else ""
@@ -58,7 +73,30 @@ def register_dataset(
     archives: tuple[Archive, ...] = (),
     revision: int = 1,
 ) -> Callable[[F], F]:
-    """Register `loader(root, *, options...)`, which returns a `Listing` or just its table."""
+    """Register a function `loader(root, *, options...)` that returns a `Listing`, or just its table.
+
+    Args:
+        name: What suites write under `dataset.name`.
+        title: Its name in reports. By default, `name`.
+        resize: How images become square unless the suite says otherwise: `stretch`, `crop` or `pad`.
+        needs_root: False for generated data, which has no files.
+        layout: The files that it expects, for the message when they are absent.
+        source: Where the data comes from, for the same message.
+        licence: The terms that `harness fetch` shows.
+        archives: What `harness fetch` downloads.
+        revision: Raise it when the loader's pixels change, so that cached images are decoded again.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        >>> with DATASETS.forgetting(__name__):
+        ...     @register_dataset("knees", title="Knee X-rays")
+        ...     def knees(root):
+        ...         return pd.DataFrame({"file": f, "label": f.parent.name} for f in root.glob("*/*.png"))
+        ...     DATASETS["knees"].title
+        'Knee X-rays'
+    """
 
     def add(function: F) -> F:
         DATASETS.add(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,7 +82,7 @@ class StoredImages:
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[np.lib.npyio.NpzFile]:
+def _opened(file: Path) -> Iterator[Any]:
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             yield archive
@@ -92,7 +93,7 @@ def _opened(file: Path) -> Iterator[np.lib.npyio.NpzFile]:
         raise Refusal(f"{file} {kind} ({error}). Expected is {LAYOUT}, all of plain numbers.") from error
 
 
-def _count_images(archive: np.lib.npyio.NpzFile, split: str, file: Path) -> int:
+def _count_images(archive: Any, split: str, file: Path) -> int:
     """From the array's header, since the array may take gigabytes."""
     with archive.zip.open(f"{split}_images.npy") as stream:
         np.lib.format.read_magic(stream)
@@ -109,7 +110,7 @@ def _count_images(archive: np.lib.npyio.NpzFile, split: str, file: Path) -> int:
     return shape[0]
 
 
-def _labels(archive: np.lib.npyio.NpzFile, split: str, count: int, file: Path) -> np.ndarray:
+def _labels(archive: Any, split: str, count: int, file: Path) -> np.ndarray:
     """A row an image: its class's number, or a 0 or 1 for each class."""
     labels, place = archive[f"{split}_labels"], f"{file}: {split}_labels"
     if labels.ndim not in (1, 2) or len(labels) != count:

@@ -9,19 +9,19 @@ from typing import Literal
 import pandas as pd
 
 from adapters.options import OptionError
-from harness.data.faults import refuse_rows
-from harness.data.files import is_stray, stem
-from harness.data.labels import findings, is_misspelling
+from harness.data.files import is_stray
+from harness.data.labels import findings
 from harness.data.listing import OWN_COLUMNS, Listing, PixelOptions
 from harness.data.loaders.medmnist import medmnist
 from harness.data.pixels.masks import are_unturned
 from harness.data.registry import register_dataset
 from harness.data.splits import SPELLINGS
 from harness.data.tables import regions
+from harness.data.tables.box_table import read_box_table
 from harness.data.tables.cells import plain
 from harness.data.tables.class_columns import Uncertain, has_uncertain_labels, read_class_columns
 from harness.data.tables.image_search import find_files
-from harness.data.tables.sheets import WORKBOOK_SUFFIXES, ParsedTable, column_name, parse_table
+from harness.data.tables.sheets import WORKBOOK_SUFFIXES, column_name, read_sheet
 from harness.refusal import Refusal
 
 Role = Literal["image", "label", "split", "mask", "group", "boxes"]
@@ -33,7 +33,6 @@ USUAL_GROUP_COLUMNS = (
     *(unit + suffix for unit in ("patient", "subject", "lesion") for suffix in ("_id", "id", "-id")),
     *("patient", "subject"),
 )
-BOX_LABEL_COLUMNS = ("label", "finding_label", "finding", "class_name", "class", "category")
 
 
 @register_dataset(
@@ -58,11 +57,11 @@ def table(
     if file.suffix.lower() == ".npz":
         return medmnist(file)
     named = _named_roles(columns or {})
-    parsed = parse_table(file, _required(named), sheet)
-    roles = _usual_roles(parsed.rows, named) | named
-    listing = _labelled(parsed, roles, uncertain, run_lengths)
+    cells = read_sheet(file, _required(named), sheet=sheet)
+    roles = _usual_roles(cells, named) | named
+    listing = _labelled(cells, roles, _as_list((columns or {}).get("label", "label")), uncertain, run_lengths)
     rows, notes = listing.table, list(listing.notes)
-    cells = parsed.rows.loc[rows.index]
+    cells = cells.loc[rows.index]
     if roles["mask"] and "run_lengths" not in rows:
         rows["mask"] = find_files(cells[roles["mask"][0]], rows["place"], file.parent)
     folder = _beside(file, images, "images") if images else file.parent
@@ -71,8 +70,8 @@ def table(
     rows["file"] = find_files(names, rows["place"], folder, by_name=bool(images), excluded=masks)
     if boxes:
         box_file = _beside(file, boxes, "boxes")
-        classes = _region_classes(listing, roles["label"], parsed.headings)
-        rows["boxes"], box_notes = _boxes_from_file(box_file, names, classes, roles, named, box_format)
+        classes = _region_classes(listing, roles["label"])
+        rows["boxes"], box_notes = read_box_table(box_file, names, classes, named, box_format)
         notes += box_notes
     elif roles["boxes"]:
         rows["boxes"] = _boxes_in_rows(cells, listing, roles["boxes"], box_format)
@@ -115,14 +114,17 @@ def _beside(table_file: Path, path: Path, key: str) -> Path:
     return found
 
 
+def _as_list(headings: str | list[str]) -> list[str]:
+    return [headings] if isinstance(headings, str) else headings
+
+
 def _named_roles(columns: Mapping[Role, str | list[str]]) -> dict[str, list[str]]:
     roles: dict[str, list[str]] = {
-        role: [column_name(name) for name in ([names] if isinstance(names, str) else names)]
-        for role, names in columns.items()
+        role: [column_name(name) for name in _as_list(names)] for role, names in columns.items()
     }
     counts = {"image": (1,), "split": (0, 1), "mask": (0, 1), "boxes": (0, 4)}
     for role, names in roles.items():
-        if len(names) not in counts.get(role, [len(names) or role == "label"]):
+        if (role in counts and len(names) not in counts[role]) or (role == "label" and not names):
             wanted = {"boxes": "four columns", "label": "a column or more"}.get(role, "one column")
             raise OptionError(f"columns.{role}", f"name {wanted}, not {len(names)}.")
         if "" in names or len(set(names)) < len(names):
@@ -132,9 +134,9 @@ def _named_roles(columns: Mapping[Role, str | list[str]]) -> dict[str, list[str]
 
 def _required(named: Roles) -> list[str | tuple[str, ...]]:
     """Run lengths can stand in for labels. Boxes may be in a file of their own."""
-    label = named.get("label") or [("label", *named.get("mask", regions.RUN_LENGTH_HEADINGS))]
+    usual_label = ("label", *named.get("mask", regions.RUN_LENGTH_HEADINGS))
     others = (name for role in ("split", "mask", "group") for name in named.get(role, ()))
-    return [*named.get("image", ["image"]), *label, *others]
+    return [*named.get("image", ["image"]), *named.get("label", [usual_label]), *others]
 
 
 def _usual_roles(rows: pd.DataFrame, named: Roles) -> dict[str, list[str]]:
@@ -148,14 +150,19 @@ def _usual_roles(rows: pd.DataFrame, named: Roles) -> dict[str, list[str]]:
         "group": USUAL_GROUP_COLUMNS,
     }
     roles = {role: [name for name in names if name in free][:1] for role, names in usual.items()}
+    roles["mask"] += [name for name in named.get("label", ()) if name in regions.RUN_LENGTH_HEADINGS]
     return roles | {"image": ["image"], "boxes": regions.box_columns(free)}
 
 
 def _labelled(
-    parsed: ParsedTable, roles: Roles, uncertain: Uncertain | None, starts: regions.RunStarts | None
+    cells: pd.DataFrame,
+    roles: Roles,
+    headings: list[str],
+    uncertain: Uncertain | None,
+    starts: regions.RunStarts | None,
 ) -> Listing:
-    """The rows that are kept, with their labels and run lengths."""
-    cells, label, mask = parsed.rows, roles["label"], roles["mask"]
+    """The rows that are kept, with their labels and run lengths. `headings` spell the label columns."""
+    label, mask = roles["label"], roles["mask"]
     has_runs = bool(mask) and regions.holds_run_lengths(cells[mask[0]])
     if label in ([], mask) and not has_runs:
         raise OptionError("columns.label", "no column holds the labels. Name one, or one for each class.")
@@ -165,7 +172,7 @@ def _labelled(
         notes = ["The label is 1 for an image with a mask, and otherwise 0."]
         listing = Listing(rows, ("0", "1"), unnamed_classes=True, notes=notes)
     elif len(label) > 1 or uncertain or has_uncertain_labels(cells[label[0]]):
-        listing = _from_class_columns(parsed, label, uncertain)
+        listing = _from_class_columns(cells, headings, uncertain)
     else:
         listing = Listing(cells[["place"]].assign(label=cells[label[0]]))
     if not has_runs:
@@ -184,28 +191,26 @@ def _region_labels(label: str, listing: Listing) -> list[str]:
     return [""] if listing.unnamed_classes else findings(label)
 
 
-def _region_classes(
-    listing: Listing, label_columns: list[str], headings: Mapping[str, str]
-) -> dict[str, str]:
+def _region_classes(listing: Listing, label_columns: list[str]) -> dict[str, str]:
     """For each plain name that a file of boxes may use, the class that such a box marks."""
     if len(label_columns) == 1 and set(map(plain, listing.table["label"].unique())) <= {"0", "1"}:
-        return {plain(headings[label_columns[0]]): "", "1": ""}
+        return dict.fromkeys([label_columns[0], label_columns[0].replace("_", " "), "1"], "")
     named = listing.classes or [name for label in listing.table["label"].unique() for name in findings(label)]
     return {plain(name): name for name in named}
 
 
-def _from_class_columns(parsed: ParsedTable, columns: list[str], uncertain: Uncertain | None) -> Listing:
-    classes = {column: parsed.headings[column] for column in columns}
-    labels, notes = read_class_columns(parsed.rows, classes, uncertain)
-    rows = parsed.rows.loc[labels.index, ["place"]]
-    if len(columns) == 1:
+def _from_class_columns(cells: pd.DataFrame, headings: list[str], uncertain: Uncertain | None) -> Listing:
+    classes = {column_name(heading): heading.strip() for heading in headings}
+    labels, notes = read_class_columns(cells, classes, uncertain)
+    rows = cells.loc[labels.index, ["place"]]
+    if len(classes) == 1:
         present = (labels != "").astype(int).astype(str)
         return Listing(rows.assign(label=present), ("0", "1"), unnamed_classes=True, notes=notes)
     # Findings that can be uncertain are judged one by one, even if no image here has two.
     return Listing(
         rows.assign(label=labels),
         tuple(classes.values()),
-        multilabel=any(map(has_uncertain_labels, (parsed.rows[column] for column in columns))),
+        multilabel=any(has_uncertain_labels(cells[column]) for column in classes),
         column_per_class=True,
         notes=notes,
     )
@@ -223,65 +228,6 @@ def _boxes_in_rows(
         tuple((name, *boxes[row]) for name in _region_labels(label, listing)) if row in boxes else ()
         for row, label in listing.table["label"].items()
     ]
-
-
-def _boxes_from_file(
-    file: Path,
-    images: pd.Series,
-    classes: Mapping[str, str],
-    roles: Roles,
-    named: Roles,
-    box_format: regions.BoxFormat | None,
-) -> tuple[list[tuple], list[str]]:
-    """Each image's boxes from a second table, which has a row a box, and notes."""
-    cells = parse_table(file, [*roles["image"], *named.get("boxes", ())]).rows
-    if not (columns := named.get("boxes") or regions.box_columns(cells)):
-        raise OptionError("columns.boxes", f"name the four columns of {file.name} that hold a box.")
-    edges = regions.read_boxes(cells, columns, box_format)
-    cells, keys = cells.loc[edges.index], images.map(_image_key)
-    label_column = next((name for name in (*BOX_LABEL_COLUMNS, *roles["label"]) if name in cells), None)
-    names, notes = _box_classes(cells, label_column, classes)
-    boxes = edges.assign(image=cells[roles["image"][0]].map(_image_key), label=names).dropna()
-    boxes = boxes[boxes["image"].isin(keys)]
-    if boxes.empty:
-        raise Refusal(f"{file}: no box is of an image and a class of the label table. Check `dataset.boxes`.")
-    by_image: dict[str, tuple] = {}
-    for *box, image, name in boxes.itertuples(index=False):
-        by_image[image] = (*by_image.get(image, ()), (name, *box))
-    notes.append(f"{file.name} gives {len(boxes):,} boxes on {len(by_image):,} images.")
-    if unused := len(edges) - len(boxes):
-        notes.append(f"Boxes of other images or classes are left out: {unused:,}.")
-    return [by_image.get(key, ()) for key in keys], notes
-
-
-def _image_key(cell: str) -> str:
-    folder, _, name = cell.replace("\\", "/").rpartition("/")
-    return f"{folder}/{plain(stem(name))}"
-
-
-def _box_classes(
-    cells: pd.DataFrame, column: str | None, classes: Mapping[str, str]
-) -> tuple[pd.Series, list[str]]:
-    """Each box's class as the labels spell it, or NaN if they lack it, and notes."""
-    if column is None:
-        return pd.Series("", cells.index), []
-    spelling, notes = {}, []
-    for name in cells[column].unique():
-        # ChestX-ray14's boxes say Infiltrate where its labels say Infiltration.
-        root = plain(name).removesuffix("e")
-        alike = [known for key, known in classes.items() if key == f"{root}ion"]
-        if plain(name) in classes:
-            spelling[name] = classes[plain(name)]
-        elif len(alike) == 1:
-            spelling[name] = alike[0]
-            notes.append(f'Boxes of "{name}" count for "{alike[0]}".')
-        elif not name or any(is_misspelling(name, known) for known in classes):
-            refuse_rows(
-                cells[cells[column] == name],
-                lambda row: f'the class "{row[column]}" of this box is not spelt as in the label table',
-                "Correct it.",
-            )
-    return cells[column].map(spelling), notes
 
 
 def _other_columns(cells: pd.DataFrame, roles: Roles) -> pd.DataFrame:

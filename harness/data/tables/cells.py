@@ -11,7 +11,7 @@ NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 def plain(text: str) -> str:
     """The same text for spellings that differ in letter case, spacing, or a spreadsheet's 1.0 for 1."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    return re.sub(r"^(-?\d+)[.,]0+(?:e[+-]0+)?$", r"\1", text)
 
 
 def one_spelling(column: pd.Series) -> pd.Series:

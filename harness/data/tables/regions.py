@@ -81,7 +81,7 @@ def read_boxes(rows: pd.DataFrame, columns: Sequence[str], box_format: BoxFormat
     """The left, top, right and bottom of each row that has a box."""
     cells = rows[list(columns)]
     # A decimal comma counts, but not in 1,234, which could be a thousand.
-    pointed = cells.replace(r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", regex=True)
+    pointed = cells.replace(r"^(?![1-9]\d{0,2},\d{3}$)(-?\d+),(\d+)$", r"\1.\2", regex=True)
     numbers = pointed.apply(pd.to_numeric, errors="coerce").astype(float)
     boxless = cells.map(plain).isin(NO_VALUE).all(axis=1) | numbers.isin([0, -1]).all(axis=1)
     refuse_rows(

@@ -6,7 +6,6 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,17 +23,10 @@ MOST_TITLE_LINES = 50
 MOST_BYTES = 2**30
 MOST_WORKBOOK_BYTES = 2**28
 
-Required = Sequence[str | tuple[str, ...]]
+RequiredColumns = Sequence[str | tuple[str, ...]]
 """Column names. Of those in a tuple, one is enough."""
-Line = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """A line's number and its cells."""
-
-
-@dataclass(frozen=True)
-class ParsedTable:
-    rows: pd.DataFrame
-    headings: dict[str, str]
-    """Each column's heading as the file spells it."""
 
 
 def read_text(file: Path) -> str:
@@ -54,12 +46,13 @@ def column_name(heading: str) -> str:
     return "place_" if name == "place" else name
 
 
-def read_sheet(file: Path, required: Sequence[str]) -> pd.DataFrame:
+def read_sheet(file: Path, required: RequiredColumns, *, sheet: str | None = None) -> pd.DataFrame:
     """Read a CSV or .xlsx table. A title above the header, empty rows and a repeated header are skipped.
 
     Args:
         file: The table.
         required: The columns that it must have, in lower case and with `_` for spaces.
+        sheet: The sheet of a workbook. By default, the one that has those columns.
 
     Returns:
         The cells as text, under headings in that spelling. The column `place` says where each row is.
@@ -71,11 +64,6 @@ def read_sheet(file: Path, required: Sequence[str]) -> pd.DataFrame:
         ...     read_sheet(file, ["scan_id", "grade"])["scan_id"].tolist()
         ['007']
     """
-    return parse_table(file, required).rows
-
-
-def parse_table(file: Path, required: Required, sheet: str | None = None) -> ParsedTable:
-    """`read_sheet` with the headings' own spelling, and a choice among a workbook's sheets."""
     if file.suffix.lower() in WORKBOOK_SUFFIXES:
         return _workbook_table(file, required, sheet)
     stream = io.StringIO(read_text(file))
@@ -96,7 +84,7 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
 
 
-def _csv_lines(file: Path, texts: Iterable[str], separator: str, above: int) -> Iterator[Line]:
+def _csv_lines(file: Path, texts: Iterable[str], separator: str, above: int) -> Iterator[NumberedRow]:
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True)
     number = above + 1
     try:
@@ -108,7 +96,7 @@ def _csv_lines(file: Path, texts: Iterable[str], separator: str, above: int) -> 
         raise Refusal(f"{file}, line {number}: {cause}. Check its quotation marks.") from error
 
 
-def _workbook_table(file: Path, required: Required, chosen: str | None) -> ParsedTable:
+def _workbook_table(file: Path, required: RequiredColumns, chosen: str | None) -> pd.DataFrame:
     sheets = _read_workbook(file)
     if chosen is not None:
         if chosen not in sheets:
@@ -131,7 +119,7 @@ def _workbook_table(file: Path, required: Required, chosen: str | None) -> Parse
     return _table(place, header, sheets[name][header[0] :], file)
 
 
-def _read_workbook(file: Path) -> dict[str, list[Line]]:
+def _read_workbook(file: Path) -> dict[str, list[NumberedRow]]:
     import openpyxl  # Slow to import, and most tables are CSV.
 
     try:
@@ -150,7 +138,7 @@ def _read_workbook(file: Path) -> dict[str, list[Line]]:
     return {sheet.title: _sheet_lines(sheet) for sheet in workbook.worksheets}
 
 
-def _sheet_lines(sheet: Any) -> list[Line]:
+def _sheet_lines(sheet: Any) -> list[NumberedRow]:
     """A cell that is merged over several rows, such as a patient's, counts in each."""
     rows = [[_shown(cell) for cell in row] for row in sheet.iter_rows(min_row=1, min_col=1)]
     for merged in sheet.merged_cells.ranges:
@@ -166,13 +154,13 @@ def _shown(cell: Any) -> str:
     return "" if cell.value is None else str(cell.value).removesuffix(" 00:00:00")
 
 
-def _missing(cells: list[str], required: Required) -> list[str]:
+def _missing(cells: list[str], required: RequiredColumns) -> list[str]:
     names = set(map(column_name, cells))
     choices = [(name,) if isinstance(name, str) else name for name in required]
     return [choice[0] for choice in choices if names.isdisjoint(choice)]
 
 
-def _no_header(file: Path, candidates: list[list[str]], required: Required) -> Refusal:
+def _no_header(file: Path, candidates: list[list[str]], required: RequiredColumns) -> Refusal:
     """Describes the first line that comes nearest to a header."""
     nearest = min(candidates, key=lambda c: (len(_missing(c, required)), -sum(map(bool, c))), default=[])
     missing = ", ".join(f'"{name}"' for name in _missing(nearest, required))
@@ -184,7 +172,7 @@ def _no_header(file: Path, candidates: list[list[str]], required: Required) -> R
     )
 
 
-def _table(place: str, header: Line, lines: Iterable[Line], file: Path) -> ParsedTable:
+def _table(place: str, header: NumberedRow, lines: Iterable[NumberedRow], file: Path) -> pd.DataFrame:
     headings = _with_box_columns([heading.strip() for heading in header[1]])
     columns = _positions(headings, f"{place} {header[0]}")
     first = min(columns.values())
@@ -205,8 +193,7 @@ def _table(place: str, header: Line, lines: Iterable[Line], file: Path) -> Parse
             rows.append([*(cells[position] for position in columns.values()), f"{place} {number}"])
     if not rows:
         raise Refusal(f"{file}: there are no rows below the header. Add a row for each image.")
-    spelling = {name: headings[position] for name, position in columns.items()}
-    return ParsedTable(pd.DataFrame(rows, columns=[*columns, "place"], dtype=str), spelling)
+    return pd.DataFrame(rows, columns=[*columns, "place"], dtype=str)
 
 
 def _with_box_columns(headings: list[str]) -> list[str]:

@@ -60,7 +60,7 @@ def test_no_finding_is_a_class_where_each_image_has_one(labelled):
 @pytest.mark.parametrize(
     ("rows", "labels"),
     [
-        (["1.0,0.0", "0,1", "TRUE,", ",yes"], ["B", "A", "B", "A"]),
+        (["1.0,0.0", "0,1.00e+00", "TRUE,", ",yes"], ["B", "A", "B", "A"]),
         (["1,1", "0,1", "0,0"], ["B|A", "A", ""]),
         (["1,0", "0,1", "0,0", ","], ["B", "A", "", ""]),
     ],

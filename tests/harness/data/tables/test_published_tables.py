@@ -144,6 +144,8 @@ def test_siim_pneumothorax(documented, download, prepared, masks):
         download(f"siim/dicom-images-train/{name}.1/{name}.2/{name}.dcm")
     dataset = documented("SIIM pneumothorax")
     assert dataset.table["label"].tolist() == ["pneumothorax", "normal"]
+    for columns in ({"image": "ImageId"}, {"image": "ImageId", "label": "EncodedPixels"}):
+        assert documented("SIIM pneumothorax", columns=columns).table.equals(dataset.table)
     images = prepared(dataset)
     assert np.array_equal(images.mask(0, 1), boxes((10, 3, 13, 5), (1, 1, 2, 2)))
     assert images.mask(1, 0) is None

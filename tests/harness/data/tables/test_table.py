@@ -8,6 +8,7 @@ import pytest
 from adapters.options import OptionError
 from harness.data import DATASETS, listing, register_dataset
 from harness.refusal import Refusal
+from harness.suite.paths import anchored
 
 CLEAN = "image,label,split,site\na.png,benign,train,x\nb.png,malignant,test,y\nc.png,benign,test,x\n"
 SAVED = {
@@ -217,3 +218,11 @@ def test_a_mask_is_not_taken_for_the_image_of_its_name(load, sheet, pictures):
     image, mask = map(str, pictures("scans/1.png", "masks/1.png"))
     table = load("table", sheet("image,label,mask", "1,x,masks/1.png", "2,y,")).table
     assert (table["file"][0], table["mask"][0]) == (image, (mask,))
+
+
+def test_images_are_sought_beside_the_suite_and_then_beside_the_table(load, sheet, pictures, tmp_path):
+    file, keys = sheet("image,label", "1,x", "2,y"), {"dataset": {"images": "scans"}}
+    for image in ("scans/1.png", "study/scans/1.png"):
+        pictures(image)
+        table = load("table", file, **anchored(keys, tmp_path / "study")["dataset"]).table
+        assert table["file"][0] == str(tmp_path / image)
