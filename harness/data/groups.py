@@ -30,11 +30,38 @@ LEVELS: dict[Level, str] = {
 }
 """The words for each level, from the widest. A study or lesion may be numbered within its patient."""
 ID = r"(?:u?u?id|guid|identifier|no|nr|num|number|#|idx|index|key|ref|hash|pseudonym|barcode)"
+BEFORE_ID = r"(?:instance|unique|record|study|pseudo|anon\w*)"
+DESCRIPTIONS = r"(?:type|class|categ|age|sex|gender|group|site|loca|diag|status|grade|desc|label|image|slice)"
+"""With one of these, as in `lesion_type_id`, a heading names a property."""
+OTHER_IDS = rf"(?:record|sample|eye|animal|mouse|group) ?{ID}|.* accession"
 RECORD_NUMBERS = (
     rf"(?:.* )?mrn(?: .*)?|(?:medical ?record|nhs|hospital) ?(?:no|nr|num|number|#)|[per]id|anon\w* ?{ID}"
 )
 ANSWERS = {"0", "1", "yes", "no", "y", "n", "true", "false", "case", "control", "patient", "healthy"}
 PLACEHOLDERS = {"-", "--", "–", "none", "unknown", "missing"}
+
+
+def _path_pattern(word: str, identifier: str) -> str:
+    """Finds the first `word` that starts a word and has an id after it, and the folders above the two."""
+    above = r"^(?P<above>(?:[^/]*/)*?)[^/]*?"
+    return rf"{above}(?<![a-z])(?P<word>{word})(?:[-_ ]?(?:id|no|nr))?(?P<id>{identifier})"
+
+
+# 901, _3fa2b1c4, -S0304, _A, and any letters in BIDS.
+NUMBER = r"[-_ .#]*(?:[0-9a-f]{8,}|\d+)|[-_ ][a-z]{0,12}\d+|[-_ ][a-z]{1,2}(?![-a-z])|(?<=sub)-[a-z]+"
+REST_OF_FOLDER = r"[-_ ][^/]+(?=/)"
+SUBFOLDER = r"s?/[^/]*\d[^/]*(?=/)"
+PATH_PATTERNS: tuple[tuple[Level, str], ...] = (
+    ("patient", _path_pattern(LEVELS["patient"], NUMBER)),
+    ("patient", _path_pattern("patient|subject|case", SUBFOLDER)),
+    ("patient", _path_pattern("patient|subject|participant", REST_OF_FOLDER)),
+    ("patient", _path_pattern("tcga", r"-\w\w-[a-z0-9]{4}")),
+    # The last such part, since MIMIC sorts its patients into p10/p10000032/.
+    ("patient", r"^(?P<above>).*(?<![a-z0-9])(?P<word>p)(?P<id>[-_]?\d{2,}(?![a-z0-9])|\d(?=[/_]))"),
+    ("case", _path_pattern(LEVELS["case"], NUMBER)),
+    ("case", _path_pattern("case", REST_OF_FOLDER)),
+    ("study", _path_pattern(LEVELS["study"], NUMBER)),
+)
 
 
 @dataclass(frozen=True)
@@ -117,25 +144,28 @@ def _identifiers(
 
 
 def _heading_meaning(heading: str) -> tuple[Level, bool] | None:
-    """The level that a heading names, and whether it says that it holds ids."""
+    """The level that a heading names, and whether it says plainly that it holds ids."""
     words = " ".join(re.findall(r"[a-z]+|#", heading.casefold()))
     if re.fullmatch(RECORD_NUMBERS, words):
         return "patient", True
     for level, unit in LEVELS.items():
-        identifier = rf"(?:{ID}|name|code)" if level == "patient" else ID
-        with_id = rf".*(?:{unit})(?: ?s)?(?: ?(?:instance|unique|record|study|anon\w*))?(?: ?{identifier}s?)+"
-        if re.fullmatch(rf"{with_id}(?: .*)?|(?:id|no|nr) ?(?:{unit})", words):
+        identifier = rf"(?:{ID}|name|code|initials|record)" if level == "patient" else ID
+        with_id = rf".*(?:{unit})(?: ?s)?(?: ?{BEFORE_ID})?(?: ?{identifier}s?)+(?: .*)?"
+        if re.fullmatch(rf"{with_id}|(?:id|no|nr) ?(?:{unit})", words):
             return level, True
-        if re.fullmatch(
-            rf"(?:(?:anon|deid|pseudo|orig)\w* ?)?(?:{unit})(?: ?(?:name|code))?|patients", words
+        bare = rf"(?:(?:anon|deid|pseudo|orig)\w* ?)?(?:{unit})(?: ?(?:name|code))?"
+        with_later_id = rf"(?:.* )?(?:{unit}) (?!.*{DESCRIPTIONS}).* {ID}"
+        if re.fullmatch(rf"{bare}|{with_later_id}", words) or (
+            level != "study" and re.fullmatch(f"{bare}s", words)
         ):
-            return "patient" if words == "patients" else level, False
-    return None
+            return level, False
+    return ("case", False) if re.fullmatch(OTHER_IDS, words) else None
 
 
 def _in_paths(table: pd.DataFrame, root: Path) -> Iterator[Identifier]:
     """For each image, the widest level that its path names: `patient7` and not `study1` below it."""
-    paths = table["file"].map(lambda file: below(root, file).casefold())
+    paths = table["file"].map(lambda file: below(root, file))
+    paths = paths.str.replace(r"([a-z])([A-Z][a-z])", r"\1_\2", regex=True).str.casefold()  # leftPatient7
     pairs = zip(paths.min().split("/")[:-1], paths.max().split("/")[:-1], strict=False)
     shared = [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
     # A folder that holds all images names none, but may say what its subfolders are, as patients/ does.
@@ -143,9 +173,9 @@ def _in_paths(table: pd.DataFrame, root: Path) -> Iterator[Identifier]:
     paths = paths.str.removeprefix("".join(f"{folder}/" for folder in shared))
     if heading in ("patients", "subjects", "cases"):
         paths = f"{heading}/" + paths
-    for level, pattern in _path_patterns():
+    for level, pattern in PATH_PATTERNS:
         parts = paths.str.extract(pattern).fillna("")
-        values = parts["id"].str.replace(r"^[-_ /.#]+0*(?=\w)|^0+(?=\w)", "", regex=True)
+        values = parts["id"].str.replace(r"^(?:s/|[-_ /.#]*)0*(?=\w)", "", regex=True)
         if values[values != ""].nunique() < 2:
             continue
         word = parts["word"][values != ""].iloc[0]
@@ -156,17 +186,6 @@ def _in_paths(table: pd.DataFrame, root: Path) -> Iterator[Identifier]:
             yield Identifier(f"the folder above {word} in the paths", folders, "patient", "path")
         else:
             yield Identifier(f"{word} in the paths", values, level, "path")
-
-
-def _path_patterns() -> Iterator[tuple[Level, str]]:
-    start = r"^(?P<above>(?:[^/]*/)*?)[^/]*?(?<![a-z])"
-    number = r"[-_ .#]*(?:[0-9a-f]{8,}|\d+)|[-_ ][a-z]{0,12}\d+|[-_ ][a-z]{1,2}(?![a-z])|(?<=sub)-[a-z]+"
-    for level, unit in LEVELS.items():
-        yield level, rf"{start}(?P<word>{unit})(?:[-_ ]?(?:id|no|nr))?(?P<id>{number}|(?<=id)/[^/]+(?=/))"
-        if level == "patient":
-            yield level, rf"{start}(?P<word>patient|subject|case)s?(?P<id>/[^/]*\d[^/]*(?=/))"
-            # The last one, since MIMIC sorts its patients into p10/p10000032/.
-            yield level, r"^(?P<above>).*(?<![a-z0-9])(?P<word>p)(?P<id>[-_]?\d{2,}(?![a-z0-9])|\d(?=[/_]))"
 
 
 def _unnamed_folders(folders: pd.Series, labels: pd.Series) -> pd.Series:
@@ -187,7 +206,7 @@ def _describes_the_image(candidate: Identifier, labels: pd.Series) -> bool:
     pairs = _pairs(values, labels[values.index])
     is_label = len(values) > len(pairs) == values.nunique() == labels.nunique()
     is_answer = set(map(plain, values.unique())) <= ANSWERS
-    return is_answer or (is_label and candidate.level != "patient")
+    return is_answer or (is_label and (candidate.level != "patient" or candidate.origin == "path"))
 
 
 def _counts_within(values: pd.Series, owners: pd.Series) -> bool:
@@ -222,7 +241,8 @@ def _pairs(values: pd.Series, owners: pd.Series) -> pd.DataFrame:
 
 
 def _joins_images(values: pd.Series, images: pd.Series) -> bool:
-    return bool(_pairs(values, images)["value"].duplicated().any())
+    first = _first_row_alike(values)
+    return bool((images.to_numpy() != images.to_numpy()[first]).any())
 
 
 def _joined(identifiers: list[Identifier], images: pd.Series) -> pd.Series:
@@ -247,6 +267,6 @@ def _joined(identifiers: list[Identifier], images: pd.Series) -> pd.Series:
 
 def _first_row_alike(values: pd.Series) -> np.ndarray:
     """For each row, the first row with the same value; for an empty one, itself."""
-    codes = pd.factorize(values)[0]
+    codes = pd.factorize(values.str.replace(r"^0+(?=\d)", "", regex=True))[0]  # Spreadsheets make 007 a 7.
     first = np.unique(codes, return_index=True)[1][codes]
     return np.where(values != "", first, np.arange(len(values)))

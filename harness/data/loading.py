@@ -211,7 +211,8 @@ def _refuse_too_little(table: pd.DataFrame, classes: tuple[str, ...], place: obj
             raise Refusal(
                 f"{place}: the {split} split is empty ({sizes}; {table['group'].nunique():,} groups). "
                 "Put images in it, or have them split with `dataset.split: grouped`, "
-                "which takes three distinct images or groups of a class."
+                "which takes three distinct images or groups of a class. If a column or the paths were "
+                "wrongly taken for ids, list them under `dataset.not_groups`."
             )
     learnt = {tuple(findings(label)) for label in table["label"][table["split"] == "train"].unique()}
     if trains and len(learnt) < 2:

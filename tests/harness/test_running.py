@@ -210,12 +210,14 @@ def test_odd_names_stay_inside_the_run(finished):
     assert len(list((run.folder / "maps/cnn").glob("*/*.npy"))) == 4 * 3
 
 
-def test_plan_changes_nothing_and_knows_what_is_left(project):
+def test_plan_changes_nothing_and_knows_what_is_left(project, capsys):
     before = harness.plan(project.suite, out=project.out)
     assert not project.out.exists()
     assert [step.work.split()[0] for step in before.steps] == ["Decode", "Train", "Test", "Score"]
     assert "bcos (needs a B-cos network) on cnn" in str(before)
-    project.run()
+    assert "Grouped by patient: " in str(before)
+    assert project.run().study.dataset.grouped_by == ["patient"]
+    assert "Grouped by patient: " in capsys.readouterr().err
     files = {file: file.stat().st_mtime_ns for file in project.out.rglob("*")}
     assert not harness.plan(project.suite, out=project.out).steps
     (step,) = harness.plan(project.suite, out=project.out, set=["explainers.input_x_gradient={}"]).steps

@@ -39,6 +39,7 @@ def assert_grouped_as(dataset, owners):
         "id_patient", "anon_patient_id", "Lesion-ID", "Medical Record Number", "USUBJID",
         "Patient ID (anonymised)", "patient's id", "Case No.", "Study", "exam_id", "slide_id",
         "patient_id_2",
+        "case_submitter_id", "Patient Pseudo ID", "Subjects", "record_id", "study_accession",
     ],
 )  # fmt: skip
 def test_a_column_of_ids_keeps_its_images_in_one_split(grouped, heading):
@@ -69,6 +70,14 @@ def test_values_that_are_no_ids_make_no_groups(grouped, columns):
     dataset = grouped(columns)
     assert (dataset.grouped_by, dataset.subgroups) == ((), tuple(columns))
     assert any("makes no groups" in note for note in dataset.notes)
+
+
+def test_class_folders_that_are_named_like_patients_make_no_groups(grouped):
+    assert grouped({"image": [f"patient_{('ill', 'well')[n % 2]}/{n}.png" for n in ROWS]}).grouped_by == ()
+
+
+def test_an_id_that_lost_its_leading_zeros_is_the_same_patient(grouped):
+    assert_grouped_as(grouped({"patient_id": [f"{n // 4:0{1 + n % 2}}" for n in ROWS]}), PATIENTS)
 
 
 def test_a_blank_joins_nothing(grouped):
@@ -127,6 +136,10 @@ def test_a_column_that_may_hold_ids_or_trials_needs_a_key(grouped, columns):
         "patients/ab{patient}/{image}.png",
         "Patient_ID_{patient}-{image}.png",
         "P{patient}/{image}.png",
+        "img{image}ofPatient{patient}.png",
+        "patient_2020_{patient}/{image}.png",
+        "case-AB-{patient}/{image}.png",
+        "TCGA-A1-000{patient}-01Z_{image}.png",
         "ab{patient}/study{image}/view.png",
         "/archive/patient7/case{patient}_{image}.png",
     ],
