@@ -6,7 +6,6 @@ It has no images, maps, paths or text of errors. A value is shown only if it res
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -137,16 +136,17 @@ def _class_rows(view: Run, rare: set[str]) -> pd.DataFrame:
 
 
 def _shortcuts(shortcuts: Shortcuts, rare: set[str]) -> Shortcuts:
-    """Without the mean maps, which are pictures of patients however many they average."""
+    """Without the mean maps, which are pictures of patients however many they average.
+
+    The share outside the mask goes too: it could be subtracted from a localisation score of other images.
+    """
     table, shown = shortcuts.table, pd.Series(False, shortcuts.table.index)
-    for (model, region), rows in table.groupby(["model", "region"]):
-        images = shortcuts.examined[model]
-        images = images[images["has_mask"]] if region == "outside_mask" else images
-        population = {name: set(groups) for name, groups in images.groupby("target")["group"]}
+    for model, rows in table[table["region"] != "outside_mask"].groupby("model"):
+        population = shortcuts.examined[model]
         hidden = _classes_to_hide([population], rare | (population.keys() - set(rows["class"])))
-        if images["group"].nunique() >= FEWEST_GROUPS:
+        if len(set().union(*population.values())) >= FEWEST_GROUPS:
             shown[rows.index] = ~rows["class"].isin(hidden - {EVERY_CLASS})
-    return replace(shortcuts, table=table[shown], mean_maps={}, examined={})
+    return Shortcuts(table[shown], mean_maps={}, examined={})
 
 
 def _comparisons(view: Run) -> pd.DataFrame:

@@ -44,12 +44,11 @@ UNIQUE = {"scores": [*SCORE_KEY, "image"], "task": ["model"], "costs": ["model",
 BLIND_FAMILIES = ("Robustness", "Complexity")
 # Release 0.1.0 did not write `across_models`. These are its metrics that do not compare by value.
 ACROSS_MODELS_IN_0_1 = {
-    "gain": ("selectivity", "deletion", "insertion", "pixel_flipping", "region_perturbation", "irof"),
-    "never": (
-        "relative_representation_stability", "relative_output_stability", "road", "infidelity",
-        "randomisation",
-    ),
-}  # fmt: skip
+    **dict.fromkeys(["selectivity", "deletion", "insertion", "pixel_flipping"], "gain"),
+    **dict.fromkeys(["region_perturbation", "irof"], "gain"),
+    **dict.fromkeys(["relative_representation_stability", "relative_output_stability"], "never"),
+    **dict.fromkeys(["road", "infidelity", "randomisation"], "never"),
+}
 
 
 def column_type(table: str, column: str) -> type:
@@ -139,8 +138,8 @@ class MetricInfo(Record):
     chance: float | None
     summary: Literal["mean", "median"]
     options: dict[str, Any]
-    per: Literal["image", "pair", "split", "cell"] = "image"
-    """What has one value: an image, two explainers on an image, or the test split ("cell" in 0.1.0)."""
+    per: Literal["image", "pair", "split"] = "image"
+    """What has one value: an image, two explainers on an image, or the test split."""
     across_models: Literal["value", "gain", "never"] = "value"
     """What can be compared between models: the value, its gain over the random control, or nothing."""
     x_label: str = ""
@@ -154,11 +153,11 @@ class MetricInfo(Record):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, entry: Any) -> Any:
-        if isinstance(entry, dict):
-            for rule, methods in ACROSS_MODELS_IN_0_1.items():
-                if entry.get("method") in methods:
-                    return {"across_models": rule} | entry
-        return entry
+        """Bring an entry of release 0.1.0 up to date."""
+        if not isinstance(entry, dict):
+            return entry
+        entry = entry | {"per": "split"} if entry.get("per") == "cell" else entry
+        return {"across_models": ACROSS_MODELS_IN_0_1.get(str(entry.get("method")), "value")} | entry
 
     @property
     def sign(self) -> int:

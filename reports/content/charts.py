@@ -1,7 +1,7 @@
 """What a run's charts show. `render.drawing` draws them for a paper, and `render.page` in the browser."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -41,37 +41,28 @@ MOST_STAGES = 12
 FULL_RED = 4
 KEY = "Red speaks for the class and blue against it; each map has its own scale."
 
-
-@dataclass(frozen=True)
-class Charts:
-    curves: list[Chart[Curves]]
-    agreement: list[Chart[HeatMap]]
-    metrics: list[Chart[HeatMap]]
-    mean_maps: list[Chart[ImageGrid]]
-    cascades: list[Chart[ImageGrid]]
-    for_print: list[Chart]
-    """Drawn only as figures: the page has interactive forms of these."""
-
-    @property
-    def all(self) -> list[Chart]:
-        return [chart for charts in vars(self).values() for chart in charts]
+Charts = dict[str, list[Chart]]
+"""By the part of the page that shows them."""
 
 
 def charts_of(run: Run) -> Charts:
-    return Charts(
-        curves=list(curve_charts(run)),
-        agreement=list(explainer_agreement(run)),
-        metrics=list(agreement_of_metrics(run)),
-        mean_maps=list(mean_maps(run)),
-        cascades=list(cascades(run)),
-        for_print=[*score_charts(run), *cost_charts(run), *galleries(run)],
-    )
+    return {
+        "curves": list(curve_charts(run)),
+        "agreement": list(explainer_agreement(run)),
+        "metrics": list(agreement_of_metrics(run)),
+        "mean_maps": list(mean_maps(run)),
+        "cascades": list(cascades(run)),
+        # The page has interactive forms of these.
+        "for_print": [*score_charts(run), *cost_charts(run), *galleries(run)],
+    }
 
 
 def captioned(charts: Charts, name: str, run: Run) -> list[Chart]:
     """All the charts. A figure is passed on without its report, so its caption says which run it is from."""
     source = ", ".join([name, *reduced_marks(run.study)])
-    return [replace(chart, caption=f"{source}. {chart.caption}") for chart in charts.all]
+    return [
+        replace(chart, caption=f"{source}. {chart.caption}") for part in charts.values() for chart in part
+    ]
 
 
 def score_charts(run: Run) -> Iterator[Chart[Dots]]:

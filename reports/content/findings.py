@@ -29,8 +29,8 @@ def findings(run: Run) -> Findings:
     topics: dict[str, Iterator[str]] = {
         "This run": limitations(run),
         WARNING: shortcut_warnings(run),
-        **{_topic(run, model): advice(run, standings, model) for model in run.study.models},
-        "No recommendation": without_advice(run, standings),
+        **{_topic(run, model): advice(run, model) for model in run.study.models},
+        "No recommendation": without_advice(run),
         "Inherent or post-hoc": inherent_against_post_hoc(standings),
         "Cost in accuracy": accuracy_cost(run),
         "Across models": across_models(standings),
@@ -123,15 +123,16 @@ def _evidence(rows: pd.DataFrame) -> str:
     return f"{REGIONS[region]}: {joined(shares)}, on {rows['area'].mean():.0%} of the area"
 
 
-def advice(run: Run, standings: Standings, model: str) -> Iterator[str]:
-    order = _order(run, model)
+def advice(run: Run, model: str) -> Iterator[str]:
+    order, standings = _order(run, model), run.standings
     yield from filter(
         None, (_advice(standings, model, f, order[f]) for f in order if f not in BLIND_FAMILIES)
     )
     yield from _among_the_faithful(standings, model, order)
 
 
-def without_advice(run: Run, standings: Standings) -> Iterator[str]:
+def without_advice(run: Run) -> Iterator[str]:
+    standings = run.standings
     undecidable: dict[str, list[str]] = {}
     for model in run.study.models:
         for family, order in _order(run, model).items():

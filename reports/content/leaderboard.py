@@ -125,7 +125,7 @@ def _settings(study: StudyInfo) -> Iterator[str]:
                 f"Metric {label} {randomisation_reading(metric)}. A control does not change with the model, "
                 "so it has the worst score."
             )
-        if metric.per in ("split", "cell"):
+        if metric.per == "split":
             yield f"Metric {label} has one value for each model and explainer, and so no interval or test."
 
 

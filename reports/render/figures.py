@@ -9,7 +9,6 @@ from typing import Any
 
 from PIL.Image import Image
 
-from reports.atomic import replacing
 from reports.content.panels import Chart
 from reports.schema import file_name
 
@@ -19,19 +18,18 @@ LONGEST_NAME = 120
 
 
 def write_figures(charts: Mapping[str, Chart], folder: Path) -> list[Path]:
-    """Figures of an earlier report go; a user's own files in the folder stay."""
+    """`folder` is a draft, which may hold copies of an earlier report's figures. Outdated ones go."""
     named = {_stem(name): chart for name, chart in charts.items()}
-    code = Path(__file__).with_name("drawing.py").read_bytes()
-    earlier, wanted = _recorded(folder), {stem: _digest(chart, code) for stem, chart in named.items()}
-    for file in folder.glob("*"):
-        if file.suffix in SUFFIXES and file.stem in earlier and earlier[file.stem] != wanted.get(file.stem):
-            file.unlink()
-    if earlier or wanted:
-        with replacing(folder / RECORD) as temporary:
-            temporary.write_text(json.dumps(wanted), encoding="utf-8")
+    wanted = {stem: _digest(chart) for stem, chart in named.items()}
+    current = {stem for stem, digest in _recorded(folder).items() if wanted.get(stem) == digest}
+    for file in [file for file in folder.glob("*") if file.stem not in current]:
+        file.unlink()
     files = {stem: [folder / f"{stem}{suffix}" for suffix in SUFFIXES] for stem in named}
+    if wanted:
+        folder.mkdir(exist_ok=True)
+        (folder / RECORD).write_text(json.dumps(wanted), encoding="utf-8")
     for stem, paths in files.items():
-        if stem not in earlier or not all(path.exists() for path in paths):
+        if not all(path.exists() for path in paths):
             from reports.render.drawing import save  # Matplotlib is slow to import.
 
             save(named[stem], paths)
@@ -58,10 +56,11 @@ def _stem(name: str) -> str:
     return stem.decode(errors="ignore")
 
 
-def _digest(chart: Chart, code: bytes) -> str:
+def _digest(chart: Chart) -> str:
     def plain(part: Any) -> Any:
         if is_dataclass(part):
             return vars(part)
         return hashlib.sha256(part.tobytes()).hexdigest() if isinstance(part, Image) else part.tolist()
 
+    code = Path(__file__).with_name("drawing.py").read_bytes()
     return hashlib.sha256(code + json.dumps(chart, default=plain).encode()).hexdigest()

@@ -12,13 +12,8 @@ from reports.schema import SCORE_KEY, MetricInfo, StudyInfo
 from reports.statistics.intervals import Interval, median_interval, score_interval, share_interval
 
 MIN_COVERAGE = 0.9
-TYPES = dict.fromkeys(["dataset", *SCORE_KEY], "str") | {
-    "value": "float64",
-    "low": "float64",
-    "high": "float64",
-    "images": "int64",
-    "missing": "int64",
-}
+TYPES = dict.fromkeys(["dataset", *SCORE_KEY], "str") | dict.fromkeys(["value", "low", "high"], "float64")
+TYPES |= dict.fromkeys(["images", "missing"], "int64")
 
 
 class Competitor(NamedTuple):

@@ -37,8 +37,8 @@ class Shortcuts:
     """The rows of shortcuts.csv."""
     mean_maps: dict[tuple[str, str], dict[str, NDArray]]
     """By model and class, then explainer; in multiples of an even share."""
-    examined: dict[str, pd.DataFrame]
-    """By model, the images that were looked at: their `target`, `group` and `has_mask`."""
+    examined: dict[str, dict[str, set[int]]]
+    """By model and class, the groups whose images were looked at."""
 
 
 class Evidence(NamedTuple):
@@ -57,8 +57,7 @@ def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: StudyInfo) -> Shortc
         images = images.assign(evidence=[_evidence(image, model, maps, study) for image in images["image"]])
         if (images := images.dropna(subset="evidence")).empty:
             continue
-        has_mask = [not np.isnan(evidence.areas[-1]) for evidence in images["evidence"]]
-        examined[model] = images[["target", "group"]].assign(has_mask=has_mask)
+        examined[model] = {name: set(groups) for name, groups in images.groupby("target")["group"]}
         classes = (
             images["target"].value_counts().index[:MOST_CLASSES] if len(study.dataset.classes) > 1 else []
         )

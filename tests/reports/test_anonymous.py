@@ -122,7 +122,7 @@ def test_classes_of_five_patients_lose_nothing(clinic):
     view = anonymised(run)
     for name in ("summary", "subgroups", "comparisons", "task_summary"):
         pd.testing.assert_frame_equal(getattr(view, name), getattr(run, name))
-    pd.testing.assert_frame_equal(view.shortcuts.table, run.shortcuts.table)
+    pd.testing.assert_frame_equal(view.shortcuts.table, run.shortcuts.table.query("region != 'outside_mask'"))
 
 
 def test_a_class_is_also_rare_where_few_of_its_patients_have_a_value(clinic):

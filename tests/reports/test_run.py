@@ -142,3 +142,7 @@ def test_findings_and_figures_are_at_hand(make_bare):
     assert "use gradcam" in run.findings["Model plain (ID 1)"][0]
     assert set(run.figures) == {"scores", "gallery-plain", "mean-maps"}
     assert run.figures["scores"]._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_metric_of_the_whole_split_is_known_by_its_earlier_name(make_run):
+    assert make_run({CELL: 0.5}, metrics={"focus": {"per": "cell"}}).study.metrics["focus"].per == "split"

@@ -26,18 +26,7 @@ MATHS = GREEK | {
     "↑": "uparrow", "↓": "downarrow", "→": "rightarrow", "×": "times", "±": "pm", "≤": "leq", "≥": "geq",
     "≈": "approx", "·": "cdot", "µ": "mu", "$": "$", "\\": "backslash", "{": "{", "}": "}", "~": "sim",
 }  # fmt: skip
-LETTERS = {
-    "ß": "ss",
-    "æ": "ae",
-    "Æ": "AE",
-    "œ": "oe",
-    "Œ": "OE",
-    "ø": "o",
-    "Ø": "O",
-    "ł": "l",
-    "Ł": "L",
-    "ı": "i",
-}
+LETTERS = dict(zip("ßæÆœŒøØłŁı", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "i"], strict=True))
 REPLACEMENTS = {
     **{character: rf"$\{name}$" for character, name in MATHS.items()},
     **{character: rf"{{\{name}}}" for character, name in LETTERS.items()},

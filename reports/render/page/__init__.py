@@ -47,7 +47,7 @@ def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Cha
         units=sampling_unit(*runs.values(), plural=True),
         families={family: FAMILIES[family] for family in FAMILIES if family in measured},
         anonymous=all(run.is_anonymous for run in runs.values()),
-        has_images=any(galleries) or any(c.cascades or c.mean_maps for c in charts.values()),
+        has_images=any(galleries) or any(c["cascades"] or c["mean_maps"] for c in charts.values()),
         data=data,
         galleries=as_json(galleries),
         style=_source("report.css"),

@@ -26,10 +26,8 @@ LARGEST_PHOTO = 224
 def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
     """One run's data, within its share of the page's size."""
     study, values = run.study, run.summary.groupby("metric")["value"]
-    curves, cascades = (
-        _within(charts.curves, CURVE_BYTES // runs),
-        _within(charts.cascades, CASCADE_BYTES // runs),
-    )
+    curves = _within(charts["curves"], CURVE_BYTES // runs)
+    cascades = _within(charts["cascades"], CASCADE_BYTES // runs)
     means = _within(list(mean_maps_by_explainer(run)), MEAN_BYTES // runs)
     subgroups = _subgroups(run.subgroups, SUBGROUP_ROWS // runs)
     shown = len(curves), len(cascades), len(subgroups)
@@ -48,9 +46,8 @@ def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
         ],
         "summary": _columns(run.summary.dropna(subset="value")),
         "subgroups": _columns(subgroups),
-        "charts": vars(charts)
-        | {"curves": curves, "cascades": cascades, "by_explainer": means, "for_print": []},
-        "abridged": shown != (len(charts.curves), len(charts.cascades), len(run.subgroups)),
+        "charts": charts | {"curves": curves, "cascades": cascades, "by_explainer": means, "for_print": []},
+        "abridged": shown != (len(charts["curves"]), len(charts["cascades"]), len(run.subgroups)),
         "ramp": BLUE_TO_RED,
     }
 

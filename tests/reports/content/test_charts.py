@@ -6,7 +6,7 @@ from reports.content.panels import coloured
 
 
 def named(run):
-    return {chart.name: chart for chart in charts_of(run).all}
+    return {chart.name: chart for charts in charts_of(run).values() for chart in charts}
 
 
 def test_a_curve_is_the_mean_over_images_and_random_order_is_drawn_once(make_thesis):
