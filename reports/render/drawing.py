@@ -19,7 +19,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 
-from reports.atomic import replacing
 from reports.content.document import code_point, printable
 from reports.content.panels import COLOURS, Chart, Curves, Dots, HeatMap, ImageGrid, Pen, Series, blue_to_red
 
@@ -95,8 +94,9 @@ def save(chart: Chart, paths: Sequence[Path]) -> None:
     with styled():
         figure = draw(chart)
         for path in paths:
-            with replacing(path) as temporary:
-                figure.savefig(temporary, **SAVING[path.suffix])
+            # In memory first: on a full disk, Matplotlib's PDF writer hides the cause behind another error.
+            figure.savefig(content := BytesIO(), format=path.suffix[1:], **SAVING[path.suffix])
+            path.write_bytes(content.getbuffer())
 
 
 def draw(chart: Chart) -> Figure:
