@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from model_zoo import Classifier
+from model_zoo.classifier import WatchedLayer
 from model_zoo.fast import lean
-from model_zoo.inspection.taps import as_feature_map
 
 CPU_PIXELS = 8 * 224**2
 GPU_PIXELS_PER_GIB = 224**2
@@ -47,13 +47,6 @@ def input_gradient(network: Callable[[Tensor], Tensor], encoded: Tensor, targets
     return torch.autograd.grad(of_targets(network(encoded), targets).sum(), encoded)[0]
 
 
-def check_layer(model: Classifier, layer: str) -> None:
-    """Raise unless a pass can be tapped there for a feature map."""
-    targets = torch.zeros(1, dtype=torch.long, device=model.device)
-    if Pass(model, model.example(model.traced_size), targets, layer).activation.shape[-1] == 1:
-        raise ValueError(f'"{layer}" gives one vector an image, not a map. Choose an earlier layer.')
-
-
 class Pass:
     """One forward pass that watches some layers, and the one backward pass that serves all who ask."""
 
@@ -61,28 +54,24 @@ class Pass:
     def __init__(self, model: Classifier, encoded: Tensor, targets: Tensor, layer: str | None) -> None:
         self._input = encoded.detach().requires_grad_()
         with ExitStack() as taps:
-            pooled = taps.enter_context(model.tapping("pooled"))
-            outputs = taps.enter_context(model.tapping(layer)) if layer else []
+            pooled = taps.enter_context(model.watching("pooled")) if model.layers.pooled else None
+            self._layer = taps.enter_context(model.watching(layer)) if layer else WatchedLayer([])
             logits = lean(model.network, self._input)
-        if layer and len(outputs) != 1:
-            raise ValueError(
-                f'the layer "{layer}" runs {len(outputs)} times in a pass; choose one that runs once'
-            )
-        self._outputs, self._score = outputs, of_targets(logits, targets).sum()
-        self.logits, self.pooled = logits.detach(), as_feature_map(pooled[-1].detach()).mean((2, 3))
+        self._score, self.logits = of_targets(logits, targets).sum(), logits.detach()
+        self.pooled = pooled.as_vectors(len(encoded)) if pooled else None
 
     @property
     def activation(self) -> Tensor:
-        return as_feature_map(self._outputs[0].detach())
+        return self._layer.activation
 
     @cached_property
     def activation_gradient(self) -> Tensor:
         """Goes back only as far as the layer, unless the whole way has been gone already."""
-        return as_feature_map(torch.autograd.grad(self._score, self._outputs, retain_graph=True)[0])
+        return self._layer.as_map(torch.autograd.grad(self._score, self._layer.tensors, retain_graph=True))
 
     @cached_property
     def gradient(self) -> Tensor:
-        gradient, *at_layer = torch.autograd.grad(self._score, [self._input, *self._outputs])
+        gradient, *at_layer = torch.autograd.grad(self._score, [self._input, *self._layer.tensors])
         if at_layer:
-            self.activation_gradient = as_feature_map(at_layer[0])
+            self.activation_gradient = self._layer.as_map(at_layer)
         return gradient

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from adapters.background import Background
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
 from adapters.ledger import Account, Ledger, Memory
-from adapters.maps import as_maps
+from adapters.maps import Undefined, as_maps
 from adapters.passes import Pass, default_batch_size, finished_at
 from adapters.preserving import preserved
 from adapters.quick import QuickPasses, Stages
@@ -101,7 +101,9 @@ class Probe:
     @property
     def pooled(self) -> Tensor:
         """(N, features), as they enter the head."""
-        return self._pass().pooled.clone()
+        if (pooled := self._pass().pooled) is None:
+            raise Undefined("no_pooled_layer")
+        return pooled.clone()
 
     @property
     def gradient(self) -> Tensor:
@@ -256,7 +258,7 @@ class Probe:
         return self.model.encode(self._images)
 
     def _pass(self, layer: str | None = None) -> Pass:
-        if layer in (None, "features", self.layers.features):
+        if layer in (None, self.layers.features):
             layer = "features" if self.layers.features else None
         return self._once(("pass", layer), lambda: Pass(self.model, self._encoded, self._targets, layer))
 

@@ -49,7 +49,8 @@ def _models() -> Iterator[str]:
         "any timm name",
         "Such as resnet50, densenet121.tv_in1k or vit_base_patch16_224; see timm.list_models().",
     )
-    yield _line("hf-hub:OWNER/NAME", "A timm model on the Hugging Face hub.")
+    yield _line("OWNER/NAME", "A timm or transformers classifier on the Hugging Face hub.")
+    yield _line("FOLDER", "A transformers classifier, as save_pretrained writes it.")
     yield _line("FILE.py:FUNCTION", "A function without arguments that returns a torch module.")
 
 

@@ -2,8 +2,6 @@
 
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,15 +79,3 @@ def _usable(name: str) -> torch.device:
         raise Refusal(
             f"--device {name}: not usable here. Choose from: {', '.join(['cpu', *gpus])}."
         ) from error
-
-
-@contextmanager
-def arithmetic(*, tf32: bool) -> Iterator[None]:
-    """cuDNN's defaults, TF32 and kernels that sum in any order, would move scores and trained weights."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
-    try:
-        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=tf32):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(precision)

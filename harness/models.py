@@ -4,23 +4,30 @@ from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from adapters.passes import check_layer
+import numpy as np
+import torch
+
 from harness.refusal import Refusal, refusing
-from harness.store import Store, digest, file_digest
+from harness.store import Store, digest, file_digest, release_0_1
+from harness.store.identities import identity
 from harness.study import Study
 from harness.work.blueprint import Blueprint, content_of
 from harness.work.training import Train
 from model_zoo import Card, Classifier, Request
-from model_zoo.architectures.lookup import source_file
+from model_zoo.architectures.lookup import is_transformers, source_file
 from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
+from model_zoo.inspection.answers import answers_in_training, answers_of
+from model_zoo.inspection.description import describe
 from model_zoo.inspection.traits import TRAITS, described, lacking
 from model_zoo.training import recipes
 from model_zoo.weights.files import read_card
 from reports import file_name
 
-FACTS_REVISION = 3
+FACTS_REVISION = 4
 """Raise it when the same request comes to give other facts."""
+MOST_CLASSES_SHOWN = 8
 PRETRAINING = {SCRATCH: "", IMAGENET: "ImageNet", IMAGENET_CONVERTED: "ImageNet (converted)"}
 
 
@@ -33,6 +40,11 @@ class Facts:
     traits: list[str]
     card: Card
     blocks: list[str]
+    description: dict[str, Any]
+    """How it was read, for people."""
+    start: str | None
+    """Of an untrained network whose code is not ours or timm's: a name for what it computes."""
+    unusual_weights: str | None
 
 
 class Model:
@@ -50,6 +62,7 @@ class Model:
             std=self.spec.std,
             link=self.spec.link,
             layers=self.spec.layers.model_dump(exclude_none=True),
+            weights_key=self.spec.weights_key,
         )
 
     @property
@@ -102,7 +115,7 @@ class Model:
     def first_facts(self) -> Facts:
         """Of the untrained classifier. Asking refuses a model that cannot be built or explained."""
         start = self.parent.first_facts.digest if self.parent else self._source
-        return self._facts(self._checked, start, self._named_layers())
+        return self._facts(self._checked, start, self._named_layers(), is_untrained=self.origin.trains)
 
     @cached_property
     def _source(self) -> str | None:
@@ -112,11 +125,50 @@ class Model:
 
     @cached_property
     def facts(self) -> Facts:
-        return (
-            self._facts(self.finished.build, file_digest(self.weights_file))
-            if self.origin.trains
-            else self.first_facts
+        if not self.origin.trains:
+            return self.first_facts
+        return self._facts(
+            lambda: self.finished.build(self.study.trial_images), file_digest(self.weights_file)
         )
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        """For each explainer that was asked of it and does not apply, the reason."""
+        lacks = {
+            e.label: e.needs - set(self.first_facts.traits)
+            for e in self.study.grid.explainers
+            if self.name in e.models
+        }
+        return {label: f"needs {described(traits)}" for label, traits in lacks.items() if traits}
+
+    def description(self, facts: Facts) -> dict[str, Any]:
+        """How it was read, from its `first_facts` or its final `facts`."""
+        dataset, own = self.study.dataset, facts.description
+        from_file = isinstance(self.origin.source, Path)
+        start = self.first_facts.description["weights"] if from_file else self.pretraining or SCRATCH
+        return own | {
+            "preprocessing": f"{dataset.sizing}; {own['preprocessing']}",
+            "weights": f"trained here, from {start}" if self.origin.trains else own["weights"],
+            "device": self.study.machine.describe()["device"],
+            "inapplicable": self.inapplicable,
+        }
+
+    def summary(self) -> list[str]:
+        """The same in lines, to show before any long work."""
+        told, classes = self.description(self.first_facts), self.study.dataset.classes
+        shown = ", ".join(classes[:MOST_CLASSES_SHOWN]) + ", …" * (len(classes) > MOST_CLASSES_SHOWN)
+        skipped: dict[str, list[str]] = {}
+        for label, reason in told["inapplicable"].items():
+            skipped.setdefault(reason, []).append(label)
+        lines = {
+            "input": told["preprocessing"],
+            "output": f"{told['output']}; link {told['link']}; classes in this order: {shown}",
+            "layers": "; ".join(f"{role} {name}" for role, name in told["layers"].items()) or "none found",
+            "weights": told["weights"],
+            "skipped": "; ".join(f"{', '.join(labels)} ({reason})" for reason, labels in skipped.items()),
+        }
+        title = f"{self.name}: {self.spec.title or self.first_facts.title}, on {told['device']}"
+        return [title, *(f"  {name:<8}{text}" for name, text in lines.items() if text)]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -128,15 +180,56 @@ class Model:
         """Of the finished weights: their rows, recipe and parent."""
         if not self.origin.trains:
             return self.first_facts.digest
-        data = [self.study.content(split) for split in ("train", "val")]
+        key = self._training_key(self.first_facts.start or self.spec.arch)
+        if source_file(self.spec.arch) and not self.store.get(alias := digest("trained as", key)):
+            self.store.put(alias, self._key_in_release_0_1(key) or key)
+        return self.store.get(digest("trained as", key)) or key
+
+    def _training_key(self, arch: str) -> str:
         # A fresh head's draws may differ between machines, so the start is named here, not hashed.
         start = self.parent.key if self.parent else self._source
-        arch = self.first_facts.digest if source_file(self.spec.arch) else self.spec.arch
+        start = digest(start, chosen) if (chosen := self.first_facts.unusual_weights) else start
         card = self.first_facts.card.model_dump(exclude={"seen"})
         settings = self.recipe.settings | self.study.suite.model_dump(
             include={"arithmetic"}, exclude_defaults=True
         )
-        return digest(arch, card, self.request.seed, start, data, settings, recipes.REVISION)
+        return digest(arch, card, self.request.seed, start, self._data, settings, recipes.REVISION)
+
+    @cached_property
+    def _data(self) -> list[tuple[list[str], list[str]]]:
+        return [self.study.content(split) for split in ("train", "val")]
+
+    def _key_in_release_0_1(self, key: str) -> str | None:
+        """That release's key of this very training, if the store has its weights or its checkpoint."""
+        study, hashes = self.study, release_0_1.network_hashes(self.store, self.first_facts.title)
+        (image,) = study.images.digests(study.ordered("test")[:1])
+
+        @torch.no_grad()
+        def logits(file: Path) -> np.ndarray:
+            try:
+                return self._blueprint(file, False).build(study.trial_images)(study.trial_images)[0].numpy()
+            except Refusal:  # They no longer fit the network.
+                return np.zeros(0)
+
+        def is_this_training(old: str) -> bool:
+            if self.store.get(digest("taken over by", old)) not in (None, key):
+                return False
+            if not (file := self.store.file("weights", old, ".safetensors")).is_file():
+                return self.training(old).fits(self.untrained.build(study.trial_images))
+            return not release_0_1.is_contradicted(
+                self.store, hashes, study.suite.arithmetic, image, lambda: logits(file)
+            )
+
+        stored = [old for old in map(self._training_key, hashes) if self._has_work(old)]
+        # That release trained frozen layers too.
+        if not stored or self.untrained.build(study.trial_images).frozen:
+            return None
+        if old := next(filter(is_this_training, stored), None):
+            self.store.put(digest("taken over by", old), key)
+        return old
+
+    def _has_work(self, key: str) -> bool:
+        return self.store.file("weights", key, ".safetensors").is_file() or self.checkpoint(key).is_file()
 
     @property
     def weights_file(self) -> Path:
@@ -161,20 +254,21 @@ class Model:
             return False
 
     def _checked(self) -> Classifier:
-        classifier = self.untrained.build()
+        classifier = self.untrained.build(self.study.trial_images)
         traits = self._traits(classifier)
         for label, layer in self._named_layers(traits):
+            if layer in ("features", "middle") and getattr(classifier.layers, layer):
+                continue  # The trial has checked it.
             with refusing(f"{self.study.place}: explainers.{label}.layer, for models.{self.name}"):
-                check_layer(classifier, layer)
+                classifier.check_layer(layer)
         return classifier
 
     def _named_layers(self, traits: Collection[str] = TRAITS) -> list[tuple[str, str]]:
-        """Each explainer's label and its `layer`, unless tracing found that."""
-        traced = {None, "features", "middle"} - self.request.layers.keys()
+        """Each explainer's label and its `layer`."""
         return [
             (e.label, e.options["layer"])
             for e in self.study.grid.all_variants()
-            if e.entry.is_builtin and e.options.get("layer") not in traced and e.applies_to(self.name, traits)
+            if e.entry.is_builtin and "layer" in e.options and e.applies_to(self.name, traits)
         ]
 
     @property
@@ -185,21 +279,29 @@ class Model:
         """Of those that an explainer of the study needs, since some take a while to find."""
         return sorted(self._needs - lacking(classifier, self._needs))
 
-    def _facts(self, build: Callable[[], Classifier], *inputs: object) -> Facts:
+    def _facts(self, build: Callable[[], Classifier], *inputs: object, is_untrained: bool = False) -> Facts:
         key = digest("facts", asdict(self.request), self.origin.trains, inputs, self._needs, FACTS_REVISION)
-        # A user's function may read any file, and a hub's weights may change: those are always built.
-        is_known = not source_file(self.spec.arch) and (
-            self.origin.trains or isinstance(self.origin.source, Path)
-        )
+        # Such code may read any file or setting, and a hub's weights may change: those are always built.
+        is_foreign = bool(source_file(self.spec.arch)) or is_transformers(self.spec.arch)
+        is_known = not is_foreign and (self.origin.trains or isinstance(self.origin.source, Path))
         if is_known and (stored := self.store.get(key)):
             return Facts(**stored | {"card": Card(**stored["card"])})
-        classifier = build()
+        classifier, start = build(), None
+        name = classifier.digest()
+        if is_foreign:
+            name = identity(self.store, name, answers_of(classifier))
+        if is_foreign and is_untrained:
+            shapes = [(key, [*value.shape]) for key, value in classifier.network.body.state_dict().items()]
+            start = identity(self.store, (shapes, sorted(classifier.frozen)), answers_in_training(classifier))
         facts = Facts(
-            classifier.digest(),
+            name,
             classifier.title,
             self._traits(classifier),
             classifier.card,
             [*classifier.layers.blocks],
+            describe(classifier),
+            start,
+            classifier.unusual_weights,
         )
         self.store.put(key, vars(facts) | {"card": facts.card.model_dump()})
         return facts

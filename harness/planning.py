@@ -15,7 +15,6 @@ from harness.scoring import Scoring
 from harness.store import open_store
 from harness.study import Study
 from harness.timing import Timer
-from model_zoo.inspection.traits import described
 
 
 class Step(NamedTuple):
@@ -41,8 +40,7 @@ class Plan:
             if self.steps
             else "Nothing is left to do."
         )
-        skipped = ["", "These pairs do not apply:", *(f"  {pair}" for pair in self.inapplicable)]
-        return "\n".join([*self.heading, *skipped * bool(self.inapplicable), "", *lines, total])
+        return "\n".join([*self.heading, "", *lines, total])
 
 
 def duration(seconds: float) -> str:
@@ -63,7 +61,8 @@ def plan_study(study: Study) -> Plan:
         scorings = {} if any(untested.values()) else _scorings(study, models)
         for name, model in models.items():
             steps += _steps(model, untested[name], scorings.get(name))
-        return Plan(_heading(study), steps, list(_inapplicable(study, models)))
+        summaries = [line for model in models.values() for line in ("", *model.summary())]
+        return Plan([*_heading(study), *summaries], steps, list(_inapplicable(models)))
 
 
 def _untested(model: Model) -> int:
@@ -89,7 +88,9 @@ def _steps(model: Model, untested: int, scoring: Scoring | None) -> Iterator[Ste
     if is_scored and not retrainings:
         return
     timer = Timer(
-        (model.finished if model.is_ready else model.untrained).build(), study.dataset.size, study.machine
+        (model.finished if model.is_ready else model.untrained).build(study.trial_images),
+        study.dataset.size,
+        study.machine,
     )
     if not model.is_ready:
         epochs = max(model.recipe.epochs - model.training(model.key).epochs_done, 1)
@@ -140,9 +141,6 @@ def _heading(study: Study) -> list[str]:
     ]
 
 
-def _inapplicable(study: Study, models: dict[str, Model]) -> Iterator[str]:
-    for explainer in study.grid.explainers:
-        if names := [
-            name for name in explainer.models if explainer.needs - set(models[name].first_facts.traits)
-        ]:
-            yield f"{explainer.label} (needs {described(explainer.needs)}) on {', '.join(names)}"
+def _inapplicable(models: dict[str, Model]) -> Iterator[str]:
+    for name, model in models.items():
+        yield from (f"{label} ({reason}) on {name}" for label, reason in model.inapplicable.items())

@@ -1,6 +1,7 @@
-"""The data set as the suite's weight files need it: with their classes, and testing on no image they saw."""
+"""The data set as the suite's models need it: their preprocessing, their classes, no test image they saw."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from harness.data import Dataset, load_dataset
@@ -9,7 +10,36 @@ from harness.model_order import Origin
 from harness.refusal import Refusal, refusing
 from harness.suite.schema import Suite
 from model_zoo import Card
+from model_zoo.architectures.lookup import Architecture, find_architecture, is_transformers
 from model_zoo.weights.files import read_card
+
+
+def with_own_preprocessing(suite: Suite, place: str) -> Suite:
+    """A transformers model's way to resize and crop, for the keys that the suite leaves open."""
+    given = suite.dataset.model_dump(exclude_unset=True, exclude_none=True)
+    if given.keys() & {"resize", "crop"}:
+        given |= dict.fromkeys(("resize", "crop", "crop_like"))
+    wanted = {
+        name: {key: value for key, value in architecture.dataset_keys.items() if key not in given}
+        for name, architecture in _of_transformers(suite, place).items()
+    }
+    for (first, keys), (second, others) in pairwise(wanted.items()):
+        if keys != others:
+            raise Refusal(
+                f"{place}: dataset: {first} was made for {keys} and {second} for {others}, but all models "
+                "see the same images. Give those keys under `dataset`, or give each model its own suite."
+            )
+    dataset = suite.dataset.model_copy(update=next(iter(wanted.values()), {}))
+    return suite.model_copy(update={"dataset": dataset})
+
+
+def _of_transformers(suite: Suite, place: str) -> dict[str, Architecture]:
+    found = {}
+    for name, model in suite.models.items():
+        with refusing(f"{place}: models.{name}"):
+            if is_transformers(model.arch):
+                found[name] = find_architecture(model.arch)
+    return found
 
 
 def reconciled_dataset(suite: Suite, place: str, origins: dict[str, Origin]) -> Dataset:
@@ -26,7 +56,10 @@ def reconciled_dataset(suite: Suite, place: str, origins: dict[str, Origin]) -> 
             with refusing(f"{place}: models.{name}"):
                 cards[name] = read_card(origin.source)
     dataset = load(suite.dataset.classes)
-    given = {name: card for name, card in cards.items() if not origins[name].trains}
+    given = {name: card.classes if card else () for name, card in cards.items() if not origins[name].trains}
+    for name, architecture in _of_transformers(suite, place).items() if dataset.classes_guessed else ():
+        if not origins[name].trains and name not in given:
+            given[name] = architecture.classes if set(dataset.classes) <= set(architecture.classes) else ()
     if (
         dataset.classes_guessed
         and given
@@ -36,15 +69,15 @@ def reconciled_dataset(suite: Suite, place: str, origins: dict[str, Origin]) -> 
     return _without_seen(dataset, {name: card for name, card in cards.items() if card and card.seen}, place)
 
 
-def _carried_classes(cards: dict[str, Card | None], dataset: Dataset, place: str) -> tuple[str, ...]:
+def _carried_classes(carried: dict[str, tuple[str, ...]], dataset: Dataset, place: str) -> tuple[str, ...]:
     """The order of given weights' logits is never guessed."""
-    for name, card in cards.items():
-        if card is None:
+    for name, classes in carried.items():
+        if not classes:
             raise Refusal(
                 f"{place}: dataset.classes: the weights of {name} do not say which logit is which class. "
                 f"List the classes in the order it was trained with, such as [{', '.join(dataset.classes)}]."
             )
-    return next(card.classes for card in cards.values() if card)
+    return next(iter(carried.values()))
 
 
 def _without_seen(dataset: Dataset, cards: dict[str, Card], place: str) -> Dataset:

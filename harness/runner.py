@@ -30,6 +30,7 @@ def run_study(study: Study) -> Run:
         for note in study.dataset.notes:
             progress.say(note)
         models = checked_models(study, store)
+        progress.say("\n".join(line for model in models.values() for line in model.summary()))
         with _pool(study) as pool:
             study.images.prepare()
             _finish(models.values(), pool)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from torch import Tensor
 from harness.cells import Grid
 from harness.choosing import grid_of
 from harness.data import Dataset, Images
-from harness.machine import Asked, Machine, arithmetic
+from harness.machine import Asked, Machine
 from harness.model_order import Origin, origins
 from harness.plugins import plugged_in
-from harness.reconciling import reconciled_dataset
+from harness.reconciling import reconciled_dataset, with_own_preprocessing
 from harness.refusal import Refusal
 from harness.suite.loading import Settings, Source, load_suite, place_of
 from harness.suite.schema import Suite
+from model_zoo.devices import arithmetic
 from model_zoo.training.loop import Examples
 from reports import file_name
 
@@ -42,8 +44,13 @@ class Study:
 
     def tensor(self, rows: NDArray[np.int64] | list[int]) -> Tensor:
         """These rows' images on the device, RGB in [0, 1]."""
-        pixels = torch.from_numpy(self.images.pixels(rows)).to(self.machine.device)
-        return pixels.permute(0, 3, 1, 2).contiguous() / 255
+        return _in_unit_range(torch.from_numpy(self.images.pixels(rows)).to(self.machine.device))
+
+    @cached_property
+    def trial_images(self) -> Tensor:
+        """A few test images on the CPU, on which each network is tried before any work."""
+        rows = self.ordered("test")
+        return _in_unit_range(torch.from_numpy(self.images.preview(rows[[0, -1][: len(rows)]])))
 
     def examples(self, rows: NDArray[np.int64]) -> Examples:
         return Examples(self.dataset.labels(rows), lambda positions: self.tensor(rows[positions]))
@@ -63,6 +70,10 @@ class Study:
         return any(origin.trains for origin in self.origins.values())
 
 
+def _in_unit_range(pixels: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2).contiguous() / 255
+
+
 @contextmanager
 def open_study(
     source: Source,
@@ -78,6 +89,7 @@ def open_study(
 ) -> Iterator[Study]:
     """Writes nothing."""
     suite, place = load_suite(source, quick=quick, settings=set, data=data), place_of(source)
+    suite = with_own_preprocessing(suite, place)
     machine = Machine.choose(Asked(device, batch_size, workers, scheduler), suite.dataset.size)
     folder = Path(out).expanduser() if out else Path("runs") / file_name(suite.name + "-quick" * quick)
     with plugged_in(suite, place), study_of(suite, place, quick, folder, machine) as study:

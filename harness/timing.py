@@ -55,7 +55,8 @@ class Timer:
         examples = Examples(
             np.arange(len(images))[:, None] % classes == np.arange(classes), lambda i: images[i]
         )
-        training = Training(self.classifier.train(), recipe, examples, examples, seed=0)
+        training = Training(self.classifier, recipe, examples, examples, seed=0)
+        training.begin()
         seconds = self._seconds(lambda: training.step(torch.arange(len(images)), epoch=0))
         self.classifier.eval().requires_grad_(False).zero_grad()
         return seconds / len(images)

@@ -6,16 +6,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from model_zoo.architectures.lookup import HUB, Architecture, Shape, find_architecture, source_file
+from model_zoo.architectures.lookup import HUB, Architecture, Shape, find_architecture
 from model_zoo.card import Card, Link, Variant
 from model_zoo.classifier import Classifier
-from model_zoo.inspection.trial import try_out
+from model_zoo.inspection.trial import DoesNotRun, try_out
+from model_zoo.patterns import patterns
 from model_zoo.seeding import seeded_globally
 from model_zoo.weights import downloads
 from model_zoo.weights.files import Weights
-from model_zoo.weights.restoring import as_variant, restore
+from model_zoo.weights.restoring import Restored, as_variant, restore
 
 SCRATCH, IMAGENET, IMAGENET_CONVERTED = "scratch", "imagenet", "imagenet_converted"
 
@@ -33,47 +34,72 @@ class Request:
     std: tuple[float, ...] | float | None = None
     link: Link | None = None
     layers: Mapping[str, Any] = field(default_factory=dict)
+    weights_key: str | None = None
+    """Which of a file's sets of weights."""
 
 
-def stored_classifier(request: Request, source: str | Path | None) -> Classifier:
-    """The classifier that these weights are. A user's module, or one from the hub, brings its own."""
+def stored_classifier(
+    request: Request, source: str | Path | None, images: Tensor | None = None
+) -> Classifier:
+    """The classifier that these weights are, tried on a few `images` of the data set.
+
+    A user's module, or one from the hub, brings its own weights.
+    """
     with seeded_globally(request.seed):
         architecture = find_architecture(request.arch)
-        if source is None and source_file(request.arch):
-            return _finish(architecture.build(Shape(len(request.classes))), request, architecture, "ordinary")
-        if source is None and not request.arch.startswith(HUB):
+        if source is None and architecture.is_users:
+            network = architecture.build(Shape(len(request.classes)))
+            return read_network(network, request, images, architecture, note="as its function builds them")
+        if source is None and not (request.arch.startswith(HUB) or architecture.transformers):
             raise ValueError("give `weights` to use as they are, or `init` (scratch, imagenet, …) to train.")
         if source in (SCRATCH, IMAGENET_CONVERTED):
             raise ValueError(f"`{source}` needs training: give it as `init`, not as `weights`.")
-        weights = _fetch(source or IMAGENET, architecture)
-        if architecture.is_bcos and weights.variant == "ordinary":
-            raise ValueError("these are an ordinary network's weights. To convert them, give them as `init`.")
-        _check_classes(weights.card, request)
-        network, architecture = restore(architecture, weights, len(request.classes), keep_head=True)
-        return _finish(
-            network, request, architecture, weights.variant, weights.card.link if weights.card else None
+        weights = _fetch(source or IMAGENET, architecture, with_head=True)
+        if weights.card:
+            _check_classes(weights.card.classes, request)
+        elif not isinstance(source, Path) and set(architecture.classes) == set(request.classes):
+            _check_classes(architecture.classes, request)
+        restored = restore(
+            architecture, weights, len(request.classes), keep_head=True, choice=request.weights_key
         )
+        if architecture.is_bcos and restored.variant == "ordinary":
+            raise ValueError("these are an ordinary network's weights. To convert them, give them as `init`.")
+        return _restored_classifier(restored, request, images, source, weights.card)
 
 
-def initial_classifier(request: Request, source: str | Path | Weights) -> Classifier:
+def initial_classifier(
+    request: Request, source: str | Path | Weights, images: Tensor | None = None
+) -> Classifier:
     """A classifier to train: these weights under a new head, converted if the architecture is B-cos."""
     with seeded_globally(request.seed):
         architecture = find_architecture(request.arch)
         if source == SCRATCH:
             variant: Variant = "bcos" if architecture.is_bcos else "ordinary"
             network = as_variant(architecture.build(Shape(len(request.classes))), variant)
-            return _finish(network, request, architecture, variant)
-        weights = source if isinstance(source, Weights) else _fetch(source, architecture)
-        network, architecture = restore(architecture, weights, len(request.classes), keep_head=False)
-        variant = weights.variant
-        if architecture.is_bcos and variant == "ordinary":
-            network, variant = as_variant(network, "converted"), "converted"
-        return _finish(network, request, architecture, variant)
+            classifier = read_network(network, request, images, architecture, variant=variant)
+        else:
+            weights = source if isinstance(source, Weights) else _fetch(source, architecture, with_head=False)
+            choice = None if isinstance(source, Weights) else request.weights_key
+            restored = restore(architecture, weights, len(request.classes), keep_head=False, choice=choice)
+            if architecture.is_bcos and restored.variant == "ordinary":
+                restored = restored._replace(
+                    network=as_variant(restored.network, "converted"), variant="converted"
+                )
+            classifier = _restored_classifier(restored, request, images, source)
+    if len(classifier.frozen) == len(list(classifier.parameters())):
+        raise ValueError(
+            "all of its parameters are frozen, so nothing can train. Remove `init`, or unfreeze some."
+        )
+    return classifier
 
 
-def _fetch(source: str | Path, architecture: Architecture) -> Weights:
-    if isinstance(source, str) and source.startswith(HUB):
-        return downloads.timm_weights(source)
+def _fetch(source: str | Path, architecture: Architecture, *, with_head: bool) -> Weights:
+    is_hub = isinstance(source, str) and source.startswith(HUB)
+    if architecture.transformers and (is_hub or source == IMAGENET):
+        name = str(source).removeprefix(HUB) if is_hub else architecture.transformers
+        return downloads.transformers_weights(name, with_head=with_head)
+    if is_hub:
+        return downloads.timm_weights(str(source))
     if source not in (IMAGENET, IMAGENET_CONVERTED):
         return Weights.read(Path(source))
     if source == IMAGENET_CONVERTED and not architecture.is_bcos:
@@ -85,51 +111,93 @@ def _fetch(source: str | Path, architecture: Architecture) -> Weights:
     return downloads.timm_weights(architecture.pretrained)
 
 
-def _check_classes(card: Card | None, request: Request) -> None:
-    if card and card.classes != request.classes:
+def _check_classes(trained_on: tuple[str, ...], request: Request) -> None:
+    if trained_on != request.classes:
         raise ValueError(
-            f"the weights were trained on the classes {', '.join(card.classes)}, in that order, "
+            f"the weights were trained on the classes {', '.join(trained_on)}, in that order, "
             f"but the data set has {', '.join(request.classes)}. Set dataset.classes to match."
         )
 
 
-def _finish(
-    network: nn.Module,
-    request: Request,
-    architecture: Architecture,
-    variant: Variant,
-    link: Link | None = None,
+def _restored_classifier(
+    restored: Restored, request: Request, images: Tensor | None, source: object, card: Card | None = None
 ) -> Classifier:
-    grey = next((weight.shape[1] == 1 for weight in network.parameters() if weight.ndim == 4), False)
-    mean, std = ((0.0,), (1.0,)) if variant == "bcos" else (architecture.mean, architecture.std)
-    independent = variant != "ordinary" or request.multilabel
-    card = Card(
-        variant=variant,
-        mean=_per_channel("mean", request.mean, mean, grey=grey),
-        std=_per_channel("std", request.std, std, grey=grey),
-        link=request.link or link or ("sigmoid" if independent else "softmax"),
-        classes=request.classes,
-        multilabel=request.multilabel,
+    network, architecture, variant, chosen = restored
+    note = source.name if isinstance(source, Path) else source if isinstance(source, str) else "its own"
+    note += f', under "{chosen.name}"' * bool(chosen.name)
+    note += f", without {', '.join(chosen.ignored[:3])}{', …' * (len(chosen.ignored) > 3)}" * bool(
+        chosen.ignored
     )
-    title = architecture.title + " (converted)" * (variant == "converted")
-    classifier = (
-        Classifier(network, card, title=title, code=architecture.code).float().eval().requires_grad_(False)
-    )
-    if try_out(classifier, request.size, request.layers) < len(card.classes):
-        # Softmax of (−z, z) would be the sigmoid of 2z.
-        classifier.card = card.model_copy(update={"link": "sigmoid"})
-    if request.link not in (None, classifier.card.link) or (card.multilabel and card.link == "softmax"):
-        raise ValueError("a multilabel model, or one with a single logit, needs `link: sigmoid`.")
+    link = card.link if card else None
+    classifier = read_network(network, request, images, architecture, variant=variant, link=link, note=note)
+    classifier.unusual_weights = None if chosen.is_usual else chosen.name
     return classifier
 
 
-def _per_channel(
-    name: str, given: tuple[float, ...] | float | None, usual: tuple[float, ...], *, grey: bool
-) -> tuple[float, ...]:
-    channels = 1 if grey else 3
-    if given is None:
-        given = usual if len(usual) == channels else fmean(usual)
-    values = given if isinstance(given, tuple) else (given,)
-    if len(values) not in (1, channels):
-        raise ValueError(f"`{name}` has {len(values)} values, but the network reads {channels} channel(s).")
-    return values * (channels // len(values))
+def read_network(
+    network: nn.Module,
+    request: Request,
+    images: Tensor | None,
+    architecture: Architecture,
+    *,
+    variant: Variant = "ordinary",
+    link: Link | None = None,
+    note: str = "",
+) -> Classifier:
+    """A classifier of this network, once a trial on the `images` has shown how to feed and read it."""
+    images = patterns(request.size, 2) if images is None else images
+    mean, std = ((0.0,), (1.0,)) if variant == "bcos" else (architecture.mean, architecture.std)
+    title = architecture.title + " (converted)" * (variant == "converted")
+    frozen = {name for name, weight in network.named_parameters() if not weight.requires_grad}
+
+    def tried(channels: int) -> Classifier:
+        card = Card(
+            variant=variant,
+            mean=_per_channel(mean if request.mean is None else request.mean, channels),
+            std=_per_channel(std if request.std is None else request.std, channels),
+            link="softmax",
+            classes=request.classes,
+            multilabel=request.multilabel,
+        )
+        classifier = Classifier(network, card, title=title, code=architecture.code)
+        try_out(classifier.float().eval().requires_grad_(False), images, request.layers)
+        return classifier
+
+    first, second = (1, 3) if len(architecture.mean) == 1 else (3, 1)
+    try:
+        classifier = tried(first)
+    except DoesNotRun as failure:
+        try:
+            classifier = tried(second)
+        except DoesNotRun as other:
+            raise (other if "channels" in str(failure) else failure) from None
+    for name, given in (("mean", request.mean), ("std", request.std)):
+        if isinstance(given, tuple) and len(given) not in (1, channels := len(classifier.card.mean)):
+            raise ValueError(
+                f"`{name}` has {len(given)} values, but the network reads {channels} channel(s)."
+            )
+    link = _link(classifier, request.link, link or architecture.link)
+    classifier.card = classifier.card.model_copy(update={"link": link})
+    classifier.frozen, classifier.weights_note = frozen, note
+    return classifier
+
+
+def _per_channel(values: tuple[float, ...] | float, channels: int) -> tuple[float, ...]:
+    values = values if isinstance(values, tuple) else (values,)
+    return values if len(values) == channels else (fmean(values),) * channels
+
+
+def _link(classifier: Classifier, asked: Link | None, stored: Link | None) -> Link:
+    card, output = classifier.card, classifier.network.output
+    if output.kind != "logits":
+        own: Link = "sigmoid" if output.kind == "sigmoid" else "softmax"
+        if asked not in (None, own) or (card.multilabel and own == "softmax"):
+            wanted = f"`link: {asked}`" if asked not in (None, own) else "several findings an image"
+            raise ValueError(f"the network gives {output}, which does not go with {wanted}.")
+        return own
+    # Softmax of (−z, z) would be the sigmoid of 2z.
+    if card.multilabel or output.width == 1:
+        if asked == "softmax":
+            raise ValueError("a multilabel model, or one with a single logit, needs `link: sigmoid`.")
+        return "sigmoid"
+    return asked or stored or ("sigmoid" if card.is_bcos else "softmax")

@@ -4,8 +4,9 @@ import gc
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -16,46 +17,93 @@ from model_zoo.architectures.bcos import explanation_mode
 from model_zoo.card import Card
 from model_zoo.encoding import Encoding
 from model_zoo.inspection.layers import Layers
-from model_zoo.inspection.taps import INPUT, POOL_INPUT, tap
-from model_zoo.spelling import suggestion
+from model_zoo.inspection.layouts import Layout, can_have_places, find_layout, halves_swapped
+from model_zoo.inspection.outputs import Output
+from model_zoo.inspection.taps import TOGETHER, is_module, submodule, tapped
+from model_zoo.patterns import patterns
 from model_zoo.weights.files import Weights
 
 T = TypeVar("T")
+ROLES = ("features", "middle", "pooled")
 # Beside the classifiers, so that copying one does not copy these.
 _DERIVED: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Any]]] = WeakKeyDictionary()
 
 
 class Network(nn.Module):
-    """The network behind the encoding. A body with one logit z for two classes gives (−z, z)."""
+    """The user's network behind the encoding, giving logits. One logit z for two classes becomes (−z, z)."""
+
+    output: Output
+    writes_input = False
+    """Whether the body changes its input in place."""
 
     def __init__(self, body: nn.Module, card: Card) -> None:
         super().__init__()
-        self.body, self.classes = body, len(card.classes)
-        self.bias = -math.log(self.classes - 1) if card.is_bcos and self.classes > 2 else 0.0
+        self.body = body
+        self.bias = -math.log(len(card.classes) - 1) if card.is_bcos and len(card.classes) > 2 else 0.0
 
     def forward(self, encoded: Tensor) -> Tensor:
-        return self.logits(self.body(encoded))
+        return self.logits(self.output.scores(self.body, encoded.clone() if self.writes_input else encoded))
 
-    def logits(self, output: Tensor) -> Tensor:
-        output = output.reshape(output.shape[0], -1)
-        return output + self.bias if output.shape[1] == self.classes else torch.cat([-output, output], dim=1)
+    def logits(self, scores: Tensor) -> Tensor:
+        """From the scores that the body, or a rewritten copy of it, gives."""
+        logits = self.output.as_logits(scores)
+        return logits + self.bias if self.output.width > 1 else torch.cat([-logits, logits], dim=1)
+
+
+@dataclass
+class WatchedLayer:
+    """A layer's tensors in one pass: one, or one for each parallel branch."""
+
+    layouts: list[Layout | None]
+    tensors: list[Tensor] = field(default_factory=list)
+
+    def as_map(self, tensors: Sequence[Tensor]) -> Tensor:
+        """These tensors, or their gradients, as one (N, C, h, w)."""
+        maps = [layout.as_map(tensor) for layout, tensor in zip(self.layouts, tensors, strict=True) if layout]
+        return maps[0] if len(maps) == 1 else torch.cat(maps, dim=1)
+
+    @property
+    def activation(self) -> Tensor:
+        return self.as_map([tensor.detach() for tensor in self.tensors])
+
+    def as_vectors(self, images: int) -> Tensor:
+        """(N, features): a map is averaged over its places."""
+        pairs = zip(self.layouts, map(Tensor.detach, self.tensors), strict=True)
+        vectors = [layout.as_map(t).mean((2, 3)) if layout else t.reshape(images, -1) for layout, t in pairs]
+        return torch.cat(vectors, dim=1)
 
 
 class Classifier(nn.Module):
-    """Carries its encoding, link and named layers, so that nothing else asks which architecture it is."""
+    """A network with all that is known of it, so that nothing else asks which architecture it is.
+
+    Called on RGB images in [0, 1], shaped (N, 3, H, W), it gives a logit for each class.
+
+    Attributes:
+        card: Its normalisation, link and classes.
+        layers: The names of its last feature map, middle layer, pooled features and blocks.
+        network: The network behind the normalisation; `network.body` is the module as it was given.
+    """
 
     layers: Layers
-    size: int
-    resizable: bool
+    trial_images: Tensor
+    """A few images of the data set, on which every faster copy must give what the network gives."""
+    resizable = False
     """Whether it also takes larger images."""
-    is_passing = False
-    """Whether it is one of many short-lived copies, which do not repay preparing a faster form."""
+    is_short_lived = False
+    """Whether it is one of many copies that run too little to repay preparing a faster form."""
+    weights_note = ""
+    """Which weights it has, for people."""
+    unusual_weights: str | None = None
+    """The name of its set of weights, where their file also holds another under a more usual name."""
+    frozen: Collection[str] = ()
+    """The parameters that came frozen, which training leaves as they are."""
 
     def __init__(self, body: nn.Module, card: Card, *, title: str = "", code: str = "") -> None:
         """`code` tells apart bodies that have the same layers and weights but compute differently."""
         super().__init__()
         self.title, self.code = title, code
         self.card, self.encode, self.network = card, Encoding(card), Network(body, card)
+        self._layouts: dict[str, Layout | None] = {}
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.encode(images))
@@ -65,15 +113,17 @@ class Classifier(nn.Module):
         return self.encode.mean.device
 
     @property
-    def traced_size(self) -> int:
-        """Below 64 px a deep network's last feature map has one place, and looks like its pooled features."""
-        return self.size * math.ceil(64 / self.size) if self.resizable else self.size
+    def size(self) -> int:
+        return self.trial_images.shape[-1]
 
-    def example(self, size: int | None = None, count: int = 1) -> Tensor:
-        """Encoded images of noise, always the same."""
-        side = size or self.size
-        image = torch.rand(count, 3, side, side, generator=torch.Generator().manual_seed(0))
-        return self.encode(image.to(self.encode.mean))
+    @property
+    def traced_size(self) -> int:
+        """On a small image, a deep network's last feature map has too few places to be told from a vector."""
+        return self.size * math.ceil(128 / self.size) if self.resizable else self.size
+
+    def example(self) -> Tensor:
+        """The trial images, encoded."""
+        return self.encode(self.trial_images.to(self.encode.mean))
 
     def derived(self, name: str, make: Callable[[], T]) -> T:
         """Something made from the model, such as a rewritten copy. It is kept until the model changes."""
@@ -84,7 +134,7 @@ class Classifier(nn.Module):
         return known[name][1]
 
     def forget_derived(self) -> None:
-        """At once: a traced graph refers to itself, and would wait long for the collector."""
+        """Free those now: a traced graph refers to itself, and would wait long for the collector."""
         if _DERIVED.pop(self, None):
             gc.collect()
 
@@ -102,7 +152,7 @@ class Classifier(nn.Module):
         return Weights(self.network.body.state_dict(), self.card)
 
     def digest(self) -> str:
-        """A hash of all that decides this classifier's outputs and maps."""
+        """A hash of its weights, structure and settings, and of the layers that its maps come from."""
         facts = (
             self.card.model_dump_json(exclude={"seen"}),
             self.layers,
@@ -117,30 +167,86 @@ class Classifier(nn.Module):
 
     def layer(self, name: str) -> nn.Module:
         """A module by its name in the bare network, or by its role: features, middle or pooled."""
-        if (path := self._path(name)) == POOL_INPUT or path.endswith(INPUT):
+        if not is_module(path := TOGETHER.join(self._paths(name))):
             raise ValueError(f'no module puts out the layer "{name}" of this model. Name a module instead.')
         return self.module(path)
 
-    def _path(self, name: str) -> str:
-        path = getattr(self.layers, name) if name in ("features", "middle", "pooled") else name
-        if path is None:
-            raise ValueError(f"the model has no {name} layer that can be found. Name it under `layers`.")
-        return path
-
     def module(self, path: str) -> nn.Module:
-        try:
-            return self.network.body.get_submodule(path)
-        except AttributeError:
-            names = (name for name, _ in self.network.body.named_modules() if name)
-            raise ValueError(f'the model has no layer "{path}". {suggestion(path, names)}') from None
+        return submodule(self.network.body, path)
+
+    @property
+    def has_middle_layer(self) -> bool:
+        return self.layers.middle is not None and is_module(self.layers.middle)
+
+    def _paths(self, name: str) -> list[str]:
+        if (path := getattr(self.layers, name) if name in ROLES else name) is not None:
+            return path.split(TOGETHER)
+        if name == "features" and self.layers.doubt:
+            raise ValueError(
+                f"it is unclear which layer is the network's last feature map: {self.layers.doubt}. "
+                "Choose one with `layers: {features: NAME}`, or leave out the explainers that need it."
+            )
+        raise ValueError(f"the model has no {name} layer that can be found. Name it under `layers`.")
+
+    def layouts(self, name: str) -> list[Layout | None]:
+        """Of a layer's tensor, or of each of its parallel branches. None for one that is no feature map."""
+        paths = self._paths(name)
+        if unknown := [path for path in paths if path not in self._layouts]:
+            tensors = self._responses(unknown)
+            self._layouts |= {path: find_layout(tensors[path], is_named=True) for path in unknown}
+        return [self._layouts[path] for path in paths]
 
     @contextmanager
-    def tapping(self, name: str, *, copy: bool = False) -> Iterator[list[Tensor]]:
-        """Collect what a layer puts out."""
-        outputs: list[Tensor] = []
-        # These roles mean the tensor as the pool sees it; any other layer is kept from in-place steps.
-        with tap(self._path(name), self.module, outputs, copy=copy or name not in ("features", "pooled")):
-            yield outputs
+    def watching(self, name: str) -> Iterator[WatchedLayer]:
+        """Watch a layer, by its name or role, in one pass. Its tensors are there when the block ends."""
+        paths, layer = self._paths(name), WatchedLayer(self.layouts(name))
+        if None in layer.layouts and name != "pooled":
+            raise ValueError(
+                f'the layer "{TOGETHER.join(paths)}" is no feature map: it gives one vector an image, or its '
+                "places do not answer to the image's. Choose an earlier layer."
+            )
+        with ExitStack() as taps:
+            results = [taps.enter_context(tapped(self.network.body, path)) for path in paths]
+            yield layer
+        layer.tensors = [result() for result in results]
+
+    def grids(self, paths: Sequence[str], convolutional: Collection[str] = ()) -> dict[str, tuple[int, ...]]:
+        """The grid, at the traced size, of each of these tensors that is a feature map.
+
+        The `convolutional` ones are known to be laid out as the image is.
+        """
+        grids = {}
+        for path, tensor in self._responses(paths).items():
+            if not can_have_places(tensor):
+                self._layouts[path] = None
+            elif layout := Layout() if path in convolutional else find_layout(tensor):
+                self._layouts[path], grids[path] = layout, tuple(layout.as_map(tensor).shape[2:])
+        return grids
+
+    @torch.no_grad()
+    def _responses(self, paths: Sequence[str]) -> dict[str, Tensor]:
+        with ExitStack() as taps:
+            results = {path: taps.enter_context(tapped(self.network.body, path)) for path in set(paths)}
+            self(halves_swapped(*patterns(self.traced_size, 2)).to(self.encode.mean))
+        return {path: result() for path, result in results.items()}
+
+    @torch.enable_grad()
+    def check_layer(self, name: str, *, as_map: bool = True) -> None:
+        """Raise `ValueError` unless the layer can be watched, and is a map that a gradient reaches."""
+        image = patterns(self.traced_size, 1).to(self.encode.mean).requires_grad_()
+        with self.watching(name) as layer:
+            logits = self(image)
+        if not as_map:
+            return
+        if len({layout.as_map(t).shape[2:] for layout, t in zip(layer.layouts, layer.tensors) if layout}) > 1:  # noqa: B905
+            raise ValueError(f'the branches of "{name}" have different grids. Name one of them.')
+        # A NaN goes wherever a gradient can, also through a head that is still all zeros.
+        gradients = torch.autograd.grad(logits, layer.tensors, logits * torch.nan, materialize_grads=True)
+        if not (layer.as_map(gradients) != 0).any():
+            raise ValueError(
+                f'no gradient reaches the places of the layer "{TOGETHER.join(self._paths(name))}", so its '
+                "maps would be empty. In a transformer, choose one before the last attention."
+            )
 
     def explanation_mode(self) -> AbstractContextManager[None]:
         return explanation_mode(self.network)

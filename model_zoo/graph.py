@@ -9,10 +9,12 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from model_zoo.architectures.bcos import BcosConv, UncentredNorm
+from model_zoo.architectures.bcos import BcosConv, PaddedAverage, UncentredNorm
+from model_zoo.classifier import Classifier
 from model_zoo.copying import copy_of
+from model_zoo.inspection.outputs import LINKS, Output
 
-RELUS = {functional.relu, torch.relu, "relu", "relu_"}
+RELUS = {functional.relu, torch.relu, torch.relu_, "relu", "relu_"}
 POOLS: dict[Any, type[nn.Module]] = {
     functional.adaptive_avg_pool2d: nn.AdaptiveAvgPool2d,
     functional.avg_pool2d: nn.AvgPool2d,
@@ -34,11 +36,31 @@ REARRANGING = {
 }
 
 
+UPDATES = {
+    getattr(operator, f"i{name}"): getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow")
+}
+"""What `x += y` and its like call, each with the form that leaves x as it is."""
+
+
+class _Proxy(fx.Proxy):
+    """torch's own records `x += y` as `x + y`, which is wrong wherever x has a second name."""
+
+
+def _recorded(update: Any) -> Any:
+    return lambda x, y: x.tracer.create_proxy("call_function", update, (x, y), {})
+
+
+for _update in UPDATES:
+    setattr(_Proxy, f"__{_update.__name__}__", _recorded(_update))
+
+
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, BcosConv | UncentredNorm | nn.BatchNorm2d) or super().is_leaf_module(
-            module, name
-        )
+        is_step = isinstance(module, BcosConv | UncentredNorm | PaddedAverage | nn.BatchNorm2d)
+        return is_step or super().is_leaf_module(module, name)
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
 
 
 class FaithfulTracer(_Tracer):
@@ -59,20 +81,73 @@ class FaithfulTracer(_Tracer):
         return super().create_node(kind, target, *arguments, **keywords)
 
 
-def module_graph(
-    body: nn.Module, example: Tensor, tracer: type[fx.Tracer] = _Tracer
-) -> fx.GraphModule | None:
-    """No module runs twice or works in place, and norms are merged into the convolutions before them.
+def graph_of(model: Classifier) -> fx.GraphModule | None:
+    return model.derived("graph", lambda: module_graph(model))
 
-    None if the copy cannot be made to agree with `body`.
+
+@torch.no_grad()
+def module_graph(model: Classifier, tracer: type[fx.Tracer] = _Tracer) -> fx.GraphModule | None:
+    """The network's scores, with no module that runs twice or in place, and norms merged into convolutions.
+
+    None if the copy cannot be made to agree with the network on the trial images.
     """
+    network, example = model.network, model.example()
     try:
-        traced = fx.GraphModule(root := nn.Sequential(copy_of(body)), tracer().trace(root))
+        traced = fx.GraphModule(root := _Scores(copy_of(network.body), network.output), tracer().trace(root))
+        if network.output.before_link:
+            _end_before_link(traced)
+        _InPlaceSteps(traced, garbage_collect_values=False).run(example[:1].clone())
         graph = _Rewriter(traced).copy()
-        with torch.no_grad():
-            return graph if agree(graph(example.clone()), body(example.clone())) else None
+        return graph if agree(network.logits(graph(example.clone())), network(example.clone())) else None
+    except torch.OutOfMemoryError:
+        raise
     except Exception:  # Tracing fails on control flow that depends on the input, in as many ways.
         return None
+
+
+class _Scores(nn.Module):
+    def __init__(self, body: nn.Module, output: Output) -> None:
+        super().__init__()
+        self.body, self.output = body, output
+
+    def forward(self, encoded: Tensor) -> Tensor:
+        return self.output.pick(self.body(encoded))
+
+
+def _end_before_link(traced: fx.GraphModule) -> None:
+    *steps, end = traced.graph.nodes
+    for node in steps:
+        is_module = isinstance(module_of(traced, node), nn.Softmax | nn.LogSoftmax | nn.Sigmoid)
+        if is_module or node.target in LINKS or getattr(Tensor, str(node.target), None) in LINKS:
+            end.args = (node.all_input_nodes[0],)
+
+
+class _InPlaceSteps(fx.Interpreter):
+    """Runs a graph to see which steps overwrite their input, and makes later readers read their result.
+
+    Raises where a change reaches a reader through another view of the same memory.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._versions: dict[fx.Node, int] = {}
+
+    def run_node(self, node: fx.Node) -> Any:
+        def overwritten() -> list[fx.Node]:
+            read = (source for source in node.all_input_nodes if source in self._versions)
+            return [source for source in read if self.env[source]._version != self._versions[source]]
+
+        if overwritten():
+            raise ValueError("a step reads a view of what another has overwritten")
+        result = super().run_node(node)
+        for source in overwritten():
+            if result is not self.env[source] or source.op == "get_attr":
+                raise ValueError("a step overwrites something other than its result")
+            source.replace_all_uses_with(node, lambda reader: reader is not node and reader not in self.env)
+            node.meta["overwrites"] = source
+        if isinstance(result, Tensor):
+            self._versions[node] = result._version
+        return result
 
 
 def agree(found: Tensor, expected: Tensor) -> bool:
@@ -137,9 +212,16 @@ class _Rewriter:
         return name
 
     def _as_it_is(self, node: fx.Node) -> fx.Node:
-        copy = self.graph.node_copy(node, self.copies.__getitem__)
+        inputs = {source: self.copies[source] for source in node.all_input_nodes}
+        if (source := node.meta.get("overwrites")) and node.target not in UPDATES and not _has_switch(node):
+            inputs[source] = self.graph.call_method("clone", (inputs[source],))
+        copy = self.graph.node_copy(node, inputs.__getitem__)
+        copy.target = UPDATES.get(node.target, node.target)
+        if "inplace" in node.kwargs:
+            copy.update_kwarg("inplace", False)
         if node.op in ("get_attr", "call_module"):
-            copy.target = self._named(deepcopy(operator.attrgetter(str(node.target))(self.traced)))
+            part = deepcopy(operator.attrgetter(str(node.target))(self.traced))
+            copy.target = self._named(_out_of_place(part))
         return copy
 
     def _modules(self, node: fx.Node) -> list[nn.Module] | None:
@@ -159,6 +241,17 @@ class _Rewriter:
         return None
 
 
+def _has_switch(node: fx.Node) -> bool:
+    """Whether the step can be told not to work in place."""
+    return "inplace" in node.kwargs or node.op == "call_module"
+
+
+def _out_of_place(part: Any) -> Any:
+    if isinstance(part, nn.Module) and "inplace" in vars(part):
+        vars(part)["inplace"] = False
+    return part
+
+
 def _is_over_places(node: fx.Node) -> bool:
     axes = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim")
     return isinstance(axes, tuple | list) and set(axes) in ({2, 3}, {-2, -1})
@@ -176,4 +269,7 @@ def _norm_and_activation(norm: nn.BatchNorm2d | UncentredNorm) -> list[nn.Module
     bare.load_state_dict(norm.state_dict(), assign=True)
     if activation is None or isinstance(activation, nn.Identity):
         return [bare.requires_grad_(False)]
-    return [bare.requires_grad_(False), nn.ReLU() if isinstance(activation, nn.ReLU) else activation]
+    return [
+        bare.requires_grad_(False),
+        nn.ReLU() if isinstance(activation, nn.ReLU) else _out_of_place(activation),
+    ]

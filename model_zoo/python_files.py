@@ -66,6 +66,18 @@ def source_digest(path: Path) -> str:
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in _sources(path))).hexdigest()
 
 
+def code_digest(path: Path) -> str:
+    """The same, without comments and layout."""
+    return hashlib.sha256(repr([ast.dump(_parsed(file)) for file in _sources(path)]).encode()).hexdigest()
+
+
+def _parsed(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # Importing it says what is wrong.
+        return ast.Module([], [])
+
+
 def _sources(path: Path) -> list[Path]:
     """The file, and all that it imports from its own folder or package, directly or not."""
     root = path.parent
@@ -82,11 +94,7 @@ def _sources(path: Path) -> list[Path]:
 
 
 def _imported(file: Path, root: Path) -> Iterator[list[str]]:
-    try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError):  # Importing it says what is wrong.
-        return
-    for node in nodes:
+    for node in ast.walk(_parsed(file)):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -30,11 +30,11 @@ def cascade(model: Classifier, seed: int, repeat: int = 0) -> list[Classifier]:
 @contextmanager
 def in_use(stage: Classifier, pixels: int) -> Iterator[None]:
     """For passes over this many pixels. What is derived from the stage, a whole copy, goes after."""
-    stage.is_passing = pixels < PIXELS_THAT_REPAY_FUSING
+    stage.is_short_lived = pixels < PIXELS_THAT_REPAY_FUSING
     try:
         yield
     finally:
-        stage.is_passing = True
+        stage.is_short_lived = True
         stage.forget_derived()
 
 
@@ -47,7 +47,7 @@ def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:
         shared |= dict(zip(map(id, trained.parameters()), drawn.parameters(), strict=True))
         shared |= dict(zip(map(id, trained.buffers()), map(torch.clone, drawn.buffers()), strict=True))
         stage = copy_of(model, {key: _unless_buffer(tensor) for key, tensor in shared.items()})
-        stage.is_passing = True
+        stage.is_short_lived = True
         _calibrate(stage, blocks[:count])
         yield stage
 
@@ -79,5 +79,6 @@ def _calibrate(stage: Classifier, blocks: list[str]) -> None:
         for norm in norms:
             norm.train()
         size = min(stage.size, CALIBRATION_SIZE) if stage.resizable else stage.size
-        stage.network(stage.example(size, CALIBRATION_IMAGES))
+        noise = torch.rand(CALIBRATION_IMAGES, 3, size, size, generator=torch.Generator().manual_seed(0))
+        stage(noise.to(stage.encode.mean))
         stage.eval()

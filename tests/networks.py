@@ -19,7 +19,7 @@ def classifier_of(body, *, size=16, classes=CLASSES, link="softmax", mean=0.0, s
         multilabel=multilabel,
     )
     classifier = Classifier(body, card).eval().requires_grad_(False)
-    try_out(classifier, size, {})
+    try_out(classifier, images(2, size))
     return classifier
 
 

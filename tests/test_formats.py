@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from torch import nn
 
 import harness
 from harness.cli import app
@@ -102,14 +101,16 @@ def test_its_maps_go_when_their_explainer_does(copy, epochs):
     assert not (copy / "maps/cnn/gradcam").exists()
 
 
-@pytest.mark.xfail(
-    "bias=" not in repr(nn.BatchNorm2d(1)),
-    reason="The key of a user's own network holds its repr, and this torch prints a batch norm otherwise.",
-    strict=True,
-)
 def test_going_on_trains_only_the_epoch_that_was_left(stored, copy, epochs):
     run = harness.run("suite.yaml", out=copy, set={"models.tuned.init": "cnn"})
     assert epochs == [3]
     assert set(run.task["model"]) == {"cnn", "tuned"}
     assert run.failures.empty
     assert_same_predictions(run, stored)
+
+
+def test_a_network_that_has_changed_since_trains_again(copy, epochs):
+    network = Path("tiny.py")
+    network.write_text(network.read_text().replace("nn.ReLU()", "nn.Tanh()"))
+    harness.run("suite.yaml", out=copy, set={"explainers": ["gradient"], "metrics": ["sparseness"]})
+    assert epochs[0] == 1

@@ -7,6 +7,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_map
 
 from adapters.cost import Cost, Count
 from adapters.explainer import register
@@ -14,7 +15,8 @@ from adapters.maps import blurred
 from adapters.passes import batches, of_targets
 from adapters.probe import Probe
 from model_zoo.fast import lean
-from model_zoo.inspection.taps import as_feature_map
+from model_zoo.inspection.taps import first_tensor
+from model_zoo.inspection.traits import layer_needs
 
 BACKGROUND_IMAGES = 32
 OPEN = 5.0
@@ -24,7 +26,7 @@ OPEN = 5.0
 @register(
     "iba",
     tag="IBA",
-    needs=["feature_map"],
+    needs=layer_needs,
     one_image=True,
     # Only the layers above the bottleneck see the draws.
     cost=lambda _, steps, draws, **__: Cost(forward=steps, gradient=steps * draws / 2),
@@ -69,10 +71,12 @@ def capacity(standard: Tensor, mask: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _output(probe: Probe, layer: str, images: Tensor) -> Tensor:
-    with probe.model.tapping(layer, copy=True) as outputs:
-        for batch in images.split(probe.batch_size):
+    def of_batch(batch: Tensor) -> Tensor:
+        with probe.model.watching(layer) as watched:
             probe.model(batch)
-    return as_feature_map(torch.cat(outputs))
+        return watched.activation
+
+    return torch.cat([of_batch(batch) for batch in images.split(probe.batch_size)])
 
 
 def _statistics(probe: Probe, layer: str, activation: Tensor) -> tuple[Tensor, Tensor]:
@@ -90,10 +94,14 @@ def _statistics(probe: Probe, layer: str, activation: Tensor) -> tuple[Tensor, T
 def _surprise(probe: Probe, layer: str, passed: Tensor) -> Tensor:
     """−log p(target) with each row of `passed` as the layer's output. The layers below run once."""
 
-    def swap(_module: Any, _inputs: Any, output: Tensor) -> Tensor:
-        swapped = output.expand(len(passed), *output.shape[1:]).clone()
-        as_feature_map(swapped).copy_(passed)
-        return swapped
+    (layout,) = probe.model.layouts(layer)
+    assert layout is not None
+
+    def swap(_module: Any, _inputs: Any, output: Any) -> Any:
+        own: Any = first_tensor(output)
+        swapped = torch.cat([own] * len(passed), layout.batch_axis)
+        layout.as_map(swapped).copy_(passed)
+        return tree_map(lambda part: swapped if part is own else part, output)
 
     with probe.model.layer(layer).register_forward_hook(swap):
         logits = lean(probe.network, probe.encoded)

@@ -13,12 +13,13 @@ from adapters.cost import SHARED, Cost
 from adapters.explainer import register
 from adapters.maps import unit_range
 from adapters.probe import Probe
+from model_zoo.inspection.traits import layer_needs
 
 PLACES = (2, 3)
 
 
 def _cam(name: str, tag: str, reference: str, revision: int = 1) -> Callable[[Any], Any]:
-    return register(name, tag=tag, needs=["feature_map"], cost=SHARED, reference=reference, revision=revision)
+    return register(name, tag=tag, needs=layer_needs, cost=SHARED, reference=reference, revision=revision)
 
 
 def _weighted(activation: Tensor, weights: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
 @register(
     "scorecam",
     tag="SC",
-    needs=["feature_map"],
+    needs=layer_needs,
     one_image=True,
     cost=lambda probe, layer, baseline: Cost(1 + probe.activation(layer).shape[1] * draws_of(baseline)),
     reference="Wang et al. 2020",

@@ -9,8 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from model_zoo import Classifier
 from model_zoo.fast import lean
-from model_zoo.graph import SUMS, agree, module_of
-from model_zoo.inspection.traits import graph_of
+from model_zoo.graph import SUMS, agree, graph_of, module_of
 
 
 class Stepwise(nn.Module):

@@ -15,7 +15,7 @@ from adapters.explainer import register
 from adapters.passes import of_targets
 from adapters.probe import Probe
 from model_zoo.fast import lean
-from model_zoo.inspection.traits import graph_of
+from model_zoo.graph import graph_of
 
 INCOMPLETE = 1e-4
 """A map may miss the change in the logit by this share of its total magnitude."""

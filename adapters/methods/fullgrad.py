@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import ceil, floor
+from math import ceil, floor, isqrt
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from adapters.maps import as_maps, unit_range
 from adapters.passes import input_gradient
 from adapters.probe import Probe
 from model_zoo.fast import lean
-from model_zoo.inspection.taps import as_feature_map
+from model_zoo.inspection.layouts import Layout
 
 
 # The parameters have torch's names, since networks pass them by position or by keyword.
@@ -48,9 +48,10 @@ CHANNELS_LAST = (functional.linear, functional.layer_norm)
 class BiasGradients(TorchFunctionMode):
     """Hands bias × gradient, (N, C, h, w), to `take` for each biased step, before any ReLU fused with it."""
 
-    def __init__(self, take: Callable[[Tensor], None]) -> None:
+    def __init__(self, take: Callable[[Tensor], None], features: Layout | None) -> None:
+        """`features` tells where tokens have their batch's axis, and how many follow the patches."""
         super().__init__()
-        self.take = take
+        self.take, self.features = take, features or Layout()
         self.sides: set[int] = set()
         """Those that a map of the image may have: a convolution's, or that halved any number of times."""
 
@@ -72,17 +73,32 @@ class BiasGradients(TorchFunctionMode):
 
     def _seen(self, bias: Tensor, channels_last: bool, gradient: Tensor) -> None:
         term = (gradient if channels_last else gradient.movedim(1, -1)) * bias
-        planes = as_feature_map(term) if term.ndim == 3 else term.movedim(-1, 1)
+        planes = self._of_tokens(term) if term.ndim == 3 else term.movedim(-1, 1)
         height, width = planes.shape[2:]
         # A linear layer may also run across places (MLP-Mixer), or over a padded window (Swin).
         if height == width and (not channels_last or not self.sides or width in self.sides):
             self.take(planes)
 
+    def _of_tokens(self, term: Tensor) -> Tensor:
+        batch_axis, after = min(self.features.batch_axis, 1), self.features.after
+        tokens = term.shape[1 - batch_axis] - after
+        if tokens < 1:
+            return term[..., None][:0]
+        return Layout(batch_axis, 2, tokens - isqrt(tokens) ** 2, after).as_map(term)
 
-@register("fullgrad", tag="FG", cost=Cost(gradient=1), reference="Srinivas and Fleuret 2019", revision=2)
+
+@register(
+    "fullgrad",
+    tag="FG",
+    needs=["eager"],
+    cost=Cost(gradient=1),
+    reference="Srinivas and Fleuret 2019",
+    revision=2,
+)
 def fullgrad(probe: Probe) -> Tensor:
     """Sum of |input × gradient| and of every |bias × gradient|, each channel stretched to [0, 1]."""
     images, encoded = probe.images, probe.encoded
+    features = probe.model.layouts("features")[0] if probe.layers.features else None
     by_size: dict[int, Tensor] = {}
 
     def add(planes: Tensor) -> None:
@@ -92,7 +108,7 @@ def fullgrad(probe: Probe) -> Tensor:
             by_size[side] = by_size.get(side, 0) + unit_range(planes.abs_(), 1e-7).sum(1)
 
     def watched(x: Tensor) -> Tensor:
-        with BiasGradients(add):
+        with BiasGradients(add, features):
             return probe.network(x)
 
     add(encoded * input_gradient(partial(lean, watched), encoded, probe.targets))

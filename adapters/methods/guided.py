@@ -10,6 +10,7 @@ from adapters.cost import SHARED, Cost
 from adapters.explainer import EXPLAINERS, Explainer, register
 from adapters.options import OptionError
 from adapters.probe import Probe
+from model_zoo.inspection.traits import layer_needs
 
 DEFAULT = "guided_backprop"
 
@@ -56,9 +57,9 @@ def _is_guided(explainer: Explainer) -> bool:
     return explainer.function.__module__ == __name__
 
 
-def _needs(guide: Guide, **_: Any) -> set[str]:
+def _needs(guide: Guide, layer: str) -> set[str]:
     explainer, options = guide_of(guide)
-    return {"feature_map", *explainer.needs_with(options)}
+    return layer_needs(layer) | explainer.needs_with(options)
 
 
 def _cost(probe: Probe, guide: Guide, **_: Any) -> Cost | None:

@@ -56,6 +56,18 @@ class Dataset:
     version: str
     """The loader with its options, on which cached pixels depend."""
 
+    @property
+    def sizing(self) -> str:
+        """How an image comes to its size, in words."""
+        side = round(self.size / (self.crop or 1))
+        ways = {
+            "stretch": f"stretched to {side}×{side} px",
+            "crop": f"shorter side resized to {side} px",
+            "pad": f"longer side resized to {side} px and padded",
+        }
+        is_cropped = self.resize == "crop" or side != self.size
+        return f"{ways[self.resize]} ({self.interpolation})" + f", central {self.size} px kept" * is_cropped
+
     def rows(self, split: str) -> np.ndarray:
         """The positions in `table` of the images of one split: `train`, `val` or `test`."""
         return np.flatnonzero(self.table["split"] == split)

@@ -24,6 +24,13 @@ class Database:
         row = self._connection.execute("SELECT value, checksum FROM results WHERE key = ?", (key,)).fetchone()
         return row[0] if row and isinstance(row[0], bytes) and row[1] == _checksum(key, row[0]) else None
 
+    def starting_with(self, start: bytes) -> list[bytes]:
+        """Every value that begins so. It reads the whole database."""
+        rows = self._connection.execute(
+            "SELECT key FROM results WHERE substr(value, 1, ?) = ?", (len(start), start)
+        )
+        return [value for (key,) in rows.fetchall() if (value := self.get(key))]
+
     def put(self, key: str, value: bytes) -> None:
         self._connection.execute(INSERT, (key, value, _checksum(key, value)))
 
@@ -99,7 +106,7 @@ def _readable_rows(file: Path) -> Iterator[tuple[str, bytes, int]]:
         connection.execute("PRAGMA writable_schema = ON")  # Otherwise nothing is read of a file cut short.
         for bounds in pairwise([*map("{:03x}".format, range(16**3)), "~"]):
             with _until_damage():
-                rows = connection.execute("SELECT * FROM results WHERE key >= ? AND key < ?", bounds)
-                for key, value, *checksum in rows:  # The first stores had no checksums.
-                    if isinstance(key, str) and isinstance(value, bytes):
-                        yield key, value, checksum[0] if checksum else _checksum(key, value)
+                rows = connection.execute(
+                    "SELECT key, value, checksum FROM results WHERE key >= ? AND key < ?", bounds
+                )
+                yield from (row for row in rows if isinstance(row[0], str) and isinstance(row[1], bytes))

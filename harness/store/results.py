@@ -21,7 +21,8 @@ DATABASE = "results.sqlite"
 
 class Store:
     def __init__(self, folder: Path, database: Database) -> None:
-        self.folder, self.get_bytes, self.put_bytes = folder, database.get, database.put
+        self.folder, self.database = folder, database
+        self.get_bytes, self.put_bytes = database.get, database.put
 
     def get(self, key: str) -> Any:
         return json.loads(self.get_bytes(key) or "null")

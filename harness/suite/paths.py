@@ -1,6 +1,7 @@
 """Paths in a suite are relative to the file that names them."""
 
 import os
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -49,6 +50,15 @@ def _explainer(entry: Any, folder: Path) -> Any:
     return {**entry, "folder": _absolute(entry["folder"], folder)} if has_folder else entry
 
 
+def _folder_or_hub(name: str, folder: Path) -> str:
+    """A model's folder as its absolute path, and `owner/name` as a hub name unless there is such a folder."""
+    path = _absolute(name, folder)
+    if Path(path, "config.json").is_file() or name.startswith((".", "/", "~")):
+        return path
+    is_hub_name = re.fullmatch(r"[\w.-]+/[\w.-]+", name)
+    return name if not is_hub_name else path if Path(path).is_dir() else f"hf-hub:{name}"
+
+
 def _model(model: Any, folder: Path) -> Any:
     if not isinstance(model, Mapping):
         return model
@@ -56,6 +66,8 @@ def _model(model: Any, folder: Path) -> Any:
     file, _, function = str(model.get("arch")).rpartition(":")
     if file.lower().endswith(".py"):
         result["arch"] = f"{_absolute(file, folder)}:{function}"
+    elif isinstance(arch := model.get("arch"), str | PathLike):
+        result["arch"] = _folder_or_hub(str(arch), folder)
     for key in ("weights", "init"):
         source = str(model.get(key, NOT_FILES[0]))
         # `init` may also name another model.

@@ -116,7 +116,7 @@ TRAINING_KEYS = (*TrainingSpec.model_fields, "training")
 
 
 class LayersSpec(Section):
-    features: Text | None = None
+    features: Text | Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     middle: Text | None = None
     pooled: Text | None = None
     blocks: tuple[Text, ...] | None = None
@@ -128,6 +128,7 @@ class ModelSpec(TrainingSpec):
     arch: str
     weights: str | None = None
     init: Text | None = None
+    weights_key: Text | None = None
     id: Name | None = None
     title: Name | None = None
     seed: Seed | None = None

@@ -36,7 +36,7 @@ class Bench:
         """On the device. It is kept until another is asked for."""
         if self._built is None or self._built[0] != blueprint:
             self.clear()
-            self._built = blueprint, blueprint.build().to(self.study.machine.device)
+            self._built = blueprint, blueprint.build(self.study.trial_images, self.study.machine.device)
         return self._built[1]
 
     def clear(self) -> None:

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from harness.refusal import refusing
 from harness.store import file_digest
 from model_zoo import Classifier, Request, initial_classifier, stored_classifier
 from model_zoo.building import SCRATCH
-from model_zoo.python_files import source_digest
+from model_zoo.devices import on_device
+from model_zoo.python_files import code_digest
+from model_zoo.seeding import CPU
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,10 @@ class Blueprint:
     files: Mapping[Path, str]
     """The user's files with the `content_of` each, which the keys of results stand for."""
 
-    def build(self) -> Classifier:
+    def build(self, images: Tensor, device: torch.device = CPU) -> Classifier:
+        """Tried on these images of the data set."""
         with refusing(self.place):
-            classifier = self._build()
+            classifier = on_device(self._build(images), device)
             for file, content in self.files.items():
                 if not file.is_file() or content_of(file) != content:
                     raise ValueError(
@@ -32,13 +38,13 @@ class Blueprint:
                     )
         return classifier
 
-    def _build(self) -> Classifier:
+    def _build(self, images: Tensor) -> Classifier:
         if isinstance(self.source, Blueprint):
-            return initial_classifier(self.request, self.source.build().weights())
+            return initial_classifier(self.request, self.source.build(images).weights(), images)
         if self.to_train:
-            return initial_classifier(self.request, self.source or SCRATCH)
-        return stored_classifier(self.request, self.source)
+            return initial_classifier(self.request, self.source or SCRATCH, images)
+        return stored_classifier(self.request, self.source, images)
 
 
 def content_of(file: Path) -> str:
-    return source_digest(file) if file.suffix.lower() == ".py" else file_digest(file)
+    return code_digest(file) if file.suffix.lower() == ".py" else file_digest(file)

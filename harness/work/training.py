@@ -15,6 +15,7 @@ from harness import progress
 from harness.refusal import Refusal
 from harness.work.bench import Bench, Emit, Progress
 from harness.work.blueprint import Blueprint
+from model_zoo import Classifier
 from model_zoo.training.loop import Diverged, Examples, Training
 from model_zoo.training.recipes import Recipe
 from reports import replacing
@@ -36,7 +37,7 @@ class Train:
         bench.clear()
         train, val = (examples(study.ordered(split)) for split in ("train", "val"))
         try:
-            classifier = self.start.build().to(study.machine.device)
+            classifier = self.start.build(study.trial_images, study.machine.device)
             training = Training(classifier, self.recipe, train, val, self.start.request.seed)
             self._resume(training)
             while not training.finished:
@@ -74,6 +75,13 @@ class Train:
             training.load_state_dict(state)
         elif self.checkpoint.exists():
             progress.say(f"{self.checkpoint} is damaged; this model trains again from its start.")
+
+    def fits(self, classifier: Classifier) -> bool:
+        """Whether the checkpoint holds this classifier's tensors."""
+        stored, own = (self._state() or {}).get("classifier", {}), classifier.state_dict()
+        return {key: value.shape for key, value in stored.items()} == {
+            k: value.shape for k, value in own.items()
+        }
 
     @property
     def epochs_done(self) -> int:

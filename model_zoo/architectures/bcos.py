@@ -60,8 +60,22 @@ class BcosConv(Dynamic):
 
 
 def inverse_norm(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
-    sums = functional.avg_pool2d(SumOfSquares.apply(x), window, stride, padding, divisor_override=1)
+    sums = functional.avg_pool2d(_padded(SumOfSquares.apply(x), padding), window, stride, divisor_override=1)
     return (sums + EPSILON).rsqrt()
+
+
+def _padded(x: Tensor, padding: int) -> Tensor:
+    """Before torch 2.14, CUDA's backward pass of an average pool that pads by itself is shifted by a cell."""
+    return functional.pad(x, (padding,) * 4) if padding else x
+
+
+class PaddedAverage(nn.AvgPool2d):
+    """An average pool whose input is padded first, so that its gradient is right on every device."""
+
+    padding: int
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.avg_pool2d(_padded(x, self.padding), self.kernel_size, self.stride)
 
 
 class BcosHead(BcosConv):

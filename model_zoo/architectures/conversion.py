@@ -6,7 +6,7 @@ import torch
 from timm.layers import BatchNormAct2d, SelectAdaptivePool2d
 from torch import Tensor, nn
 
-from model_zoo.architectures.bcos import BcosConv, BcosHead, UncentredNorm
+from model_zoo.architectures.bcos import BcosConv, BcosHead, PaddedAverage, UncentredNorm
 
 
 def convert(network: nn.Module, heads: Collection[str], *, native: bool, prefix: str = "") -> None:
@@ -37,7 +37,7 @@ def _counterpart(layer: nn.Module, *, head: bool, native: bool) -> nn.Module | N
         case nn.BatchNorm2d():
             return UncentredNorm(layer, rectify=isinstance(layer, BatchNormAct2d) and not native)
         case nn.MaxPool2d():
-            return nn.AvgPool2d(layer.kernel_size, layer.stride, layer.padding)
+            return PaddedAverage(layer.kernel_size, layer.stride, layer.padding)
         case SelectAdaptivePool2d():
             return nn.Identity()
         case nn.ReLU() | nn.LeakyReLU() if native:

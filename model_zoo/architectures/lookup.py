@@ -1,15 +1,18 @@
 """What the name under `arch:` stands for."""
 
 import inspect
+import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from model_zoo.python_files import import_file, source_digest
+from model_zoo.architectures import hugging_face
+from model_zoo.card import Link
+from model_zoo.python_files import code_digest, import_file
 from model_zoo.spelling import suggestion
 
 HUB = "hf-hub:"
@@ -49,6 +52,16 @@ class Architecture:
     """The parts that each start from a plain ResNet's weights."""
     code: str = ""
     """The hash of a user's source."""
+    transformers: str | None = None
+    """The hub name or folder of a model of that library."""
+    dataset_keys: dict[str, Any] = field(default_factory=dict)
+    """How its own pipeline resizes and crops."""
+    classes: tuple[str, ...] = ()
+    link: Link | None = None
+
+    @property
+    def is_users(self) -> bool:
+        return bool(self.code)
 
     @property
     def is_bcos(self) -> bool:
@@ -103,7 +116,59 @@ def find_architecture(name: str) -> Architecture:
         return OURS[name]
     if file := source_file(name):
         return _from_file(file, name.rpartition(":")[2])
+    if is_transformers(name):
+        return _from_transformers(name.removeprefix(HUB))
     return _from_timm(name)
+
+
+def is_transformers(name: str) -> bool:
+    """Whether it is a folder, or a hub name whose configuration is not timm's."""
+    if name.startswith(HUB):
+        return "architecture" not in _hub_file(name)
+    return not source_file(name) and Path(name).is_absolute()
+
+
+@cache
+def _hub_file(name: str) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+
+    repository, _, revision = name.removeprefix(HUB).partition("@")
+    try:
+        return json.loads(
+            Path(hf_hub_download(repository, "config.json", revision=revision or None)).read_bytes()
+        )
+    except Exception as error:
+        raise ValueError(
+            f"{name} is no folder here, and cannot be fetched from the hub ({type(error).__name__}). "
+            "Check the name and the network."
+        ) from error
+
+
+def _folder_state(name: str) -> list[tuple[str, int, int]]:
+    """Changes when a model's folder does. Empty for a hub name."""
+    files = sorted(Path(name).glob("*")) if Path(name).is_absolute() else []
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def _from_transformers(name: str) -> Architecture:
+    return _transformers_architecture(name, tuple(_folder_state(name)))
+
+
+@lru_cache(maxsize=16)
+def _transformers_architecture(name: str, _state: object) -> Architecture:
+    if Path(name).is_absolute() and not Path(name, "config.json").is_file():
+        raise ValueError(f"{name} holds no config.json. Name a folder that `save_pretrained` has written.")
+    config, preprocessing = hugging_face.configuration(name), hugging_face.preprocessing(name)
+    return Architecture(
+        Path(name).name,
+        lambda shape: hugging_face.new_network(name, shape.logits),
+        preprocessing.mean,
+        preprocessing.std,
+        transformers=name,
+        dataset_keys=preprocessing.dataset_keys,
+        classes=hugging_face.class_names(config),
+        link="sigmoid" if config.problem_type == "multi_label_classification" else None,
+    )
 
 
 def torchvision_twin(name: str) -> Architecture | None:
@@ -148,12 +213,7 @@ def _local_config(name: str) -> dict[str, Any]:
 def _hub_config(name: str) -> dict[str, Any]:
     from timm.models import load_model_config_from_hf
 
-    try:
-        config, architecture, _ = load_model_config_from_hf(name.removeprefix(HUB))
-    except Exception as error:
-        raise ValueError(
-            f"{name} cannot be fetched ({type(error).__name__}). Check the name and the network."
-        ) from error
+    config, architecture, _ = load_model_config_from_hf(name.removeprefix(HUB))
     return config | {"architecture": architecture}
 
 
@@ -172,9 +232,16 @@ def _from_file(file: Path, function_name: str) -> Architecture:
             raise ValueError(
                 f"{function_name}() must return a torch.nn.Module, not {type(network).__name__}."
             )
-        return network
+        return unwrapped(network)
 
-    return Architecture(function_name, build, mean=(0.0,) * 3, std=(1.0,) * 3, code=source_digest(file))
+    return Architecture(function_name, build, mean=(0.0,) * 3, std=(1.0,) * 3, code=code_digest(file))
+
+
+def unwrapped(network: nn.Module) -> nn.Module:
+    """Without what torch.compile or DataParallel has put around it, which hides its layers."""
+    if isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(network.module)
+    return unwrapped(network._modules["_orig_mod"]) if "_orig_mod" in network._modules else network  # type: ignore[arg-type]
 
 
 def _title(name: str) -> str:

@@ -38,7 +38,7 @@ class Fused:
 
 def fused(model: Classifier) -> Fused | None:
     """None where it would not pay, or the network cannot be traced."""
-    if model.is_passing or model.size < LEAST_SIZE:
+    if model.is_short_lived or model.size < LEAST_SIZE:
         return None
     return model.derived("fused", lambda: fuse(model) if _is_large(model) else None)
 
@@ -49,12 +49,12 @@ def _is_large(model: Classifier) -> bool:
 
 @torch.no_grad()
 def fuse(model: Classifier) -> Fused | None:
-    """None unless the result has the network's logits and gradient on a trial image."""
+    """None unless the result has the network's logits and gradient on the trial images."""
     example = model.example()
-    if (graph := module_graph(model.network.body, example, FaithfulTracer)) is None:
+    if (graph := module_graph(model, FaithfulTracer)) is None:
         return None
     try:
-        fast = Fused(_rewrite(graph, example), graph, model.network.logits)
+        fast = Fused(_rewrite(graph, example[:1]), graph, model.network.logits)
         (found, gradient), (expected, plain) = (_trial(network, example) for network in (fast, model.network))
     except torch.OutOfMemoryError:
         raise
@@ -68,7 +68,7 @@ def fuse(model: Classifier) -> Fused | None:
 def _trial(network: Callable[[Tensor], Tensor], example: Tensor) -> tuple[Tensor, Tensor]:
     x = example.detach().requires_grad_()
     logits = network(x.clone())
-    return logits.detach(), torch.autograd.grad(logits[0, -1], x)[0]
+    return logits.detach(), torch.autograd.grad(logits[:, -1].sum(), x)[0]
 
 
 def _rewrite(graph: fx.GraphModule, example: Tensor) -> nn.Module:
@@ -88,7 +88,6 @@ def _rewrite(graph: fx.GraphModule, example: Tensor) -> nn.Module:
 def _freeze(graph: fx.GraphModule) -> None:
     for node in list(graph.graph.nodes):
         module = module_of(graph, node)
-        _out_of_place(node, module)
         if node.target == "view_as" and node.args[0] is node.args[1]:
             _drop(node)
         elif isinstance(module, nn.Conv2d) and Convolution.suits(module):
@@ -104,14 +103,6 @@ def _freeze(graph: fx.GraphModule) -> None:
         _drop(node)
 
 
-def _out_of_place(node: fx.Node, module: nn.Module | None) -> None:
-    """A step must not overwrite its input: that may be a point on a path, or what a `Step` has kept."""
-    if "inplace" in node.kwargs:
-        node.update_kwarg("inplace", False)
-    if module is not None and "inplace" in vars(module):
-        vars(module)["inplace"] = False
-
-
 def _shrink_first(graph: fx.GraphModule) -> None:
     """Where two steps commute, the pool goes first and leaves the other a quarter of the places."""
     pairs = _pairs(graph, Convolution, nn.AvgPool2d)
@@ -125,8 +116,6 @@ def _take_stem(graph: fx.GraphModule) -> nn.Module:
     stem = _only_reader(graph, image)
     if isinstance(stem, Convolution):
         _drop(*image.users)
-    if any(str(getattr(user.target, "__name__", user.target)).endswith("_") for user in image.users):
-        raise ValueError("the first step works in place")
     return stem if isinstance(stem, Convolution) else nn.Identity()
 
 

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
-from model_zoo.architectures.bcos import UncentredNorm
+from model_zoo.architectures.bcos import PaddedAverage, UncentredNorm
 from model_zoo.fast.fusing import POINTWISE, Fused
 from model_zoo.fast.joining import joined_channels
 from model_zoo.fast.steps import Affine, Step
@@ -153,8 +153,8 @@ class Incremental(fx.Interpreter):
 
 @torch.no_grad()
 def can_follow(network: Fused, example: Tensor) -> bool:
-    """Whether a trial of small changes to this encoded image gives the logits of whole passes."""
-    images = example.repeat(4, 1, 1, 1)
+    """Whether small changes to the first of these encoded images gives the logits of whole passes."""
+    images = example[:1].repeat(4, 1, 1, 1)
     for step, corner in enumerate((0, example.shape[-1] // 2, example.shape[-1] - 4), 1):
         images[step:, :, corner : corner + 4, corner : corner + 4] += 4
     try:
@@ -171,7 +171,7 @@ def _reach(module: Any) -> tuple[int, int, int] | None:
         return POINTWISE
     if isinstance(module, Step):
         return module.reach
-    if type(module) in (nn.MaxPool2d, nn.AvgPool2d):
+    if type(module) in (nn.MaxPool2d, nn.AvgPool2d, PaddedAverage):
         reach = module.kernel_size, module.stride, module.padding
         is_usual = getattr(module, "count_include_pad", True) and getattr(module, "dilation", 1) == 1
         return reach if is_usual and not module.ceil_mode and {*map(type, reach)} == {int} else None

@@ -118,8 +118,12 @@ class BcosConvolution(Step):
     def back(self, gradient: Tensor, shape: torch.Size, y: Tensor, *kept: Any) -> Tensor:
         x, cosine, inverse = kept
         by_norm = -(gradient * y).sum(1, keepdim=True) * inverse.square()
-        window, stride, padding = ([number] * 2 for number in self.reach)
-        by_square = aten.avg_pool2d_backward(by_norm, x[:, :1], window, stride, padding, False, True, 1)
+        (window, stride, padding), (height, width) = self.reach, shape[2:]
+        padded = x.new_empty(len(x), 1, height + 2 * padding, width + 2 * padding)
+        by_square = aten.avg_pool2d_backward(
+            by_norm, padded, [window] * 2, [stride] * 2, [0, 0], False, True, 1
+        )
+        by_square = by_square[..., padding : padding + height, padding : padding + width]
         gradient = self._transposed(gradient * cosine, shape, 2).addcmul_(x, by_square)
         gradient = _through_relu_(gradient, x) if self.rectifies_first else gradient
         return gradient if self.scale is None else gradient.mul_(self.scale)

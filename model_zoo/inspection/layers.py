@@ -1,120 +1,185 @@
-"""A classifier's named layers, found by watching one forward pass."""
+"""Finding a classifier's layers by what they do.
+
+The last feature map is the last tensor, or set of parallel tensors, that all of the logits' gradient passes
+through, that gets it at many places, and whose places answer to the matching places of the image.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
-from model_zoo.inspection.taps import INPUT, POOL_INPUT, GlobalPools, as_feature_map, has_places
+from model_zoo.inspection.recording import Call, Edge, Recording, Value, has_step, is_weighted, upstream
+from model_zoo.inspection.taps import INPUT, TOGETHER, is_module
 
-IN_NUMBERED_BLOCK = re.compile(r"\d\.\D[^.]*(\.\D[^.]*)*$")
+MOVES_PLACES = re.compile(
+    "Flip|Rot|Roll|Permute|Transpose|View|Reshape|Index|Gather|Grid|Slice|Select|Split|Unbind|Stack|Shuffle|"
+    "Unfold|Im2|Strided|queeze|Expand|Repeat|Mean|Sum|Amax|Adaptive|Fft|[Mm]m"
+)
+"""The steps of autograd after which a place need no longer be where it was."""
+MOST_LAYERS_BEHIND = 4
+"""Keys and values of a class token's last attentions may lie behind the last map, but no more."""
+MOST_CANDIDATES = 8
+Grid = tuple[int, ...]
+Grids = Callable[[Sequence[str], Collection[str]], dict[str, Grid]]
+"""`Classifier.grids`."""
 
 
 @dataclass(frozen=True)
 class Layers:
-    """Names of modules, or of other taps. A network without any feature map has no `features` or `middle`."""
+    """The names of the tensors that explainers and metrics read. None where a network has no such tensor."""
 
     features: str | None
-    """Gives the last feature map that reaches the logits."""
+    """The last feature map."""
     middle: str | None
-    pooled: str
-    """Gives the pooled features, once averaged over any places it has."""
+    pooled: str | None
+    """The pooled features, once averaged over any places that they have."""
     blocks: tuple[str, ...]
-    """From the head to the stem."""
+    """The modules from the head to the stem."""
+    doubt: str = field(default="", repr=False)
+    """Where a network has feature maps and none is clearly the last: why, and the candidates."""
 
 
-class Call(NamedTuple):
-    name: str
-    module: nn.Module | None
-    input: Any
-    output: Tensor
+def find_layers(network: nn.Module, recording: Recording, grids_of: Grids) -> Layers:
+    blocks = _blocks(network, [call.name.partition("#")[0] for call in recording.calls])
+    with_places = {call.name: call.output for call in recording.calls if _gives_places(call)}
+    stages = {name: value for name in blocks if (value := with_places.get(name))}
+    nearest, last, is_bypassed = _last_maps(recording)
+    pooled = _joined([_pooled(recording, value) for value in last] or [_pooled(recording, None)])
+    values = stages | {value.names[0]: value for value in (*nearest, *last)}
+    convolutional = [name for name, value in values.items() if _keeps_places(recording, value)]
+    grids = grids_of([*values, *(pooled.split(TOGETHER) if pooled else ())], convolutional)
+    middle = _middle(recording, stages, grids)
+    found = {grids.get(value.names[0]) for value in last}
+    if not last or (len(last) > 1 and (len(found) > 1 or None in found)):
+        return Layers(None, middle, pooled, blocks)
+    skipped = {grids.get(value.names[0]) for value in nearest} - found - {None}
+    doubts = {
+        "the places of its last map do not answer to the image's": None in found,
+        "it crops the image, so that no map covers the whole": _is_cropped(recording.image_gradient),
+        "part of the evidence goes past its feature maps": is_bypassed,
+        "its head reads maps of several depths": skipped
+        or _layers_behind(recording, last) > MOST_LAYERS_BEHIND,
+        "part of it is TorchScript": any(map(_is_scripted_convolution, network.modules())),
+    }
+    if causes := [cause for cause, holds in doubts.items() if holds]:
+        names = [*dict.fromkeys([*(value.names[0] for value in (*nearest, *last)), *stages])]
+        sure = [name for name in names if name in grids or name == names[0]]
+        listed = [f"{name} ({'×'.join(map(str, grids.get(name, ['places unclear'])))})" for name in sure]
+        doubt = f"{causes[0]}. Candidates: {', '.join(listed[:MOST_CANDIDATES]) or 'none'}"
+        return Layers(None, middle, pooled, blocks, doubt)
+    features = _joined([value.names[0] for value in last])
+    return Layers(features, middle or features, pooled, blocks)
 
 
-def trace_layers(network: nn.Module, x: Tensor) -> Layers:
-    with _recording(network) as recorded, torch.enable_grad():
-        logits = network(x.clone().requires_grad_())
-    counts = Counter(call.name for call in recorded)
-    pool = [call for call in recorded if call.name == POOL_INPUT][-1:]
-    calls = [c for c in recorded if (counts[c.name] == 1 if c.module is not None else c is pool[0])]
-    end = max((i for i, call in enumerate(calls) if _owns_weights(call.module)), default=len(calls))
-    body, head = calls[:end], calls[end : end + 1]
-    maps = [call for call in body if has_places(call.output) and call.output is not call.input]
-    last = next(
-        (call for call in reversed(maps) if _is_whole(call, calls) and _reaches(call.output, logits)), None
+def _joined(names: Sequence[str | None]) -> str | None:
+    return None if None in names else TOGETHER.join(dict.fromkeys(map(str, names)))
+
+
+def _last_maps(recording: Recording) -> tuple[list[Value], list[Value], bool]:
+    """Going back from the logits: the maps met first; the first of which none feeds another; and whether
+    there is a way to the image past those."""
+    in_head, dropped, nearest = upstream([recording.logits], is_weighted), set[Edge](), None
+    sources = cache(lambda edge: upstream(edge[0].next_functions))
+
+    @cache
+    def is_map(edge: Edge) -> bool:
+        value = recording.values.get(edge)
+        if not (value and value.is_spread) or _is_inside_pool(recording, value) or _is_view(recording, value):
+            return False
+        is_of_classes = edge in in_head and recording.classes in value.shape[1:]
+        return not is_of_classes and (is_weighted(edge) or any(map(is_weighted, sources(edge))))
+
+    def is_candidate(edge: Edge) -> bool:
+        return edge not in dropped and is_map(edge)
+
+    while True:
+        reached = upstream([recording.logits], is_candidate)
+        front = set(filter(is_candidate, reached))
+        values = sorted((recording.values[edge] for edge in front), key=lambda value: value.order)
+        nearest = nearest or values
+        # Inside a residual block, the shortcut passes a tensor by.
+        if not (fed := {edge for edge in front if sources(edge) & front}):
+            return nearest, values, recording.image in reached
+        dropped.update(fed)
+
+
+def _keeps_places(recording: Recording, value: Value) -> bool:
+    """Whether convolutions and steps that work place by place lead from the image to it."""
+    is_one_map = len(value.shape) == 4 and value.shape[0] == 1
+    return is_one_map and recording.image in upstream(
+        [value.edge], lambda e: MOVES_PLACES.search(e[0].name())
     )
-    blocks = _blocks(network, [call.name for call in recorded if call.module is not None])
-    inner = [name for name in blocks if name in {call.name for call in maps}]
-    later = body[_position(maps[-1], body) + 1 :] if maps else body
-    return Layers(
-        features=_features(last, later, head),
-        middle=inner[(len(inner) - 1) // 2] if inner else last.name if last else None,
-        pooled=_pooled(later, head, of_tokens=last is not None and last.output.ndim == 3),
-        blocks=blocks,
-    )
 
 
-@contextmanager
-def _recording(network: nn.Module) -> Iterator[list[Call]]:
-    calls: list[Call] = []
-
-    def record(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        if isinstance(output, Tensor):
-            calls.append(Call(name, module, inputs[0] if inputs else None, output))
-
-    with ExitStack() as hooks, GlobalPools(lambda x, pooled: calls.append(Call(POOL_INPUT, None, x, pooled))):
-        for name, module in network.named_modules():
-            if name:
-                hooks.enter_context(module.register_forward_hook(partial(record, name)))
-        yield calls
+def _is_view(recording: Recording, value: Value) -> bool:
+    """Whether no module puts it out, and it only slices or turns what one does."""
+    sources = upstream([value.edge], lambda edge: not has_step([edge], "Slice|Transpose|Permute"))
+    named = (recording.values[edge] for edge in sources if edge in recording.values)
+    return not is_module(value.names[0]) and any(is_module(source.names[0]) for source in named)
 
 
-def _position(call: Call, calls: list[Call]) -> int:
-    return next(i for i, other in enumerate(calls) if other is call)
+def _is_inside_pool(recording: Recording, value: Value) -> bool:
+    """Whether it is a working value of a single pooling layer, or of an attention that pools."""
+    around = (c for c in recording.calls if c.output and c.first <= value.order < c.output.order)
+    call = next((call for call in around if call.pools), None)
+    if not (call and call.input and call.output) or any(inner.pools for inner in reversed(call.inner)):
+        return False
+    steps = upstream([call.output.edge], call.input.edge.__eq__) - {call.input.edge}
+    return not call.inner or (has_step(steps, "Softmax|Attention") and not has_step(steps, "Convolution"))
 
 
-def _owns_weights(module: nn.Module | None) -> bool:
-    return module is not None and next(module.parameters(recurse=False), None) is not None
+def _layers_behind(recording: Recording, last: list[Value]) -> int:
+    behind = upstream([recording.logits], (edges := {value.edge for value in last}).__contains__) - edges
+    outputs = (call.output for call in recording.calls if call.has_matrix and not call.inner)
+    return sum(value.edge in behind and value.is_spread for value in outputs if value)
 
 
-def _is_whole(call: Call, calls: list[Call]) -> bool:
-    """False for tokens inside a block, which its shortcut passes by, and inside an attention pool."""
-    if call.output.ndim == 4:
-        return True
-    pooled = any(call.name.startswith(f"{outer.name}.") and not has_places(outer.output) for outer in calls)
-    return not pooled and not IN_NUMBERED_BLOCK.search(call.name)
+def _is_cropped(image_gradient: Tensor) -> bool:
+    is_read = (image_gradient[0] != 0).any(0).cpu()
+    return any(not (lines[:2].any() or lines[-2:].any()) for lines in (is_read, is_read.T))
 
 
-def _reaches(output: Tensor, logits: Tensor) -> bool:
-    """False for the patches after a class-token ViT's last attention: no gradient gets to them."""
-    if output.ndim == 4 or not output.requires_grad:
-        return output.requires_grad
-    (gradient,) = torch.autograd.grad(logits.flatten()[0], output, retain_graph=True, allow_unused=True)
-    return gradient is not None and bool(as_feature_map(gradient).any())
+def _is_scripted_convolution(module: nn.Module) -> bool:
+    return isinstance(module, torch.jit.ScriptModule) and any(p.ndim > 2 for p in module.parameters())
 
 
-def _features(last: Call | None, later: list[Call], head: list[Call]) -> str | None:
-    """The last module with a map, unless a function or a reused module stands between it and the pool."""
-    pools = [
-        call for call in later if call.name == POOL_INPUT and not any(h.output is call.output for h in head)
+def _gives_places(call: Call) -> bool:
+    sizes = call.output.shape if call.output and call.output is not call.input else ()
+    return len(sizes) in (3, 4) and sum(size > 1 for size in sizes) > 1
+
+
+def _middle(recording: Recording, stages: dict[str, Value], grids: dict[str, Grid]) -> str | None:
+    """The block nearest the middle whose output is a feature map that nothing goes past."""
+    names = list(stages)
+    for name in sorted(names, key=lambda name: abs(names.index(name) - (len(names) - 1) // 2)):
+        is_map = name in grids and stages[name].is_spread
+        if is_map and recording.image not in upstream([recording.logits], stages[name].edge.__eq__):
+            return name
+    return None
+
+
+def _pooled(recording: Recording, features: Value | None) -> str | None:
+    """After a map, the first vector that a module gives; after tokens, what the head reads."""
+    read = upstream([recording.logits], lambda edge: has_step([edge], "Bmm|Attention"))
+    later = [
+        call
+        for call in recording.calls
+        if call.input and call.output and call.output.edge in read and not _gives_places(call)
+        if features is None or call.output.order > features.order
     ]
-    if pools and (last is None or pools[0].input is not last.output):
-        return POOL_INPUT
-    return last.name if last else None
-
-
-def _pooled(later: list[Call], head: list[Call], *, of_tokens: bool) -> str:
-    """The first module that gives a vector after the last map; without one, the next layer's input."""
-    vectors = [call for call in later if call.module is not None and not has_places(call.output)]
-    first = ([] if of_tokens else vectors[:1]) or head
-    if not first:
-        return ""
-    return first[0].name + INPUT * _owns_weights(first[0].module)
+    later = [c for c in later if not features or (c.output and features.edge in upstream([c.output.edge]))]
+    vectors = [call for call in later if call.output and sum(size > 1 for size in call.output.shape) < 2]
+    heads = [call for call in vectors if call.has_matrix and call.input and len(call.input.shape) < 3]
+    first = next(
+        iter(heads[-1:] if features is None else heads if len(features.shape) == 3 else vectors), None
+    )
+    if first is None:
+        return features.names[0] if features else None
+    return first.name + INPUT * (next(first.module.parameters(recurse=False), None) is not None)
 
 
 def _blocks(network: nn.Module, called: list[str]) -> tuple[str, ...]:
@@ -123,11 +188,17 @@ def _blocks(network: nn.Module, called: list[str]) -> tuple[str, ...]:
     def calls_in(block: str) -> list[int]:
         return [i for i, name in enumerate(called) if f"{name}.".startswith(f"{block}.")]
 
+    def has_weights(module: nn.Module) -> bool:
+        return next(module.parameters(), None) is not None
+
     def parts(module: nn.Module, prefix: str) -> Iterator[str]:
         for name, child in module.named_children():
-            if len(calls_in(prefix + name)) > 0.75 * len(called) and not _owns_weights(child):
+            if len(calls_in(prefix + name)) > 0.75 * len(called) and any(map(has_weights, child.children())):
                 yield from parts(child, f"{prefix}{name}.")
-            elif next(child.parameters(), None) is not None:
+            elif has_weights(child):
                 yield prefix + name
 
-    return tuple(sorted(parts(network, ""), key=lambda block: max(calls_in(block), default=-1), reverse=True))
+    blocks = list(parts(network, ""))
+    # TorchScript's calls are not seen, so there the order of definition decides.
+    order = {block: (max(calls_in(block), default=-1), not called and i) for i, block in enumerate(blocks)}
+    return tuple(sorted(blocks, key=order.__getitem__, reverse=True))

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 from torch import fx
 
 from model_zoo.classifier import Classifier
-from model_zoo.graph import has_relu, is_plain, module_graph
+from model_zoo.graph import graph_of, has_relu, is_plain
+from model_zoo.inspection.attention import tokens_of
 
 
 class Trait(NamedTuple):
@@ -14,18 +16,13 @@ class Trait(NamedTuple):
     holds: Callable[[Classifier], bool]
 
 
-def graph_of(model: Classifier) -> fx.GraphModule | None:
-    return model.derived("graph", lambda: module_graph(model.network.body, model.example()))
+def _has_feature_map(model: Classifier) -> bool:
+    """Also where it is unclear which is the last: asking for that is then refused, with the candidates."""
+    return bool(model.layers.features or model.layers.doubt)
 
 
-def _has_attention(model: Classifier) -> bool:
-    from timm.layers import Attention
-    from timm.models import VisionTransformer
-
-    body = model.network.body
-    is_vit = isinstance(body, VisionTransformer) and body.global_pool in ("token", "avg")
-    blocks = body.get_submodule("blocks").children() if is_vit else ()
-    return is_vit and all(isinstance(getattr(block, "attn", None), Attention) for block in blocks)
+def _is_eager(model: Classifier) -> bool:
+    return not any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
 
 
 def _in_graph(test: Callable[[fx.GraphModule], bool]) -> Callable[[Classifier], bool]:
@@ -33,11 +30,13 @@ def _in_graph(test: Callable[[fx.GraphModule], bool]) -> Callable[[Classifier], 
 
 
 TRAITS = {
-    "feature_map": Trait("a feature map", lambda model: model.layers.features is not None),
+    "feature_map": Trait("a feature map that all evidence passes through", _has_feature_map),
+    "middle_layer": Trait("a middle layer that all evidence passes through", lambda m: m.has_middle_layer),
     "bcos": Trait("a B-cos network", lambda model: model.card.is_bcos),
-    "attention": Trait("a timm ViT", _has_attention),
+    "attention": Trait("a plain vision transformer", lambda model: tokens_of(model) is not None),
     "relu": Trait("ReLUs", _in_graph(has_relu)),
     "plain_layers": Trait("a plain ReLU network", _in_graph(is_plain)),
+    "eager": Trait("a network that is not TorchScript", _is_eager),
 }
 
 
@@ -47,3 +46,8 @@ def described(traits: set[str]) -> str:
 
 def lacking(model: Classifier, needs: set[str]) -> set[str]:
     return {name for name in needs if not TRAITS[name].holds(model)}
+
+
+def layer_needs(layer: str, **_: object) -> set[str]:
+    """What an explainer needs for its `layer`. One that is named needs nothing: it is checked itself."""
+    return {"features": {"feature_map"}, "middle": {"middle_layer"}}.get(layer, set())

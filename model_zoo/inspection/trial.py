@@ -1,78 +1,139 @@
-"""A first pass through a new classifier: it shows what is wrong, and where the layers are."""
+"""The first passes through a network: they show how to feed it, what it gives, and what is wrong with it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from model_zoo.classifier import Classifier
-from model_zoo.inspection.layers import trace_layers
-from model_zoo.inspection.taps import INPUT
+from model_zoo.inspection.layers import find_layers
+from model_zoo.inspection.outputs import Output, read_output
+from model_zoo.inspection.recording import Recording
+from model_zoo.inspection.taps import TOGETHER, submodule
+from model_zoo.patterns import patterns
 
-TRIED = 2
-LINKS = ("Softmax", "LogSoftmax", "Sigmoid")
-RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Reshape", "UnsafeView")
+USUAL_SIZES = (224, 256, 299, 384, 512, 32)
+REPEATED, BATCHED = 1e-5, 1e-3
+"""How far an image's logits may move, as a share of the largest, when it is run again and in a batch."""
 
 
-def try_out(classifier: Classifier, size: int, layers: Mapping[str, Any]) -> int:
-    """Set the classifier's memory format and layers, and return the number of logits that its body gives."""
-    classifier.size = size
-    classifier.use_memory_format(torch.channels_last)
-    try:
-        output = _output(classifier, size)
-    except ValueError:
-        # The faster format breaks a module that flattens with `view`.
-        classifier.use_memory_format(torch.contiguous_format)
-        output = _output(classifier, size)
-    logits = _count_logits(output, classifier)
-    del output  # It holds every activation.
-    classifier.resizable = _takes(classifier, size + 32) or _takes(classifier, 2 * size)
-    body = classifier.network.body
-    found = trace_layers(body, classifier.example(classifier.traced_size))
-    given = {**getattr(body, "LAYERS", {}), **layers}
-    for names in given.values():
-        for name in [names] if isinstance(names, str) else names:
-            classifier.module(name.removesuffix(INPUT))
+class DoesNotRun(ValueError):
+    """The network raises on these images. It may want another number of channels."""
+
+
+def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = {}) -> None:
+    """Settle the classifier's output, memory format and layers on real images, or raise `ValueError`."""
+    network, classifier.trial_images = classifier.network, images.cpu()
+    # One image is unlike the others, so that anything shared within a batch shows.
+    batch = torch.cat([images, patterns(classifier.size, 1).to(images) / 4 + 0.25])
+    output = _first_output(classifier, batch)
+    network.output = output
+    _check_classes(classifier, output)
+    _check_one_answer(classifier, batch)
+    classifier.resizable = _takes(classifier, classifier.size + 32) or _takes(classifier, 2 * classifier.size)
+    recording = Recording(
+        network.body, network, classifier.encode(patterns(classifier.traced_size, 1).to(images))
+    )
+    found = find_layers(network.body, recording, classifier.grids)
+    given = {**getattr(network.body, "LAYERS", {}), **layers}
+    for block in given.get("blocks", ()):
+        submodule(network.body, block)
+    for role, name in given.items():
+        given[role] = (
+            tuple(name) if role == "blocks" else name if isinstance(name, str) else TOGETHER.join(name)
+        )
     classifier.layers = replace(found, **given)
-    return logits
+    for role in given.keys() - {"blocks"}:
+        classifier.check_layer(role, as_map=role != "pooled")
 
 
-def _output(classifier: Classifier, size: int) -> Any:
-    try:
-        with torch.enable_grad():
-            return classifier.network.body(classifier.example(size, TRIED).requires_grad_().clone())
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise ValueError(
-            f"the network fails on a batch of {size} px images ({cause}). Check dataset.size."
-        ) from error
+def _first_output(classifier: Classifier, batch: Tensor) -> Output:
+    network, errors = classifier.network, []
+    # The faster format breaks a module that flattens with `view`.
+    for memory_format in (torch.channels_last, torch.contiguous_format):
+        classifier.use_memory_format(memory_format)
+        encoded = classifier.encode(batch)
+        try:
+            with torch.no_grad():
+                returned = network.body(given := encoded.clone())
+        except Exception as error:
+            errors.append(error)
+            continue
+        network.writes_input = given._version > 0
+        return read_output(network.body, encoded, returned, len(classifier.card.classes) or None)
+    raise DoesNotRun(_why_it_fails(classifier, errors[-1])) from errors[-1]
+
+
+def _why_it_fails(classifier: Classifier, error: Exception) -> str:
+    body, size = classifier.network.body, classifier.size
+    cause = f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
+    first = next((layer for layer in body.modules() if isinstance(layer, nn.modules.conv._ConvNd)), None)
+    if isinstance(first, nn.Conv3d):
+        return "the network reads volumes: it has 3D convolutions. Only 2D images are supported."
+    if isinstance(error, TypeError) and "argument" in str(error):
+        return f"the network needs more than the images ({cause}). Wrap it in a module that takes only those."
+    if isinstance(first, nn.Conv2d) and first.in_channels not in (1, 3) and "channels" in str(error):
+        return f"the network reads {first.in_channels} channels. Only grey and RGB images are supported."
+    if _takes(classifier, size):
+        return f"the network takes one image but fails on a batch ({cause}). Let it keep the batch's axis."
+    fitting = next((other for other in USUAL_SIZES if _takes(classifier, other)), None)
+    advice = f"It takes {fitting} px: set dataset.size." if fitting else "Check dataset.size and its code."
+    return f"the network fails on a batch of {size} px images ({cause}). {advice}"
 
 
 def _takes(classifier: Classifier, size: int) -> bool:
     try:
         with torch.no_grad():
-            classifier.network.body(classifier.example(size))
+            classifier.network.body(classifier.encode(patterns(size, 1).to(classifier.encode.mean)))
     except Exception:
         return False
     return True
 
 
-def _count_logits(output: Any, classifier: Classifier) -> int:
-    if not isinstance(output, Tensor):
-        raise ValueError(f"the network must return one tensor of logits, not a {type(output).__name__}.")
-    step: Any = output.grad_fn
-    if step is None:
-        raise ValueError("no gradient reaches the image. Remove `no_grad` and `detach` from the network.")
-    while type(step).__name__.startswith(RESHAPES):
-        step = step.next_functions[0][0]
-    if type(step).__name__.startswith(LINKS):
-        raise ValueError("the network ends in a softmax or sigmoid. Remove it: explainers need the logits.")
-    logits, card = output.numel() // TRIED, classifier.card
-    if logits != len(card.classes) and (card.multilabel or (logits, len(card.classes)) != (1, 2)):
+def _check_classes(classifier: Classifier, output: Output) -> None:
+    card = classifier.card
+    if not card.classes:
+        classes = tuple(map(str, range(max(2, output.width))))
+        classifier.card = card = card.model_copy(update={"classes": classes})
+    if output.width != len(card.classes) and (card.multilabel or (output.width, len(card.classes)) != (1, 2)):
         raise ValueError(
-            f"the network gives {logits} logits, but the data set has {len(card.classes)} classes. "
-            "List them all under dataset.classes."
+            f"the network gives {output.width} logits, but the data set has {len(card.classes)} classes. "
+            "List them all under dataset.classes; if those are features, the network lacks its head."
         )
-    return logits
+
+
+def _check_one_answer(classifier: Classifier, batch: Tensor) -> None:
+    with torch.no_grad():
+        together, again = classifier(batch), classifier(batch)
+    if not together.isfinite().all():
+        raise ValueError("its logits are not finite. Check its weights, `mean` and `std`.")
+    scale = together.abs().max()
+    if (change := (together - again).abs().max()) > REPEATED * scale:
+        raise ValueError(
+            f"the same image gets different answers (its logits move by {change:.2g}), so no score would "
+            "repeat. Remove what is random in eval mode, such as `F.dropout(x)` without `training=`."
+        )
+    for position in (-1, 0):
+        image, expected = batch[position][None].requires_grad_(), together[position]
+        try:
+            with torch.enable_grad():
+                alone = classifier(image)
+        except Exception as error:
+            raise ValueError(
+                f"the network fails on a single image with a gradient ({type(error).__name__}: {error}). "
+                "Look for a `.squeeze()` that takes the batch's axis too, or a step in NumPy."
+            ) from error
+        if (change := (alone.detach() - expected).abs().max()) > BATCHED * scale:
+            raise ValueError(
+                f"an image's answer depends on the rest of its batch (its logits move by {change:.2g}). "
+                "Take means and deviations image by image, and let batch norms keep running statistics."
+            )
+    try:
+        torch.autograd.grad(alone, image, torch.ones_like(alone))
+    except RuntimeError as error:
+        raise ValueError(
+            f"no gradient reaches the image ({str(error).partition('. ')[0]}). "
+            "Remove `no_grad` and `detach` from the network."
+        ) from error

@@ -48,7 +48,9 @@ class Training:
     def __init__(
         self, classifier: Classifier, recipe: Recipe, train: Examples, val: Examples, seed: int
     ) -> None:
-        self.classifier = classifier.requires_grad_()
+        self.classifier = classifier
+        for name, weight in classifier.network.body.named_parameters():
+            weight.requires_grad_(name not in classifier.frozen)
         self.recipe, self.train, self.val, self.seed = recipe, train, val, seed
         self.optimiser = recipe.optimiser(classifier)
         self.history: list[Epoch] = []
@@ -69,9 +71,16 @@ class Training:
         since_best = len(scores) - 1 - scores.index(max(scores)) if scores else 0
         return len(scores) >= self.recipe.epochs or since_best >= self.recipe.patience
 
+    def begin(self) -> None:
+        """Switch to training. A norm that the user froze also keeps its statistics."""
+        for module in self.classifier.train().modules():
+            weights = list(module.parameters(recurse=False))
+            if hasattr(module, "running_var") and weights and not any(w.requires_grad for w in weights):
+                module.eval()
+
     def run_epoch(self, on_batch: Callable[[int], object] = id) -> Epoch:
         """`on_batch` is told how many images each batch had."""
-        self.classifier.train()
+        self.begin()
         losses = []
         # Each epoch has its own random stream, so a resumed training draws what an unbroken one does.
         with seeded_globally(derive_seed(self.seed, "epoch", len(self.history)), self.classifier.device):

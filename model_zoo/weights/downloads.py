@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from model_zoo.architectures import hugging_face
 from model_zoo.weights.files import Weights
 
 BCOS_RELEASE = "https://github.com/B-cos/B-cos-v2/releases/download/v0.0.1-weights"
@@ -21,6 +22,16 @@ def timm_weights(name: str) -> Weights:
             f"the weights of {name} cannot be downloaded ({type(error).__name__}). "
             "Check the name and the network, or give a weights file instead."
         ) from error
+
+
+def transformers_weights(name: str, *, with_head: bool) -> Weights:
+    state, missing = hugging_face.trained_state(name)
+    if missing and with_head:
+        raise ValueError(
+            f"{name} has no trained head (it lacks {missing[0]}). Train one with `init: imagenet`, or name "
+            "the folder of a model that you have fine-tuned."
+        )
+    return Weights(state)
 
 
 def published_bcos_weights(file: str) -> Weights:

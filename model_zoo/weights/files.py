@@ -2,8 +2,8 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 from zipfile import is_zipfile
@@ -13,26 +13,23 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from model_zoo.card import Card, Variant
+from model_zoo.card import Card
 
 State = dict[str, Tensor]
 CARD_KEY = "harness"
-USUAL_NESTS = ("state_dict", "model_state_dict", "model")
-PUBLISHED_BCOS = re.compile(r"(conv0|conv1)\.linear\.weight$")
+DEEPEST = 8
 
 
 @dataclass(frozen=True)
 class Weights:
+    """Tensors by name, with what is known of them."""
+
     state: State
     card: Card | None = None
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     """The mean and deviation that a hub states."""
-
-    @property
-    def variant(self) -> Variant:
-        if self.card:
-            return self.card.variant
-        return "bcos" if any(PUBLISHED_BCOS.search(key) for key in self.state) else "ordinary"
+    nested: dict[str, State] = field(default_factory=dict)
+    """The state dicts inside a training checkpoint, by their dotted keys."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -42,7 +39,9 @@ class Weights:
         except Exception as error:
             cause = re.split(r"\.\s|\n", str(error).rpartition("error:")[2].strip())[0]
             raise ValueError(f"{path} cannot be read as weights ({cause}). {SAVE_ADVICE}") from error
-        return cls(_state_in(content, path), card)
+        if not (states := dict(_states_in(content))):
+            raise ValueError(f"{path} holds no state dict. {SAVE_ADVICE}")
+        return cls(states.pop("", {}), card, nested=states)
 
     def trained_on(self, fingerprints: Iterable[str]) -> Self:
         seen = tuple(sorted(set(fingerprints)))
@@ -73,7 +72,9 @@ def read_card(path: Path) -> Card | None:
 
 
 def _is_safetensors(path: Path) -> bool:
-    return path.suffix.lower() == ".safetensors"
+    """By its content, since a model hub's cache names files by their hashes."""
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{" and not is_zipfile(path)
 
 
 def _tensors(path: Path) -> State:
@@ -105,18 +106,12 @@ def _unpickled(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _is_state(content: Any) -> bool:
-    return isinstance(content, Mapping) and bool(content) and all(map(torch.is_tensor, content.values()))
-
-
-def _state_in(content: Any, path: Path) -> State:
-    if _is_state(content):
-        return dict(content)
-    nests = (
-        [key for key, value in content.items() if _is_state(value)] if isinstance(content, Mapping) else []
-    )
-    chosen = [key for key in USUAL_NESTS if key in nests][:1] or nests
-    if len(chosen) != 1:
-        found = f"several sets of weights ({', '.join(map(str, nests))})" if nests else "no state dict"
-        raise ValueError(f"{path} holds {found}. {SAVE_ADVICE}")
-    return dict(content[chosen[0]])
+def _states_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, State]]:
+    """The tensors of each mapping in it."""
+    if isinstance(content, Mapping) and len(keys) < DEEPEST:
+        if state := {
+            key: value for key, value in content.items() if isinstance(key, str) and torch.is_tensor(value)
+        }:
+            yield ".".join(keys), state
+        for key, value in content.items():
+            yield from _states_in(value, (*keys, str(key)))

@@ -2,13 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from torch import nn
 
-from model_zoo.weights.files import State
+from model_zoo.spelling import suggestion
+from model_zoo.weights.files import State, Weights
 
 COUNTER = "num_batches_tracked"
+WRAPPER = re.compile(r"(^|(?<=\.))(_orig_mod|module|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+"""What torch.compile, DataParallel and their like put into the keys of whatever part they wrap."""
+OF_TRAINING = re.compile(
+    r"loss|criterion|metric|accuracy|auroc|n_averaged|num_updates|(class|pos)_weight"
+    r"|(^|[._])(acc|auc|f1|step|epoch|decay|initted|best)($|[._])",
+    re.IGNORECASE,
+)
+"""Tensors beside a network that only its training used. Any other could change its answers."""
+USUAL_SETS = ("state_dict", "model_state_dict", "model")
 # Other libraries' names for the same tensors, and ours.
 OLD_DENSENET = [(r"(denselayer\d+\.(?:norm|conv))\.([12])\.", r"\1\2.")]
 BCOS_PACKAGE = [(r"\.linear\.weight$", ".weight")]
@@ -27,16 +38,100 @@ TORCHVISION_VIT = [
 ]
 
 
-def aligned(state: State, keys: Collection[str], heads: Sequence[str]) -> State:
-    """The state under the names that share most with `keys`."""
-    spellings = [_renamed(state, rules) for rules in ([], OLD_DENSENET, BCOS_PACKAGE, TORCHVISION_VIT)]
-    best = max((_unwrapped(spelling, keys) for spelling in spellings), key=lambda s: overlap(s, keys))
+class Chosen(NamedTuple):
+    """One network's tensors in a file, under that network's own keys."""
+
+    state: State
+    name: str = ""
+    """Where in the file they are."""
+    ignored: tuple[str, ...] = ()
+    is_usual: bool = True
+    """False if the file also holds another set under a more usual name, such as `state_dict`."""
+
+
+def chosen_set(weights: Weights, keys: Collection[str], heads: Sequence[str], choice: str | None) -> Chosen:
+    """The file's weights for a network with these keys. Several that differ need a `choice`."""
+    sets = _best_sets(weights, keys)
+    names = [found.name for found in sets]
+    if choice is not None:
+        matching = [found for found in sets if f".{choice}." in f".{found.name}."]
+        matching = [found for found in matching if found.name == choice] or matching
+        if len(matching) != 1:
+            raise ValueError(
+                f'weights_key "{choice}" is not one set of the file. {suggestion(choice, names)}'
+            )
+        usual = next(
+            (name for usual in USUAL_SETS for name in names if name.split(".")[0] == usual), names[0]
+        )
+        sets = [matching[0]._replace(is_usual=matching[0].name == usual)]
+    if not all(_are_equal(sets[0].state, other.state) for other in sets[1:]):
+        raise ValueError(
+            f"the file holds several sets of weights: {', '.join(name or '(top level)' for name in names)}. "
+            f"Choose the one that you evaluated, as in `weights_key: {names[-1]}`."
+        )
+    state, name, beside, is_usual = sets[0]
     for head in heads:
         # A head wrapped in a Sequential, with dropout before it or a sigmoid after.
-        inner = [key for key in best if re.fullmatch(rf"{re.escape(head)}\.\d+\.weight", key)]
+        inner = [key for key in state if re.fullmatch(rf"{re.escape(head)}\.\d+\.weight", key)]
         if len(inner) == 1 and inner[0] not in keys:
-            best = _renamed(best, [(rf"^{re.escape(head)}\.\d+\.", f"{head}.")])
-    return best
+            state = _renamed(state, [(rf"^{re.escape(head)}\.\d+\.", f"{head}.")])
+    beside += tuple(key for key in state if key not in keys and OF_TRAINING.search(key))
+    if choice is None and (unknown := [key for key in beside if not OF_TRAINING.search(key)]):
+        raise ValueError(
+            f'beside the weights under "{name}", the file holds {_first_of(unknown)}. If that changes the '
+            "answers, give the whole model as `arch: file.py:function`. "
+            f"If it does not, add `weights_key: {name}`."
+        )
+    return Chosen({key: value for key, value in state.items() if key not in beside}, name, beside, is_usual)
+
+
+def strangers(weights: Weights, keys: Collection[str]) -> int:
+    """How many tensors of the best set have no place in a network with these keys."""
+    return sum(key not in keys and not OF_TRAINING.search(key) for key in _best_sets(weights, keys)[0].state)
+
+
+def _best_sets(weights: Weights, keys: Collection[str]) -> list[Chosen]:
+    """Those that have nearly as many of the keys as the best has."""
+    spellings = [
+        [found for nest, state in ({"": weights.state} | weights.nested).items() if state
+         for found in _sets_in(nest, _renamed(state, rules), keys)]
+        for rules in ([], OLD_DENSENET, BCOS_PACKAGE, TORCHVISION_VIT)
+    ]  # fmt: skip
+    sets = max(spellings, key=lambda sets: max(overlap(found.state, keys) for found in sets))
+    most = max(overlap(found.state, keys) for found in sets)
+    if not most:
+        return [max(sets, key=lambda found: len(found.state))]
+    # An average of the weights may lack the norms' statistics, which are up to three fifths of the keys.
+    return [found for found in sets if overlap(found.state, keys) >= 0.4 * most]
+
+
+def _sets_in(nest: str, state: State, keys: Collection[str]) -> Iterator[Chosen]:
+    """The tensors behind each prefix, such as a LightningModule's, after which the network's keys follow."""
+    own = {WRAPPER.sub("", key): key for key in keys}
+    plain = {WRAPPER.sub("", key): value for key, value in state.items()}
+    plain = plain if len(plain) == len(state) else state
+    starts = ((key, end.end()) for key in plain for end in re.finditer(r"^|\.", key))
+    votes = Counter(key[:start] for key, start in starts if key[start:] in own)
+    prefixes = [prefix for prefix, count in votes.items() if count >= 0.4 * max(votes.values())] or [""]
+    # A network's inner parts may be named as it is: `layer1.0.conv1` is no second `conv1`.
+    best = max(prefixes, key=votes.__getitem__)
+    prefixes = [
+        p for p in prefixes if p == best or not any(key.startswith(p) for key in (best + k for k in own))
+    ]
+    for prefix in prefixes:
+        others = tuple(other for other in prefixes if other != prefix and not prefix.startswith(other))
+        inside = {
+            k.removeprefix(prefix): v
+            for k, v in plain.items()
+            if k.startswith(prefix) and not k.startswith(others)
+        }
+        beside = tuple(key for key in plain if not key.startswith(tuple(prefixes)))
+        name = ".".join(filter(None, [nest, prefix.removesuffix(".")]))
+        yield Chosen({own.get(key, key): value for key, value in inside.items()}, name, beside)
+
+
+def _are_equal(first: State, second: State) -> bool:
+    return all(first[key].equal(second[key].to(first[key])) for key in first.keys() & second.keys())
 
 
 def overlap(state: State, keys: Collection[str]) -> int:
@@ -74,13 +169,3 @@ def _renamed(state: State, rules: list[tuple[str, str]]) -> State:
     for pattern, replacement in rules:
         state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
     return state
-
-
-def _unwrapped(state: State, keys: Collection[str]) -> State:
-    """Without the prefix that wrappers such as DataParallel or a LightningModule put before the keys."""
-    known = set(keys)
-    starts = ((key, end.end()) for key in state for end in re.finditer(r"^|\.", key))
-    votes = Counter(key[:start] for key, start in starts if key[start:] in known)
-    prefix = max(votes, key=votes.__getitem__, default="")
-    stripped = {key.removeprefix(prefix): value for key, value in state.items()}
-    return stripped if len(stripped) == len(state) else state

@@ -309,7 +309,7 @@ def test_differential_attention_is_not_rolled_out():
     vit = timm.models.VisionTransformer(
         16, 8, num_classes=3, embed_dim=8, depth=2, num_heads=1, attn_layer="diff"
     )
-    with pytest.raises(ValueError, match="needs a timm ViT"):
+    with pytest.raises(ValueError, match="needs a plain vision transformer"):
         probe_of(vit, 16).explain("attention_rollout")
 
 

@@ -49,7 +49,19 @@ def prefixed(state, prefix):
     return {prefix + key: value for key, value in state.items()}
 
 
+def shifted(state):
+    return state | {"fc.bias": state["fc.bias"] + 1}
+
+
 WRAPPINGS = {
+    "a loss's weights": lambda state: prefixed(state, "model.") | {"loss_fn.pos_weight": torch.ones(3)},
+    "averaged": lambda state: prefixed(state, "module.") | {"n_averaged": torch.tensor(4)},
+    "compiled in parts": lambda state: {
+        re.sub(r"^(layer\d)", r"\1._orig_mod", k): v for k, v in state.items()
+    },
+    "the same twice": lambda state: {"model": state, "best": {"model": state}},
+    "beside an optimiser": lambda state: {"net": state, "optim": {"state": {0: {"exp_avg": torch.ones(3)}}}},
+    "flat with its epoch": lambda state: {**state, "epoch": 3},
     "bare": lambda state: state,
     "parallel": lambda state: prefixed(state, "module."),
     "compiled": lambda state: prefixed(state, "_orig_mod.module."),
@@ -67,9 +79,28 @@ def test_checkpoints_give_the_saved_networks_logits(wrapping, resnet, load):
     assert_close(load(WRAPPINGS[wrapping](resnet.state_dict()))(BATCH), resnet(NORMALISED), atol=1e-4, rtol=0)
 
 
+TWO_SETS = {
+    "state_dict_ema": lambda state, ema: {"state_dict": state, "state_dict_ema": ema},
+    "ema": lambda state, ema: {"state_dict": prefixed(state, "model.") | prefixed(ema, "ema.module.")},
+    "ema_model": lambda state, ema: state | prefixed(ema, "ema_model."),
+}
+
+
+@pytest.mark.parametrize("key", TWO_SETS)
+def test_two_sets_of_weights_need_a_choice(key, resnet, tmp_path):
+    torch.save(TWO_SETS[key](resnet.state_dict(), shifted(resnet.state_dict())), file := tmp_path / "best.pt")
+    with pytest.raises(ValueError, match=f"several sets.*{key}"):
+        stored_classifier(Request("resnet18", CLASSES, 64), file)
+    with pytest.raises(ValueError, match="not one set of the file"):
+        stored_classifier(Request("resnet18", CLASSES, 64, weights_key="other"), file)
+    model = stored_classifier(Request("resnet18", CLASSES, 64, weights_key=key), file)
+    assert_close(model(BATCH), resnet(NORMALISED) + 1, atol=1e-4, rtol=0)
+    assert key in model.weights_note
+
+
 def test_safetensors_give_the_saved_networks_logits(resnet, tmp_path):
-    save_file(resnet.state_dict(), tmp_path / "w.safetensors")
-    model = stored_classifier(Request("resnet18", CLASSES, 64), tmp_path / "w.safetensors")
+    save_file(resnet.state_dict(), tmp_path / "0123abcd")  # As in a model hub's cache.
+    model = stored_classifier(Request("resnet18", CLASSES, 64), tmp_path / "0123abcd")
     assert_close(model(BATCH), resnet(NORMALISED), atol=1e-4, rtol=0)
 
 
@@ -120,11 +151,12 @@ def test_one_logit_and_one_channel_are_read_off_the_file(load):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda state: state | {"criterion.weight": torch.ones(3)}, "left over: criterion.weight"),
+        (lambda state: state | {"fc2.weight": torch.ones(3)}, "left over: fc2.weight"),
+        (lambda state: prefixed(state, "model.") | {"temperature": torch.ones(1)}, "holds temperature"),
         (lambda state: {k: v for k, v in state.items() if k != "bn1.bias"}, "missing: bn1.bias"),
         (lambda state: state | {"bn1.bias": torch.ones(2)}, "another shape: bn1.bias"),
         (lambda state: state | {"fc.weight": torch.ones(5, 512)}, "5 logits, but the data set has 3"),
-        (lambda state: {"student": state, "teacher": state}, "several sets of weights"),
+        (lambda state: {"student": state, "teacher": shifted(state)}, "sets of weights: student, teacher"),
         (lambda state: torch.nn.Linear(2, 2), "state_dict"),
     ],
 )

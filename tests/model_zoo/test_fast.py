@@ -168,13 +168,36 @@ class Around(nn.Module):
         return self.last(self.step(self.first(x))).mean((2, 3))
 
 
+def through_a_view(x):
+    x[:, :2].clamp_(max=1e3)
+    return x
+
+
+def as_a_statement(x):
+    x.clamp_(max=1e3)
+    return x
+
+
+def under_a_second_name(x):
+    y = x
+    y *= 1 + (y > 1e3)
+    return x
+
+
+@pytest.mark.parametrize("step", [as_a_statement, under_a_second_name])
+def test_a_step_in_place_is_kept_though_no_trial_image_reaches_it(step):
+    model, bright = classifier_of(Around(step)), 1e5 * images(1)
+    with torch.no_grad():
+        assert_close(fuse(model)(bright), model.network(bright))
+
+
 def hooked():
     layer = nn.ReLU()
     layer.register_forward_hook(lambda *call: call[2].clamp(max=100))
     return layer
 
 
-@pytest.mark.parametrize("step", [StraightThrough.apply, without_gradient, hooked(), torch.Tensor.tanh_])
+@pytest.mark.parametrize("step", [StraightThrough.apply, without_gradient, hooked(), through_a_view])
 def test_what_a_graph_would_lose_keeps_a_network_as_it_is(step):
     assert fuse(classifier_of(Around(step))) is None
 

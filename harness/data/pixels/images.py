@@ -108,6 +108,23 @@ class Images:
             pixels[position] = self._cached(self._cache.pixels, int(row))
         return pixels
 
+    def preview(self, rows: Rows) -> np.ndarray:
+        """The same for a few rows, also before `prepare`. Nothing is written."""
+        if all(row in self._headers and self._current_header(row) for row in map(int, rows)):
+            return self.pixels(rows)
+        decoded: list[np.ndarray] = []
+
+        def decode(row: int) -> None:
+            self._check_files(row)
+            decoded.append(self._resized(row)[1])
+
+        with _quiet_decoders():
+            faults = [(row, fault) for row in map(int, rows) if (fault := _fault(decode, row))]
+        if faults:
+            self.check()  # It names the first fault of all, and counts them.
+        self._refuse(faults)
+        return np.stack(decoded)
+
     def mask(self, row: int, target: int) -> np.ndarray | None:
         """The row's mask, or else its boxes and run lengths of the class `target`. None if that is empty."""
         mask = self._cached(self._cache.mask, row)

@@ -1,0 +1,40 @@
+"""How a classifier was read, in words for people."""
+
+from typing import Any
+
+import torch
+
+from model_zoo.classifier import Classifier
+
+
+def describe(model: Classifier) -> dict[str, Any]:
+    """Its `preprocessing`, `output`, `link`, `layers` and `weights`."""
+    card, output = model.card, model.network.output
+    colours = "grey" if len(card.mean) == 1 else "RGB"
+    is_normalised = any(card.mean) or set(card.std) != {1}
+    scaling = f"less the mean {_numbers(card.mean)}, over the deviation {_numbers(card.std)}"
+    layers = {role: _layer(model, role) for role in ("features", "middle")}
+    return {
+        "preprocessing": f"{colours} in [0, 1], {scaling if is_normalised else 'not normalised'}"
+        + ", with each channel's opposite" * card.is_bcos,
+        "output": str(output)
+        + (f", one for two classes; positive is {card.classes[1]}" * (output.width == 1)),
+        "link": card.link,
+        "layers": {role: text for role, text in (layers | {"pooled": model.layers.pooled}).items() if text},
+        "weights": model.weights_note,
+    }
+
+
+def _numbers(values: tuple[float, ...]) -> str:
+    return (
+        f"{values[0]:.4g}" if len(set(values)) == 1 else f"({', '.join(f'{value:.4g}' for value in values)})"
+    )
+
+
+@torch.no_grad()
+def _layer(model: Classifier, role: str) -> str | None:
+    if (name := getattr(model.layers, role)) is None:
+        return None
+    with model.watching(role) as layer:
+        model.network(model.example()[:1])
+    return f"{name} ({'×'.join(map(str, layer.activation.shape[2:]))})"
