@@ -42,6 +42,11 @@ def blurred(planes: Tensor, window: int, sigma: float) -> Tensor:
     return planes
 
 
+def smoothed(planes: Tensor, sigma: float) -> Tensor:
+    """`blurred`, with a window of three deviations each way."""
+    return blurred(planes, 2 * round(3 * sigma) + 1, sigma)
+
+
 def unit_range(planes: Tensor, epsilon: float) -> Tensor:
     """Each (H, W) plane stretched to [0, 1]; a constant one becomes 0."""
     planes = planes - planes.amin((-2, -1), keepdim=True)

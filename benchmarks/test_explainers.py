@@ -23,6 +23,7 @@ from zennit.torchvision import ResNetCanonizer
 from adapters import EXPLAINERS, Probe
 from adapters.imputing import linear_fill
 from adapters.methods.bottleneck import BACKGROUND_IMAGES
+from adapters.methods.controls import HELD_OUT
 from benchmarks.setting import COUNT, bare_seconds, phantoms, setting_of
 from tests.networks import fresh
 
@@ -185,13 +186,13 @@ def races(size, batch):
         "xgradcam": ({}, "grad-cam", partial(by_cam, cams.XGradCAM)),
         "scorecam": ({"layer": "layer1"}, "grad-cam", partial(by_cam, cams.ScoreCAM, "layer1")),
         "fullgrad": ({}, "grad-cam", partial(by_cam, cams.FullGrad)),
-        "guided_backprop": ({}, "Captum", partial(by_captum, captum.GuidedBackprop)),
+        "guided_backprop": ({"sign": "signed"}, "Captum", partial(by_captum, captum.GuidedBackprop)),
         "guided_gradcam": (
-            {},
+            {"sign": "signed"},
             "Captum",
             partial(by_captum, lambda model: captum.GuidedGradCam(model, model.layer4)),
         ),
-        "guided_gradcam_plus_plus": ({}, "Captum, grad-cam", guided_plus_plus),
+        "guided_gradcam_plus_plus": ({"sign": "signed"}, "Captum, grad-cam", guided_plus_plus),
         "deeplift": (
             {},
             "Captum",
@@ -200,7 +201,7 @@ def races(size, batch):
         "deep_shap": ({"samples": 4}, "Captum", by_deep_shap),
         "lrp": ({}, "Zennit", partial(by_zennit, composites.EpsilonPlusFlat)),
         "excitation_backprop": ({}, "Zennit", partial(by_zennit, composites.ExcitationBackprop)),
-        "deconvnet": ({}, "Zennit", partial(by_zennit, composites.DeconvNet)),
+        "deconvnet": ({"sign": "signed"}, "Zennit", partial(by_zennit, composites.DeconvNet)),
         "occlusion": (
             {"window": window},
             "Captum",
@@ -237,6 +238,7 @@ def races(size, batch):
         "random": ({}, "NumPy", lambda: np.random.default_rng(0).random((COUNT, size, size), np.float32)),
         "edges": ({}, "scikit-image", by_sobel),
         "centre": ({}, "SciPy", lambda: np.outer(*[gaussian(size, size / 4)] * 2)),
+        **dict.fromkeys(HELD_OUT, ({}, None, None)),
     }
 
 

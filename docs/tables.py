@@ -47,13 +47,23 @@ def _options(function: Callable[..., Any]) -> str:
 def _explainers() -> Iterator[list[str]]:
     model = initial_classifier(Request("resnet18", ("a", "b"), SIZE), "scratch")
     probe = Probe(model, torch.rand(1, 3, SIZE, SIZE), torch.tensor([0]))
-    yield ["Name (tag)", "Map", "Options", "Needs", "Passes", "Reference"]
+    yield ["Name (tag)", "Map", "Claims", "Options", "Needs", "Passes", "Reference"]
     for entry in sorted((EXPLAINERS[name] for name in EXPLAINERS.names()), key=lambda entry: entry.name):
         if entry.is_builtin:
             options = defaults(entry.function)
             needs, cost = described(entry.needs_with(options)), str(entry.cost_of(probe, options))
             name = f"`{entry.name}` ({'control' if entry.kind == 'control' else entry.tag})"
-            yield [name, entry.summary, _options(entry.function), needs, cost, entry.reference]
+            claim = "" if entry.from_file else entry.claim_with(options)
+            hides = " It hides pixels." if claim and entry.hides_pixels_with(options) else ""
+            yield [
+                name,
+                entry.summary + hides,
+                claim or "",
+                _options(entry.function),
+                needs,
+                cost,
+                entry.reference,
+            ]
 
 
 def _baselines() -> Iterator[list[str]]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from adapters.cost import Cost
-from adapters.explainer import register
+from adapters.explainer import Claim, register
 from adapters.passes import of_targets
 from adapters.probe import Probe
 from model_zoo.inspection.attention import AttentionWeights, tokens_of
@@ -34,11 +34,13 @@ def _rolled_out(probe: Probe, mixings: list[Tensor]) -> Tensor:
     return tokens.layout.as_map(share - start)
 
 
-def _attention(name: str, tag: str, cost: Cost, reference: str) -> Callable[[Any], Any]:
-    return register(name, tag=tag, needs=["attention"], cost=cost, reference=reference, revision=2)
+def _attention(name: str, tag: str, claims: Claim, cost: Cost, reference: str) -> Callable[[Any], Any]:
+    return register(
+        name, tag=tag, claims=claims, needs=["attention"], cost=cost, reference=reference, revision=2
+    )
 
 
-@_attention("attention_rollout", "Roll", Cost(1), "Abnar and Zuidema 2020")
+@_attention("attention_rollout", "Roll", "magnitude", Cost(1), "Abnar and Zuidema 2020")
 def attention_rollout(probe: Probe) -> Tensor:
     """The product over blocks of half attention and half identity. It is the same for every class."""
     with AttentionWeights() as attention, torch.no_grad():
@@ -47,7 +49,7 @@ def attention_rollout(probe: Probe) -> Tensor:
     return _rolled_out(probe, mixings) / 2 ** len(mixings)
 
 
-@_attention("attention_relevance", "AR", Cost(gradient=1), "Chefer et al., ICCV 2021")
+@_attention("attention_relevance", "AR", "positive", Cost(gradient=1), "Chefer et al., ICCV 2021")
 def attention_relevance(probe: Probe) -> Tensor:
     """The rollout of attention times its gradient, rectified and averaged over heads."""
     with AttentionWeights() as attention:

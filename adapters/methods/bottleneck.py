@@ -26,6 +26,7 @@ OPEN = 5.0
 @register(
     "iba",
     tag="IBA",
+    claims="positive",
     needs=layer_needs,
     one_image=True,
     # Only the layers above the bottleneck see the draws.

@@ -19,7 +19,15 @@ PLACES = (2, 3)
 
 
 def _cam(name: str, tag: str, reference: str, revision: int = 1) -> Callable[[Any], Any]:
-    return register(name, tag=tag, needs=layer_needs, cost=SHARED, reference=reference, revision=revision)
+    return register(
+        name,
+        tag=tag,
+        claims="positive",
+        needs=layer_needs,
+        cost=SHARED,
+        reference=reference,
+        revision=revision,
+    )
 
 
 def _weighted(activation: Tensor, weights: Tensor) -> Tensor:
@@ -69,6 +77,8 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
 @register(
     "scorecam",
     tag="SC",
+    claims="positive",
+    hides_pixels=True,
     needs=layer_needs,
     one_image=True,
     cost=lambda probe, layer, baseline: Cost(1 + probe.activation(layer).shape[1] * draws_of(baseline)),

@@ -6,20 +6,25 @@ from torch.nn import functional
 
 from adapters.cost import FREE
 from adapters.explainer import register
+from adapters.maps import smoothed
 from adapters.probe import Probe
 from model_zoo.encoding import grey
+from model_zoo.seeding import generator_for
 
 CONTROLS = ("random", "edges", "centre")
+HELD_OUT = ("control_colour", "control_contrast", "control_filters")
+"""The controls of `added_faithfulness`, which regresses `edges` and `centre` out, and none of these."""
+FILTERS, FILTER_LAYERS = 16, 3
 
 
-@register("random", kind="control", cost=FREE)
+@register("random", kind="control", claims="positive", cost=FREE)
 def random(probe: Probe) -> Tensor:
     """Uniform noise."""
     size = probe.images.shape[2:]
     return torch.stack([torch.rand(size, generator=generator) for generator in probe.generators("random")])
 
 
-@register("edges", kind="control", cost=FREE)
+@register("edges", kind="control", claims="positive", cost=FREE)
 def edges(probe: Probe) -> Tensor:
     """Sobel edge strength of the grey image."""
     x = functional.pad(grey(probe.images), (1, 1, 1, 1), mode="replicate")[:, 0]
@@ -30,9 +35,37 @@ def edges(probe: Probe) -> Tensor:
     )
 
 
-@register("centre", kind="control", cost=FREE)
+@register("centre", kind="control", claims="positive", cost=FREE)
 def centre(probe: Probe) -> Tensor:
     """A Gaussian in the middle, whose σ is a quarter of the side."""
     images = probe.images
     rows, columns = (torch.linspace(-2, 2, side, device=images.device) for side in images.shape[2:])
     return (-(rows[:, None] ** 2 + columns**2) / 2).exp().expand(len(probe), -1, -1)
+
+
+@register("control_colour", tag="colour", kind="control", claims="positive", cost=FREE)
+def control_colour(probe: Probe) -> Tensor:
+    """How far each pixel is from the image's median colour, squared, which singles out a lesion."""
+    images = probe.images
+    usual = images.flatten(2).sort().values[..., images[0, 0].numel() // 2]
+    return (images - usual[..., None, None]).square().sum(1)
+
+
+@register("control_contrast", tag="contrast", kind="control", claims="magnitude", cost=FREE)
+def control_contrast(probe: Probe) -> Tensor:
+    """How far each place's colour stands out from its surroundings, by a difference of Gaussians."""
+    images = probe.images
+    side = min(images.shape[2:])
+    return (smoothed(images, side / 48) - smoothed(images, side / 12)).abs().sum(1)
+
+
+@register("control_filters", tag="filters", kind="control", claims="magnitude", cost=FREE)
+def control_filters(probe: Probe) -> Tensor:
+    """The activity of three random convolutions with ReLUs, which are the same in every run."""
+    images, generator = probe.images, generator_for("control_filters")
+    planes = images - images.mean((2, 3), keepdim=True)
+    for _ in range(FILTER_LAYERS):
+        filters = torch.randn(FILTERS, planes.shape[1], 3, 3, generator=generator).to(planes)
+        padded = functional.pad(planes, (1, 1, 1, 1), mode="replicate")
+        planes = functional.conv2d(padded, filters, stride=2).relu()
+    return functional.interpolate(planes.mean(1, keepdim=True), images.shape[2:], mode="bilinear")

@@ -78,6 +78,7 @@ class _Rescaling(fx.Interpreter):
 @register(
     "deeplift",
     tag="DL",
+    claims="signed",
     needs=["plain_layers"],
     cost=lambda _, baseline: Cost(forward=1, gradient=draws_of(baseline)),
     reference="Shrikumar et al. 2017",
@@ -105,6 +106,7 @@ def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
 @register(
     "deep_shap",
     tag="DS",
+    claims="signed",
     needs=["plain_layers"],
     cost=lambda _, samples: Cost(forward=1, gradient=samples),
     reference="Lundberg and Lee 2017",

@@ -91,6 +91,7 @@ class BiasGradients(TorchFunctionMode):
     "fullgrad",
     tag="FG",
     needs=["eager"],
+    claims="magnitude",
     cost=Cost(gradient=1),
     reference="Srinivas and Fleuret 2019",
     revision=2,

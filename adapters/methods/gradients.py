@@ -18,13 +18,13 @@ from model_zoo.seeding import CPU
 OTHER_IMAGES = {"name": "sampled", "draws": 16}
 
 
-@register("gradient", tag="G", cost=SHARED, reference="Simonyan et al. 2014")
+@register("gradient", tag="G", claims="magnitude", cost=SHARED, reference="Simonyan et al. 2014")
 def gradient(probe: Probe) -> Tensor:
     """Magnitude of the gradient."""
     return probe.gradient.abs()
 
 
-@register("input_x_gradient", tag="I×G", cost=SHARED, reference="Shrikumar et al. 2017")
+@register("input_x_gradient", tag="I×G", claims="signed", cost=SHARED, reference="Shrikumar et al. 2017")
 def input_x_gradient(probe: Probe) -> Tensor:
     """The input times the gradient."""
     return probe.encoded * probe.gradient
@@ -33,6 +33,7 @@ def input_x_gradient(probe: Probe) -> Tensor:
 @register(
     "integrated_gradients",
     tag="IG",
+    claims="signed",
     cost=lambda _, steps, baseline: Cost(gradient=steps * draws_of(baseline)),
     reference="Sundararajan et al. 2017",
 )
@@ -81,6 +82,7 @@ def _fixed_batch_size(probe: Probe) -> int:
 @register(
     "smoothgrad",
     tag="SG",
+    claims="magnitude",
     one_image=True,
     cost=lambda _, samples, noise: Cost(gradient=samples),
     reference="Smilkov et al. 2017",
@@ -101,6 +103,7 @@ def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0
 @register(
     "gradient_shap",
     tag="GS",
+    claims="signed",
     one_image=True,
     cost=lambda _, samples, **__: Cost(gradient=samples),
     reference="Erion et al. 2021",

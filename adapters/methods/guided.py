@@ -1,13 +1,14 @@
 """A CAM sharpened by another explainer's map."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 from torch import Tensor
 
 from adapters.cost import SHARED, Cost
-from adapters.explainer import EXPLAINERS, Explainer, register
+from adapters.explainer import EXPLAINERS, Claim, Explainer, Sign, register
 from adapters.options import OptionError
 from adapters.probe import Probe
 from model_zoo.inspection.traits import layer_needs
@@ -15,9 +16,14 @@ from model_zoo.inspection.traits import layer_needs
 DEFAULT = "guided_backprop"
 
 
-def guide_of(guide: Any) -> tuple[Explainer, dict[str, Any]]:
-    """A guide is a method's name, or a mapping of `method` and its options."""
+def guide_of(guide: Any, sign: Sign | None = None) -> tuple[Explainer, dict[str, Any]]:
+    """A guide is a method's name, or a mapping of `method` and its options.
+
+    A CAM is never negative, so the product's `sign` is the guide's, unless that is rectified already.
+    """
     options = dict(guide) if isinstance(guide, dict) else {"method": guide}
+    if sign and options.get("sign", "signed") == "signed":
+        options["sign"] = sign
     explainer = EXPLAINERS[str(options.pop("method", ""))]
     if explainer.from_file:
         raise ValueError("a map from a file cannot guide. Multiply the files instead.")
@@ -68,22 +74,37 @@ def _cost(probe: Probe, guide: Guide, **_: Any) -> Cost | None:
     return cost and cost + SHARED
 
 
-def _guided(name: str, tag: str, reference: str) -> Callable[[Any], Any]:
-    return register(name, tag=tag, needs=_needs, cost=_cost, reference=reference)
+def _claims(guide: Guide, sign: Sign | None, **_: Any) -> Claim | None:
+    explainer, options = guide_of(guide, sign)
+    return explainer.claim_with(options)
 
 
-def _guide_map(probe: Probe, guide: Guide) -> Tensor:
+def _hides_pixels(guide: Guide, **_: Any) -> bool:
     explainer, options = guide_of(guide)
+    return explainer.hides_pixels_with(options)
+
+
+_register = partial(
+    register, needs=_needs, claims=_claims, hides_pixels=_hides_pixels, cost=_cost, revision=2
+)
+
+
+def _guide_map(probe: Probe, guide: Guide, sign: Sign | None) -> Tensor:
+    explainer, options = guide_of(guide, sign)
     return probe.explain(explainer.name, **options)
 
 
-@_guided("guided_gradcam", "GGC", "Selvaraju et al. 2017")
-def guided_gradcam(probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features") -> Tensor:
+@_register("guided_gradcam", tag="GGC", reference="Selvaraju et al. 2017")
+def guided_gradcam(
+    probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features", sign: Sign | None = None
+) -> Tensor:
     """Grad-CAM times the guide's map."""
-    return probe.explain("gradcam", layer=layer) * _guide_map(probe, guide)
+    return probe.explain("gradcam", layer=layer) * _guide_map(probe, guide, sign)
 
 
-@_guided("guided_gradcam_plus_plus", "GGC++", "Chattopadhay et al. 2018")
-def guided_gradcam_plus_plus(probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features") -> Tensor:
+@_register("guided_gradcam_plus_plus", tag="GGC++", reference="Chattopadhay et al. 2018")
+def guided_gradcam_plus_plus(
+    probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features", sign: Sign | None = None
+) -> Tensor:
     """Grad-CAM++ times the guide's map."""
-    return probe.explain("gradcam_plus_plus", layer=layer) * _guide_map(probe, guide)
+    return probe.explain("gradcam_plus_plus", layer=layer) * _guide_map(probe, guide, sign)

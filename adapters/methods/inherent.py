@@ -12,7 +12,13 @@ from model_zoo.fast import lean
 
 
 @register(
-    "bcos", tag="B-cos", kind="inherent", needs=["bcos"], cost=Cost(gradient=1), reference="Böhle et al. 2022"
+    "bcos",
+    tag="B-cos",
+    claims="signed",
+    kind="inherent",
+    needs=["bcos"],
+    cost=Cost(gradient=1),
+    reference="Böhle et al. 2022",
 )
 def bcos(probe: Probe) -> Tensor:
     """Each pixel's part of the logit, x·W(x), with every input-dependent factor held constant."""

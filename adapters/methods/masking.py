@@ -16,22 +16,35 @@ from adapters.explainer import register
 from adapters.passes import batches
 from adapters.probe import Probe
 
+Window = PositiveInt | Annotated[float, Field(gt=0, lt=1)]
+"""Pixels, or a share of the image's side."""
 
-def _window_and_stride(probe: Probe, window: int, stride: int | None) -> tuple[int, int]:
-    window = min(window, probe.images.shape[-1])
+
+def _window_and_stride(probe: Probe, size: Window, stride: int | None) -> tuple[int, int]:
+    side = probe.images.shape[-1]
+    # A share becomes an even number of pixels, so that the stride is exactly half of it.
+    window = min(int(size) if size >= 1 else 2 * ceil(size * side / 2), side)
     return window, min(stride or max(window // 2, 1), window)
 
 
-def _occlusion_cost(probe: Probe, window: int, stride: int | None, baseline: Baseline) -> Cost:
+def _occlusion_cost(probe: Probe, window: Window, stride: int | None, baseline: Baseline) -> Cost:
     window, stride = _window_and_stride(probe, window, stride)
     return Cost((1 + (ceil((probe.images.shape[-1] - window) / stride) + 1) ** 2) * draws_of(baseline))
 
 
-@register("occlusion", tag="Occ", one_image=True, cost=_occlusion_cost, reference="Zeiler and Fergus 2014")
+@register(
+    "occlusion",
+    tag="Occ",
+    claims="signed",
+    hides_pixels=True,
+    one_image=True,
+    cost=_occlusion_cost,
+    reference="Zeiler and Fergus 2014",
+)
 def occlusion(
     probe: Probe,
     *,
-    window: PositiveInt = 16,
+    window: Window = 16,
     stride: PositiveInt | None = None,
     baseline: Baseline = "neutral",
 ) -> Tensor:
@@ -51,6 +64,8 @@ def occlusion(
 @register(
     "rise",
     tag="RISE",
+    claims="signed",
+    hides_pixels=True,
     one_image=True,
     cost=lambda _, samples, baseline, **__: Cost(samples * draws_of(baseline)),
     reference="Petsiuk et al. 2018",

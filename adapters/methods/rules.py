@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from adapters.cost import Cost
-from adapters.explainer import register
+from adapters.explainer import CLAIMS, Sign, register
 from adapters.methods.canonical import Stepwise, canonical
 from adapters.passes import of_targets
 from adapters.probe import Probe
@@ -19,16 +19,27 @@ Composite = Literal[
 ]  # fmt: skip
 
 
-@register(
-    "guided_backprop", tag="GB", needs=["relu"], cost=Cost(gradient=1), reference="Springenberg et al. 2015"
+_register_rectified_gradient = partial(
+    register, needs=["relu"], claims=lambda sign: CLAIMS[sign], cost=Cost(gradient=1), revision=2
 )
-def guided_backprop(probe: Probe) -> Tensor:
-    """The gradient, with only its positive part let back through each ReLU."""
+
+
+def _with_sign(gradient: Tensor, sign: Sign) -> Tensor:
+    """A gradient's sign says "brighter", not "for the class", so the default is each channel's magnitude."""
+    if sign == "absolute":
+        return gradient.abs()
+    return gradient.sum(1).relu() if sign == "positive" else gradient
+
+
+@_register_rectified_gradient("guided_backprop", tag="GB", reference="Springenberg et al. 2015")
+def guided_backprop(probe: Probe, *, sign: Sign = "absolute") -> Tensor:
+    """Magnitude of the gradient, with only its positive part let back through each ReLU."""
     with probe.preparing():
         from captum.attr import GuidedBackprop
 
     with warnings.catch_warnings(action="ignore"):  # Captum announces its hooks.
-        return GuidedBackprop(Stepwise(probe.model)).attribute(probe.encoded.requires_grad_(), probe.targets)
+        method = GuidedBackprop(Stepwise(probe.model))
+        return _with_sign(method.attribute(probe.encoded.requires_grad_(), probe.targets), sign)
 
 
 def _propagated(probe: Probe, network: nn.Module, composite: Any, *, from_logit: bool = False) -> Tensor:
@@ -45,7 +56,14 @@ def _canonical(probe: Probe) -> nn.Module:
         return probe.model.derived("canonical", partial(canonical, probe.model))
 
 
-@register("lrp", tag="LRP", needs=["plain_layers"], cost=Cost(gradient=3), reference="Bach et al. 2015")
+@register(
+    "lrp",
+    tag="LRP",
+    claims="signed",
+    needs=["plain_layers"],
+    cost=Cost(gradient=3),
+    reference="Bach et al. 2015",
+)
 def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
     """The logit handed back layer by layer, under one of Zennit's composites of rules."""
     from zennit import composites, rules, types
@@ -64,6 +82,7 @@ def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
 @register(
     "excitation_backprop",
     tag="EB",
+    claims="positive",
     needs=["plain_layers"],
     cost=Cost(gradient=3),
     reference="Zhang et al. 2016",
@@ -75,9 +94,9 @@ def excitation_backprop(probe: Probe) -> Tensor:
     return _propagated(probe, _canonical(probe), ExcitationBackprop())
 
 
-@register("deconvnet", tag="Dec", needs=["relu"], cost=Cost(gradient=1), reference="Zeiler and Fergus 2014")
-def deconvnet(probe: Probe) -> Tensor:
-    """The gradient, rectified at each ReLU whatever the forward pass did there."""
+@_register_rectified_gradient("deconvnet", tag="Dec", reference="Zeiler and Fergus 2014")
+def deconvnet(probe: Probe, *, sign: Sign = "absolute") -> Tensor:
+    """Magnitude of the gradient, rectified at each ReLU whatever the forward pass did there."""
     from zennit.composites import DeconvNet
 
-    return _propagated(probe, Stepwise(probe.model), DeconvNet())
+    return _with_sign(_propagated(probe, Stepwise(probe.model), DeconvNet()), sign)

@@ -59,7 +59,15 @@ def _sampling_cost(_: Probe, samples: int, baseline: Baseline, **__: Any) -> Cos
     return Cost(samples * draws_of(baseline))
 
 
-@register("lime", tag="LIME", one_image=True, cost=_sampling_cost, reference="Ribeiro et al. 2016")
+@register(
+    "lime",
+    tag="LIME",
+    claims="signed",
+    hides_pixels=True,
+    one_image=True,
+    cost=_sampling_cost,
+    reference="Ribeiro et al. 2016",
+)
 def lime(
     probe: Probe, *, samples: Count = 16_000, segments: Segments = "quickshift", baseline: Baseline = "black"
 ) -> Tensor:
@@ -81,6 +89,8 @@ def lime(
 @register(
     "kernel_shap",
     tag="KS",
+    claims="signed",
+    hides_pixels=True,
     one_image=True,
     cost=_sampling_cost,
     reference="Lundberg and Lee 2017",
@@ -104,6 +114,8 @@ def kernel_shap(
 @register(
     "shapley_sampling",
     tag="SS",
+    claims="signed",
+    hides_pixels=True,
     one_image=True,
     cost=lambda probe, samples, segments, baseline: Cost(
         samples * len(segment(probe, segments).unique()) * draws_of(baseline)
@@ -126,7 +138,13 @@ def shapley_sampling(
 
 
 @register(
-    "partition_shap", tag="SHAP", one_image=True, cost=_sampling_cost, reference="Lundberg and Lee 2017"
+    "partition_shap",
+    tag="SHAP",
+    claims="signed",
+    hides_pixels=True,
+    one_image=True,
+    cost=_sampling_cost,
+    reference="Lundberg and Lee 2017",
 )
 def partition_shap(
     probe: Probe, *, samples: Count = 1600, grid: Grid = 32, baseline: Baseline = "telea"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from adapters import Probe, Undefined
+from adapters.explainer import Claim, claim_of
 from model_zoo import Classifier
 from model_zoo.seeding import derive_seed
 
@@ -93,6 +94,16 @@ class Case:
     def map(self) -> Tensor:
         """(H, W), signed. If it is zero everywhere, the metric ends with the status `zero_map`."""
         return self._nonzero_map.clone()
+
+    @property
+    def map_even_if_zero(self) -> Tensor:
+        """For a metric to which a map that marks nothing is a result."""
+        return self._map.clone()
+
+    @cached_property
+    def claim(self) -> Claim:
+        """What the map's values stand for: `signed` evidence, its `positive` part, or its `magnitude`."""
+        return claim_of(self._map, self.explainer, self.options)
 
     @cached_property
     def _nonzero_map(self) -> Tensor:

@@ -91,6 +91,8 @@ class Metric(Entry):
     screening: Mapping[str, float] | Callable[[Options], Options] = field(default_factory=dict)
     axes: tuple[str, str] | Callable[[Options], tuple[str, str]] = ("", "")
     reference: str = ""
+    controls: Sequence[str] = ()
+    """Explainers of the kind `control` that a run adds for this metric alone, even with `controls: false`."""
     per: Per = "image"
     """It gives a value for each image, for each image and pair of explainers, or for the whole test split."""
     check: Callable[[Options, int], None] | None = None

@@ -92,9 +92,13 @@ def _outputs(case: Case, count: int, images: Callable[[Tensor], Tensor], output:
     return output(case, case.probe.logits_of(count, images).double()).double().cpu()
 
 
+def original_logits(case: Case) -> Tensor:
+    """(1, classes), from the same form of the network as the logits of changed images."""
+    return case.shared("logits", lambda: case.probe.logits_of(1, lambda _: case.probe.images))
+
+
 def original_output(case: Case, output: Output) -> Tensor:
-    logits = case.shared("logits", lambda: case.probe.logits_of(1, lambda _: case.probe.images))
-    return output(case, logits.double()).double().cpu()
+    return output(case, original_logits(case).double()).double().cpu()
 
 
 def outputs_without(

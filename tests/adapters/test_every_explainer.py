@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from adapters import EXPLAINERS, Probe
+from adapters.explainer import claim_of
+from adapters.methods.controls import CONTROLS, HELD_OUT
 from model_zoo.inspection.traits import lacking
 from tests.networks import classifier_of, fresh, images
 
@@ -100,6 +102,8 @@ def test_the_same_finite_map_alone_or_in_a_batch_and_the_model_as_it_was(arch, n
     assert maps.shape == (2, SIZE, SIZE)
     assert maps.isfinite().all()
     assert maps.any() or name.endswith(("cam", "cam_plus_plus"))
+    assert claim_of(maps, name, options) == (explainer.claim_with(options) or "positive")
+    assert explainer.claims or name == "precomputed"
     torch.manual_seed(123)
     alone = probe_of(model, slice(1, 2), batch_size=2).explain(name, **options)
     assert (alone[0] - maps[1]).norm() <= 0.02 * maps[1].norm()
@@ -126,7 +130,7 @@ def two_regions():
 
 
 # Deconvnet ignores what the image activated; the others do not see the model or need another one.
-BLIND = {"random", "edges", "centre", "precomputed", "deconvnet", "bcos", *ATTENTION}
+BLIND = {*CONTROLS, *HELD_OUT, "precomputed", "deconvnet", "bcos", *ATTENTION}
 ENOUGH = {
     "iba": {
         "beta": 0.03

@@ -18,7 +18,7 @@ from zennit.attribution import Gradient
 from zennit.composites import DeconvNet, EpsilonPlusFlat, ExcitationBackprop, GuidedBackprop
 from zennit.torchvision import ResNetCanonizer
 
-from adapters import Probe, Undefined
+from adapters import EXPLAINERS, Probe, Undefined
 from adapters.methods.bottleneck import capacity
 from adapters.methods.segments import segment
 from model_zoo.seeding import derive_seed
@@ -116,6 +116,28 @@ def test_guided_cams_are_products(cam, guide):
     probe = probe_of(small_cnn(), 16)
     sharp = probe.explain(guide) if isinstance(guide, str) else probe.explain("integrated_gradients", steps=2)
     assert_near(probe.explain(f"guided_{cam}", guide=guide), probe.explain(cam) * sharp)
+
+
+@pytest.mark.parametrize(
+    ("options", "guide", "claim"),
+    [
+        ({}, {}, "magnitude"),
+        ({"sign": "signed"}, {"sign": "signed"}, "signed"),
+        ({"sign": "positive"}, {"sign": "positive"}, "positive"),
+        ({"guide": {"method": "guided_backprop", "sign": "signed"}}, {"sign": "signed"}, "signed"),
+    ],
+)
+def test_a_guided_cams_sign_is_its_guides(options, guide, claim):
+    probe = probe_of(small_cnn(), 16)
+    expected = probe.explain("gradcam") * probe.explain("guided_backprop", **guide)
+    assert_near(probe.explain("guided_gradcam", **options), expected)
+    assert EXPLAINERS["guided_gradcam"].claim_with(options) == claim
+
+
+@pytest.mark.parametrize("size", [16, 28, 30, 64, 224, 299])
+def test_a_window_of_a_quarter_of_the_side_takes_at_most_fifty_passes(size):
+    probe, occlusion = Probe(None, torch.zeros(1, 3, size, size), torch.tensor([0])), EXPLAINERS["occlusion"]
+    assert 37 <= occlusion.cost_of(probe, occlusion.resolve({"window": 0.25})).forward <= 50
 
 
 def test_lime_is_the_lime_packages_on_the_same_draws():
@@ -265,12 +287,15 @@ def test_both_resnets_give_what_zennits_own_canonizer_gives(name, composite):
     theirs, timms = network("torchvision resnet"), BUILDERS["timm resnet"]()
     timms.load_state_dict(theirs.state_dict())
     probes = [probe_of(theirs), probe_of(timms)]
-    maps = [probe.explain(name) for probe in probes]
+    maps = [probe.explain(name, sign="signed") for probe in probes]
     start = torch.eye(3)[[1]] * (probes[0].logits if name == "lrp" else 1)
     with Gradient(theirs, composite(canonizers=[ResNetCanonizer()])) as attributor:
         _, expected = attributor(probes[0].images, start)
     for found in maps:
         assert_near(found, expected.sum(1), 0.01)
+    if name in ("deconvnet", "guided_backprop"):
+        assert_near(probes[0].explain(name), expected.abs().sum(1), 0.01)
+        assert_near(probes[0].explain(name, sign="positive"), expected.sum(1).relu(), 0.01)
 
 
 def test_excitation_backprop_follows_the_negative_weights_for_the_first_class_of_one_logit():

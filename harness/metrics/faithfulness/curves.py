@@ -36,12 +36,17 @@ from harness.metrics.removal import (
 )
 from harness.metrics.score import Curve, Score
 
+
+def _point_count(options: dict[str, Any], size: int) -> int:
+    return 1 + min(options["steps"], patch_count(options, size))
+
+
 _register_area = partial(
     register_metric, family="Faithfulness", uses=(), check=check_patch_size,
-    workload=removal_workload(lambda options, size: 1 + min(options["steps"], patch_count(options, size))),
-    across_models="gain", reference="Petsiuk et al. 2018",
+    workload=removal_workload(_point_count), across_models="gain", reference="Petsiuk et al. 2018",
 )  # fmt: skip
 ROUNDING = 1e-6
+GAIN_PATCHES_A_SIDE = 16
 
 _register = partial(
     register_metric, family="Faithfulness", uses=(), across_models="gain", quantus_values="redefined",
@@ -71,6 +76,34 @@ def insertion(
     order = patch_steps(case, patch_size)
     shown, x = _even_counts(order, steps)
     return area_under(case, order.max() - order, [shown[-1] - count for count in shown], x, baseline)
+
+
+def _gain_patch_size(patch_size: int | None, side: int) -> int:
+    return patch_size or math.ceil(side / GAIN_PATCHES_A_SIDE)
+
+
+def _with_patch_size(options: dict[str, Any], size: int) -> dict[str, Any]:
+    return options | {"patch_size": _gain_patch_size(options["patch_size"], size)}
+
+
+@register_metric(
+    "symmetric_relevance_gain", family="Faithfulness", better="higher", title="SRG", chance=0.0, uses=(),
+    check=lambda options, size: check_patch_size(_with_patch_size(options, size), size),
+    workload=removal_workload(lambda options, size: 2 * _point_count(_with_patch_size(options, size), size)),
+    across_models="gain", axes=(HIDDEN_SHARE, PROBABILITY), reference="Blücher et al. 2024",
+)  # fmt: skip
+def symmetric_relevance_gain(
+    case: Case, *, steps: Points = 32, patch_size: PositiveInt | None = None, baseline: Baseline = "neutral"
+) -> Score:
+    """How much longer the target's probability holds when the least relevant patches go first, not the most.
+
+    The area between the two curves.
+    """
+    order = patch_steps(case, _gain_patch_size(patch_size, min(case.image.shape[1:])))
+    counts, x = _even_counts(order, steps)
+    most_first, least_first = (outputs_after(case, o, counts, baseline) for o in (order, order.max() - order))
+    curves = [Curve.of("map", x, most_first), Curve.of("least_first", x, least_first)]
+    return Score(float(mean_height(least_first - most_first, x)), curves=curves)
 
 
 def _probabilities(case: Case, steps: Tensor, baseline: Baseline, most: int | None = None) -> Tensor:

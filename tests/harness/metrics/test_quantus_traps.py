@@ -37,7 +37,7 @@ def test_a_zero_map_has_a_status_and_no_odd_map_fails(make_case, score, name):
     def status(map_):
         return score(name, make_case(map_=map_, mask=LEFT), **few(name)).status
 
-    assert status(torch.zeros(16, 16)) == "zero_map"
+    assert status(torch.zeros(16, 16)) == ("ok" if name == "added_faithfulness" else "zero_map")
     reasons = {"ok", "constant_attribution", "constant_map", "no_positive_attribution", "one_segment"}
     assert {status(torch.ones(16, 16)), status(-1e-20 * images(1)[0, 0])} <= reasons
 
