@@ -63,7 +63,7 @@ def _is_guided(explainer: Explainer) -> bool:
     return explainer.function.__module__ == __name__
 
 
-def _needs(guide: Guide, layer: str) -> set[str]:
+def _needs(guide: Guide, layer: str, **_: Any) -> set[str]:
     explainer, options = guide_of(guide)
     return layer_needs(layer) | explainer.needs_with(options)
 
