@@ -52,6 +52,8 @@ def typed_rows(rows: pd.DataFrame | None, name: str, study: StudyInfo) -> pd.Dat
     """The table with the schema's types, or an empty one for None. Raises ValueError if it does not fit."""
     required = list(TABLES[name])
     rows = pd.DataFrame(columns=required) if rows is None else rows.reset_index(drop=True)
+    if "replicate" in required and "replicate" not in rows and "model" in rows:
+        rows.insert(rows.columns.get_loc("model") + 1, "replicate", "")
     if absent := [column for column in required if column not in rows]:
         raise ValueError(f'it has no column "{absent[0]}"')
     rows = pd.DataFrame({column: _typed(rows[column], column_type(name, column)) for column in rows})
@@ -61,6 +63,10 @@ def typed_rows(rows: pd.DataFrame | None, name: str, study: StudyInfo) -> pd.Dat
         known = study.names.get(column.removesuffix("_a").removesuffix("_b"))
         if known is not None and (unknown := set(rows[column].unique()).difference(known)):
             raise ValueError(f'its {column} "{min(unknown)}" is not in run.json')
+    if "replicate" in required:
+        for model, replicate in rows[["model", "replicate"]].drop_duplicates().itertuples(index=False):
+            if replicate and replicate not in study.models[model].replicates:
+                raise ValueError(f'the replicate "{replicate}" of its model "{model}" is not in run.json')
     if (unique := UNIQUE.get(name)) and rows.duplicated(unique).any():
         raise ValueError(f"two rows have the same {', '.join(unique)}")
     return rows

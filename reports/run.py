@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reports.maps import Array, Maps
 from reports.reading import read_description, read_rows, typed_rows
-from reports.schema import TABLES, StudyInfo
+from reports.schema import TABLES, VERDICT_METHOD, StudyInfo
 from reports.statistics.cohort import cohort_of
 from reports.statistics.comparisons import comparisons_of
 from reports.statistics.ranks import ranks_of
@@ -20,6 +20,7 @@ from reports.statistics.shortcuts import Shortcuts, find_shortcuts
 from reports.statistics.standings import Standings
 from reports.statistics.subgroups import subgroups_of
 from reports.statistics.task import TaskMatrix, summarise_task, task_matrices
+from reports.statistics.verdict import Verdict, verdict_table, verdicts_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -208,6 +209,21 @@ class Run:
         from reports.render.page import for_notebook
 
         return for_notebook(leaderboard([self]))
+
+    @cached_property
+    def verdict(self) -> pd.DataFrame:
+        """A row for each model and explainer: `informative`, `uninformative` or `undecided`, and how sure.
+
+        It is empty if the run has no `added_faithfulness`.
+        """
+        return verdict_table(self.verdicts, self.study)
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """The rows of `verdict`, each also with its cause and its interval over trainings."""
+        scores = self.scores[self.scores["metric"] == self.study.metric_of(VERDICT_METHOD)]
+        matrix = next(score_matrices(scores, self.study), None)
+        return verdicts_of(scores, matrix, self.study) if matrix else []
 
     @cached_property
     def summary(self) -> pd.DataFrame:

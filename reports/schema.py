@@ -17,6 +17,7 @@ SCORE_KEY = ["model", "explainer", "metric"]
 """The columns that say what a score is of."""
 PAIR_KEY = ["model", "metric", "explainer_a", "explainer_b", "similarity"]
 TASK_SCORES = ["accuracy", "balanced_accuracy", "f1", "auc"]
+VERDICT_METHOD, PLANTED_METHOD = "added_faithfulness", "planted"
 PROBABILITY = "p_"
 """With a class's name after it, a further column of `predictions`."""
 
@@ -25,19 +26,30 @@ def _text(*columns: str) -> dict[str, type]:
     return dict.fromkeys(columns, str)
 
 
+_TRAINING = _text("dataset", "model", "replicate")
+_SCORE = _TRAINING | _text("explainer", "metric", "image")
+_OUTCOME: dict[str, type] = {"value": float, "status": str}
 TABLES: dict[str, dict[str, type]] = {
-    "scores": _text("dataset", *SCORE_KEY, "image", "group", "target") | {"value": float, "status": str},
+    "scores": _SCORE | _text("group", "target") | _OUTCOME,
     "images": _text("image", "split", "group", "label") | {"in_cohort": bool},
-    "task": _text("dataset", "model") | dict.fromkeys(TASK_SCORES, float) | {"images": int},
-    "predictions": _text("dataset", "model", "image", "group", "label", "predicted") | {"correct": bool},
-    "left_out": _text("dataset", *SCORE_KEY, "image") | {"left_out": int},
-    "curves": _text("dataset", *SCORE_KEY, "image", "curve") | {"repeat": int, "x": float, "value": float},
-    "pairs": _text("dataset", "model", "metric", "explainer_a", "explainer_b", "image", "group", "similarity")
-    | {"value": float, "status": str},
-    "costs": _text("dataset", "model", "explainer") | {"seconds": float, "images": int},
+    "task": _TRAINING | dict.fromkeys(TASK_SCORES, float) | {"images": int},
+    "predictions": _TRAINING | _text("image", "group", "label", "predicted") | {"correct": bool},
+    "left_out": _SCORE | {"left_out": int},
+    "curves": _SCORE | {"curve": str, "repeat": int, "x": float, "value": float},
+    "pairs": _TRAINING
+    | _text("metric", "explainer_a", "explainer_b", "image", "group", "similarity")
+    | _OUTCOME,
+    "costs": _TRAINING | {"explainer": str, "seconds": float, "images": int},
 }
-"""Each table's columns and their types. Further columns of `images` are subgroups."""
-UNIQUE = {"scores": [*SCORE_KEY, "image"], "task": ["model"], "costs": ["model", "explainer"]}
+"""Each table's columns and their types. Further columns of `images` are subgroups.
+
+`replicate` is empty for a model that has none, and wherever a table comes without that column.
+"""
+UNIQUE = {
+    "scores": [*SCORE_KEY, "image", "replicate"],
+    "task": ["model", "replicate"],
+    "costs": ["model", "explainer", "replicate"],
+}
 """The columns in which no two rows are the same."""
 
 # A map that never saw the model is perfectly robust, and can be very sparse.
@@ -89,6 +101,8 @@ class CohortInfo(Record):
     """None where an anonymous report withholds the cohort's size."""
     test_images: int
     without_label: int = 0
+    looks: list[int] = []
+    """The sizes at which a growing cohort was to be judged. Empty for a fixed limit."""
 
 
 class ModelInfo(Record):
@@ -110,6 +124,8 @@ class ModelInfo(Record):
     """By explainer, why it does not apply to this model."""
     training: dict[str, Any] | None = None
     blocks: list[str] = []
+    replicates: list[str] = []
+    """The names of its trainings, if it has several."""
     hash: str = ""
 
     @property
@@ -124,6 +140,8 @@ class ExplainerInfo(Record):
     kind: Literal["post_hoc", "inherent", "control"]
     options: dict[str, Any] = {}
     reference: str = ""
+    hides_pixels: bool = False
+    """Whether it makes its map by hiding pixels, which is also how the verdict's metric tests it."""
 
     @property
     def is_control(self) -> bool:
@@ -189,6 +207,10 @@ class StudyInfo(Record):
     def names(self) -> dict[str, list[str]]:
         """What the columns `model`, `explainer` and `metric` may hold, in the suite's order."""
         return {"model": list(self.models), "explainer": list(self.explainers), "metric": list(self.metrics)}
+
+    def metric_of(self, method: str) -> str | None:
+        """The label of the first metric of this method."""
+        return next((label for label, metric in self.metrics.items() if metric.method == method), None)
 
 
 def file_name(text: str) -> str:

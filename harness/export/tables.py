@@ -47,7 +47,8 @@ def tables_of(
         "task": (_task(study, model, logits[model.name]) for model in models),
     }
     tables = {
-        name: pd.DataFrame([(dataset, *row) for row in rows[name]], columns=[*TABLES[name]]) for name in rows
+        name: pd.DataFrame([(dataset, row[0], "", *row[1:]) for row in rows[name]], columns=[*TABLES[name]])
+        for name in rows
     }
     tables["curves"] = tables["curves"].explode(["x", "value"]).dropna(subset="x")
     tables["images"] = _images(study, [member.row for member in scorings[0].cohort])
@@ -99,6 +100,7 @@ def _predictions(study: Study, model: Model, logits: Tensor) -> pd.DataFrame:
     table = dataset.table.iloc[rows].assign(
         dataset=dataset.name,
         model=model.name,
+        replicate="",
         predicted=["|".join(compress(dataset.classes, row)) for row in decisions],
         correct=(decisions == dataset.labels(rows)).all(1),
     )[[*TABLES["predictions"]]]

@@ -23,12 +23,11 @@ class Spread(NamedTuple):
     freedom: NDArray
     groups: NDArray
 
-    @property
-    def quantile(self) -> NDArray:
-        """Student's quantile for a 95% interval."""
+    def quantile(self, level: float = LEVEL) -> NDArray:
+        """Student's quantile for an interval that misses with this probability."""
         from scipy.special import stdtrit  # Slow to import, and writing a table does not need it.
 
-        return stdtrit(self.freedom, 1 - LEVEL / 2)
+        return stdtrit(self.freedom, 1 - level / 2)
 
 
 def group_sums(values: NDArray, groups: NDArray) -> tuple[NDArray, NDArray]:
@@ -39,8 +38,11 @@ def group_sums(values: NDArray, groups: NDArray) -> tuple[NDArray, NDArray]:
 
 
 @np.errstate(all="ignore")
-def jackknife(values: NDArray, groups: NDArray) -> Spread:
-    sums, sizes = group_sums(values, groups)
+def jackknife(values: NDArray, groups: NDArray, weights: NDArray | None = None) -> Spread:
+    """`weights` are the images', for a weighted mean."""
+    sums, sizes = group_sums(values if weights is None else values * weights, groups)
+    if weights is not None:
+        sizes = group_sums(np.where(np.isnan(values), 0, weights), groups)[0]
     images, count = sizes.sum(1, keepdims=True), np.count_nonzero(sizes, axis=1)
     mean = sums.sum(1, keepdims=True) / images
     shifts = (sums - sizes * mean) / (images - sizes)
@@ -63,9 +65,12 @@ class Interval(NamedTuple):
 
 
 def mean_interval(values: NDArray, groups: NDArray) -> Interval:
+    return student_interval(jackknife(values, groups))
+
+
+def student_interval(spread: Spread, level: float = LEVEL) -> Interval:
     """Student's interval, lengthened towards the longer tail by the first Cornish–Fisher term."""
-    spread = jackknife(values, groups)
-    quantile = spread.quantile
+    quantile = spread.quantile(level)
     lean = spread.skew * (2 * quantile**2 + 1) / 6
     low = spread.mean - spread.error * (quantile - np.minimum(lean, 0))
     high = spread.mean + spread.error * (quantile + np.maximum(lean, 0))
@@ -105,7 +110,7 @@ def wilson(spread: Spread) -> Interval:
     share = spread.mean.clip(0, 1)
     variance = share * (1 - share)
     trials = np.where(variance * spread.error < 1e-15, spread.groups, variance / spread.error**2)
-    pull = spread.quantile**2 / trials
+    pull = spread.quantile() ** 2 / trials
     centre, reach = share + pull / 2, np.sqrt(pull * variance + pull**2 / 4)
     return Interval(share, *(((centre + side * reach) / (1 + pull)).clip(0, 1) for side in (-1, 1)))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from reports.schema import SCORE_KEY, MetricInfo, StudyInfo
 from reports.statistics.intervals import Interval, median_interval, score_interval, share_interval
+from reports.statistics.trainings import by_replicate, pooled, spread_of, widened_score
 
 MIN_COVERAGE = 0.9
 TYPES = dict.fromkeys(["dataset", *SCORE_KEY], "str") | dict.fromkeys(["value", "low", "high"], "float64")
@@ -37,6 +38,13 @@ class ScoreMatrix:
     targets: NDArray
     """The explained class of each value, or None where scores.csv has no row."""
     is_binary: bool
+    replicates: NDArray | None = None
+    """Each training's values, shaped (rows, trainings, images), which `values` pools. None without any."""
+
+    @property
+    def asked(self) -> NDArray:
+        """Where scores.csv has a row. An explainer that stopped early has none for the later images."""
+        return pd.notna(self.targets)
 
     @property
     def counts(self) -> NDArray:
@@ -44,22 +52,32 @@ class ScoreMatrix:
 
     @property
     def partial(self) -> NDArray:
-        """The rows with too few values to win. An image that no row has a value for does not count."""
-        return (self.counts == 0) | (self.counts < MIN_COVERAGE * self.counts.max())
+        """The rows with too few values to win: fewer than another row has on the images of this one."""
+        attainable = (self.asked.astype(float) @ ~np.isnan(self.values).T).max(1)
+        return (self.counts == 0) | (self.counts < MIN_COVERAGE * attainable)
 
     def estimates(self) -> Interval:
+        """Each row's value, with an interval over the patients and over any trainings."""
         if self.metric.summary == "median":
-            return median_interval(self.values, self.groups)
-        return (share_interval if self.is_binary else score_interval)(self.values, self.groups)
+            interval = median_interval(self.values, self.groups)
+        else:
+            interval = (share_interval if self.is_binary else score_interval)(self.values, self.groups)
+        if self.replicates is None:
+            return interval
+        trainings = spread_of(self.replicates, self.groups, self.metric.summary)
+        return widened_score(interval, trainings, self.values)
 
     def where(self, chosen: NDArray) -> "ScoreMatrix":
         """Only the chosen values: a flag for each image, or for each value."""
         chosen = np.broadcast_to(chosen, self.values.shape)
         kept = chosen.any(0)
         values, targets = np.where(chosen[:, kept], self.values[:, kept], np.nan), self.targets[:, kept]
-        return replace(
+        part = replace(
             self, images=self.images[kept], groups=self.groups[kept], values=values, targets=targets
         )
+        if self.replicates is None:
+            return part
+        return replace(part, replicates=np.where(chosen[:, None], self.replicates, np.nan)[..., kept])
 
 
 def outcomes(scores: pd.DataFrame) -> pd.Series:
@@ -86,20 +104,22 @@ def by_group(rows: pd.DataFrame) -> pd.DataFrame:
 def score_matrices(scores: pd.DataFrame, study: StudyInfo) -> Iterator[ScoreMatrix]:
     parts = scores.groupby("metric").indices
     for label in filter(parts.__contains__, study.metrics):
-        yield _sheet(label, usable(scores.iloc[parts[label]]), study)
+        yield _matrix(label, usable(scores.iloc[parts[label]]), study)
 
 
-def _sheet(label: str, scores: pd.DataFrame, study: StudyInfo) -> ScoreMatrix:
+def _matrix(label: str, scores: pd.DataFrame, study: StudyInfo) -> ScoreMatrix:
     everyone = [Competitor(model, explainer) for model in study.models for explainer in study.explainers]
     model, explainer = (pd.Index(study.names[c]).get_indexer(scores[c]) for c in ("model", "explainer"))
     present, rows = np.unique(model * len(study.explainers) + explainer, return_inverse=True)
     images = by_group(scores)
     columns, shape = pd.Index(images["image"]).get_indexer(scores["image"]), (len(present), len(images))
-    values, targets = np.full(shape, np.nan), np.full(shape, None)
-    values[rows, columns], targets[rows, columns] = scores["value"], scores["target"]
+    metric, replicates = study.metrics[label], by_replicate(scores, rows, columns, shape)
+    values, targets = pooled(replicates, metric.summary), np.full(shape, None)
+    targets[rows[::-1], columns[::-1]] = scores["target"].to_numpy()[::-1]  # The first replicate's stays.
     competitors, is_binary = [everyone[i] for i in present], set(scores["value"].dropna().unique()) <= {0, 1}
     ids, groups = images["image"].to_numpy(), images["group"].to_numpy()
-    return ScoreMatrix(label, study.metrics[label], competitors, ids, groups, values, targets, is_binary)
+    several = replicates if replicates.shape[1] > 1 else None
+    return ScoreMatrix(label, metric, competitors, ids, groups, values, targets, is_binary, several)
 
 
 def summarise(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame:
@@ -110,7 +130,7 @@ def summarise(matrices: Sequence[ScoreMatrix], study: StudyInfo) -> pd.DataFrame
         for competitor, count, asked, *estimate in zip(
             matrix.competitors,
             matrix.counts,
-            pd.notna(matrix.targets).sum(1),
+            matrix.asked.sum(1),
             *matrix.estimates(),
             strict=True,
         )

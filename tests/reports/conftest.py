@@ -33,6 +33,10 @@ METRICS = {
     "focus": ("Focus", "Localisation", "higher"),
     "attribution_localisation": ("Att. Loc.", "Localisation", "higher"),
 }
+FOR_VERDICTS = {
+    "added_faithfulness": ("Added", "Faithfulness", "higher"),
+    "planted": ("Planted", "Localisation", "higher"),
+}
 THESIS = {
     "road": {"title": "ROAD", "family": "Faithfulness", "x_label": "Share hidden", "y_label": "Change"},
     "randomisation": {
@@ -54,11 +58,14 @@ def explainer_info(label):
 
 
 def metric_info(label):
-    title, family, better = METRICS.get(label, (label, "Own", "higher"))
+    title, family, better = (METRICS | FOR_VERDICTS).get(label, (label, "Own", "higher"))
     method = "relative_representation_stability" if label == "rrs" else label
     return {
         **{"method": method, "title": title, "family": family, "better": better, "options": {"samples": 200}},
-        **{"chance": 0.5 if label == "focus" else None, "summary": "median" if label == "rrs" else "mean"},
+        **{
+            "chance": 0.5 if label in ("focus", "planted") else None,
+            "summary": "median" if label == "rrs" else "mean",
+        },
     }
 
 
@@ -85,6 +92,11 @@ def merged(base, changes):
     if not isinstance(base, dict):
         return changes
     return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def columns(table):
+    """As a writer without replicates gives them."""
+    return [column for column in TABLES[table] if column != "replicate"]
 
 
 def score_rows(cells, dataset, images, groups):
@@ -334,10 +346,10 @@ def make_bare():
         rows = pd.DataFrame({"dataset": "own", "image": ids, "group": ids, "label": "NV"})
         tables = {"images": rows.drop(columns="dataset").assign(split="test", in_cohort=True)}
         if metrics:
-            tables["scores"] = pd.DataFrame(score_rows(cells, "own", ids, None), columns=[*TABLES["scores"]])
+            tables["scores"] = pd.DataFrame(score_rows(cells, "own", ids, None), columns=columns("scores"))
         if model:
             tables["predictions"] = rows.assign(model="plain", predicted="NV", correct=True)
-            tables["task"] = pd.DataFrame([("own", "plain", *[0.767] * 4, 8)], columns=[*TABLES["task"]])
+            tables["task"] = pd.DataFrame([("own", "plain", *[0.767] * 4, 8)], columns=columns("task"))
         generator = np.random.default_rng(0)
         return Run.in_memory(
             info if metrics else info | {"metrics": {}},
@@ -348,3 +360,39 @@ def make_bare():
         )
 
     return make
+
+
+@pytest.fixture
+def make_judged():
+    """See `judged_run`."""
+    return judged_run
+
+
+def judged_run(cells, groups=None, targets=None, tables=None, **changes):
+    """A run in memory. `cells` maps (model, explainer, metric) to a value or a status for each of the first
+    images, or to such a list for each replicate, where None is an image that the replicate does not have."""
+    cells = {cell: own if isinstance(own, dict) else {"": own} for cell, own in cells.items()}
+    rows = [
+        ("isic", cell[0], replicate, *cell[1:], f"image{i}", "" if groups is None else f"patient{groups[i]}")
+        + ("NV" if targets is None else targets[i],)
+        + ((np.nan, value) if isinstance(value, str) else (value, "ok"))
+        for cell, replicates in cells.items()
+        for replicate, values in replicates.items()
+        for i, value in enumerate(values)
+        if value is not None
+    ]
+    scores, info = pd.DataFrame(rows, columns=[*TABLES["scores"]]), run_info(cells, "ISIC")
+    for (model, *_), replicates in cells.items():
+        if "" not in replicates:
+            info["models"][model]["replicates"] = list(replicates)
+    images = scores.drop_duplicates("image").rename(columns={"target": "label"})
+    info["cohort"] |= {"images": len(images), "classes": images["label"].value_counts().to_dict()}
+    info["cohort"] |= {"eligible": 900, "test_images": 1000}
+    info["dataset"]["classes"] = sorted(info["cohort"]["classes"])
+    task = pd.DataFrame(
+        [("isic", model, *[0.767] * 4, 1000) for model in info["models"]], columns=columns("task")
+    )
+    images = images.assign(split="test", in_cohort=True)[[*TABLES["images"]]]
+    return Run.in_memory(
+        merged(info, changes), {"scores": scores, "images": images, "task": task} | (tables or {})
+    )

@@ -18,7 +18,7 @@ def test_text_stays_text_and_numbers_keep_every_digit(make_run):
     assert run.scores["value"].tolist() == values
     assert run.summary["model"].tolist() == run.task["model"].tolist() == ["3"]
     assert run.images.iloc[0].tolist() == ["007", "test", "NA", "1", True, "045"]
-    assert run.predictions.iloc[0].tolist() == ["isic", "3", "007", "NA", "1", "0", False, 0.75, 0.25]
+    assert run.predictions.iloc[0].tolist() == ["isic", "3", "", "007", "NA", "1", "0", False, 0.75, 0.25]
 
 
 def test_only_errors_are_failures(make_run):

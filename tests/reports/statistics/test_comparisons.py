@@ -34,6 +34,7 @@ def test_among_equal_explainers_at_most_5_runs_in_100_declare_any_difference(
         matrix = replace(
             run.matrices[0], values=SHAPES[shape](values[1:] + values[0]), groups=groups, images=groups
         )
+        matrix = replace(matrix, targets=np.full(matrix.values.shape, "NV"))
         false += (comparisons_of([matrix], [], run.study)["p_adjusted"] < 0.05).any()
     assert false <= stats.binom.ppf(0.99, RUNS, 0.05)
 
