@@ -114,7 +114,7 @@ def _values(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
 
 def _curves(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
     """Only points that every image has. Two explainers' curves start alike, so one image less would show."""
-    scored = scores.loc[scores["status"] == "ok", [*SCORE_KEY, "image"]]
+    scored = scores.loc[scores["status"] == "ok", [*SCORE_KEY, "replicate", "image"]]
     points = run.curves.dropna(subset="value").merge(scored)
     images = points.groupby([*SCORE_KEY, "curve", "repeat", "x"])["image"].transform("nunique")
     return points[

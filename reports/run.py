@@ -147,9 +147,15 @@ class Run:
 
     @property
     def explainer_costs(self) -> pd.DataFrame:
-        """The rows of `costs` that are not a control's, which costs next to nothing."""
+        """The `seconds` of each model and explainer, but not of a control, which costs next to nothing."""
         controls = [label for label, explainer in self.study.explainers.items() if explainer.is_control]
-        return self.costs[~self.costs["explainer"].isin(controls)]
+        rows = self.costs[~self.costs["explainer"].isin(controls)]
+        return rows.groupby(["model", "explainer"], sort=False, as_index=False)["seconds"].median()
+
+    def task_scores(self, score: str) -> pd.Series:
+        """One task score, such as "auc", of each model that has it. Replicates are averaged."""
+        rows = self.task_summary[self.task_summary["score"] == score]
+        return rows.set_index("model")["value"].dropna()
 
     @cached_property
     def findings(self) -> dict[str, list[str]]:

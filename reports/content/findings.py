@@ -246,7 +246,7 @@ def inherent_against_post_hoc(standings: Standings) -> Iterator[str]:
 
 
 def accuracy_cost(run: Run) -> Iterator[str]:
-    scores = 100 * run.task.set_index("model")["balanced_accuracy"].dropna()
+    scores = 100 * run.task_scores("balanced_accuracy")
     is_bcos = scores.index.map(lambda key: run.study.models[key].is_bcos).to_numpy(bool)
     if is_bcos.all() or not is_bcos.any():
         return

@@ -171,9 +171,8 @@ def _left_out(run: Run) -> Iterator[str]:
     if run.left_out.empty:
         return
     images = run.scores.groupby(SCORE_KEY).size().rename("images")
-    totals = (
-        run.left_out.groupby(SCORE_KEY)["left_out"].agg(lost="sum", affected="size").join(images, how="inner")
-    )
+    totals = run.left_out.groupby(SCORE_KEY).agg(lost=("left_out", "sum"), affected=("image", "nunique"))
+    totals = totals.join(images, how="inner")
     shared = totals.reset_index().groupby(["metric", "model", "lost", "affected", "images"])
     for (metric, _, lost, affected, scored), rows in shared:
         info = run.study.metrics[metric]

@@ -99,7 +99,7 @@ def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list
 
 
 def _task_cells(run: Run, standings: Standings, score: str) -> list[Cell]:
-    models, values = run.study.models, 100 * run.task.set_index("model")[score].dropna()
+    models, values = run.study.models, 100 * run.task_scores(score)
 
     def line(key: str) -> Line:
         peers = [other for other in values.index if models[other].is_bcos == models[key].is_bcos]

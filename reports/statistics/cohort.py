@@ -19,6 +19,7 @@ def cohort_of(
     for model in [model for model in study.models if model not in set(parts[0]["model"])]:
         rows = predictions[(predictions["model"] == model) & predictions["image"].isin(members["image"])]
         rows = members.assign(model=model, predicted=members["label"]) if predictions.empty else rows
+        rows = rows.drop_duplicates("image")
         targets = rows[study.cohort.target]
         if study.dataset.multilabel:  # The first finding is explained.
             targets = targets.str.replace(r"\|.*", "", regex=True)

@@ -6,9 +6,10 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from reports.schema import StudyInfo
-from reports.statistics.paired import Differences, compare, holm
+from reports.statistics.paired import Differences, compare, compare_replicates, holm
 from reports.statistics.scores import Competitor, ScoreMatrix
 from reports.statistics.task import TaskMatrix
 
@@ -38,7 +39,11 @@ def _corrected(family: Iterable[Comparison]) -> list[tuple]:
 
 def _of_task(task: TaskMatrix) -> Iterator[Comparison]:
     for row, model in enumerate(task.models[:-1]):
-        found = compare(task.values[row], task.values[row + 1 :], task.groups)
+        if task.replicates.shape[1] == 1:
+            found = compare(task.values[row], task.values[row + 1 :], task.groups)
+        else:
+            one, others = task.replicates[row], task.replicates[row + 1 :]
+            found = compare_replicates(one, others, task.groups, same_trainings=False)
         for other, *numbers in zip(task.models[row + 1 :], *found, strict=True):
             yield Competitor(model), Competitor(other), numbers
 
@@ -75,13 +80,17 @@ def _across_models(matrix: ScoreMatrix, study: StudyInfo) -> Iterator[Comparison
 def _gains(matrix: ScoreMatrix, study: StudyInfo) -> ScoreMatrix:
     """Each value minus that of its model's random control."""
     blind = {
-        competitor.model: values
-        for competitor, values in zip(matrix.competitors, matrix.values, strict=True)
+        competitor.model: row
+        for row, competitor in enumerate(matrix.competitors)
         if study.explainers[competitor.explainer].method == "random"
     }
-    absent = np.full(len(matrix.images), np.nan)
-    levels = np.array([blind.get(competitor.model, absent) for competitor in matrix.competitors])
-    return replace(matrix, values=matrix.values - levels, is_binary=False)
+
+    def gains(values: NDArray) -> NDArray:
+        models = (competitor.model for competitor in matrix.competitors)
+        return values - np.array([values[blind[m]] if m in blind else values[0] * np.nan for m in models])
+
+    replicates = None if matrix.replicates is None else gains(matrix.replicates)
+    return replace(matrix, values=gains(matrix.values), replicates=replicates, is_binary=False)
 
 
 def _rows(matrix: ScoreMatrix, study: StudyInfo, model: str) -> tuple[list[int], list[int]]:
@@ -93,4 +102,9 @@ def _rows(matrix: ScoreMatrix, study: StudyInfo, model: str) -> tuple[list[int],
 
 
 def _compare(matrix: ScoreMatrix, row: int, rivals: list[int]) -> Differences:
-    return compare(matrix.values[row], matrix.values[rivals], matrix.groups, matrix.metric.summary)
+    """The rivals are all of one model."""
+    groups, summary, replicates = matrix.groups, matrix.metric.summary, matrix.replicates
+    if replicates is None:
+        return compare(matrix.values[row], matrix.values[rivals], groups, summary)
+    same = matrix.competitors[row].model == matrix.competitors[rivals[0]].model
+    return compare_replicates(replicates[row], replicates[rivals], groups, summary, same_trainings=same)

@@ -1,11 +1,14 @@
 """Paired tests on the images that both sides have, and Holm's correction."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reports.statistics.intervals import jackknife, mean_interval, median_interval
+from reports.statistics.intervals import Interval, jackknife, mean_interval, median_interval
+from reports.statistics.trainings import TrainingSpread, p_values_over_both, pooled, spread_of, widened
 
 ROUNDING = 1e-6
 """Scores come from 32-bit arithmetic: a smaller relative difference is none."""
@@ -27,6 +30,25 @@ def compare(one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean
     interval, logs = median_interval(differences, groups), _log_differences(one, others) * (differences != 0)
     p, agrees = p_values(logs, groups), np.nansum(logs, axis=1) * interval.value > 0
     return Differences(*interval, np.where(agrees | np.isnan(p), p, 1))
+
+
+def compare_replicates(
+    one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean", *, same_trainings: bool
+) -> Differences:
+    """`compare` over patients and trainings. `one` is shaped (trainings, images), as is each of `others`."""
+    own, theirs = pooled(one[None], summary), pooled(others, summary)
+    found = compare(own[0], theirs, groups, summary)
+    # Two models were trained apart, so each one's trainings vary against the other's pooled values.
+    sides = [(one, others)] if same_trainings else [(one, theirs[:, None]), (own, others)]
+
+    def spread(subtract: Callable[[NDArray, NDArray], NDArray], summary: str) -> TrainingSpread:
+        flat = ([np.broadcast_to(a, others.shape).reshape(len(others), -1) for a in side] for side in sides)
+        spreads = (spread_of(subtract(*side).reshape(others.shape), groups, summary) for side in flat)
+        return reduce(TrainingSpread.plus, spreads)
+
+    tested = np.subtract if summary == "mean" else _log_differences
+    p = p_values_over_both(jackknife(tested(own, theirs), groups), spread(tested, "mean"))
+    return Differences(*widened(Interval(*found[:3]), spread(np.subtract, summary)), np.maximum(found.p, p))
 
 
 @np.errstate(all="ignore")

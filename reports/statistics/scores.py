@@ -65,7 +65,7 @@ class ScoreMatrix:
         if self.replicates is None:
             return interval
         trainings = spread_of(self.replicates, self.groups, self.metric.summary)
-        return widened_score(interval, trainings, self.values)
+        return widened_score(interval, trainings, self.replicates)
 
     def where(self, chosen: NDArray) -> "ScoreMatrix":
         """Only the chosen values: a flag for each image, or for each value."""

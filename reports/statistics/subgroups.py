@@ -7,8 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reports.schema import SCORE_KEY, TABLES, StudyInfo
-from reports.statistics.intervals import group_sums, share_interval
+from reports.statistics.intervals import group_sums
 from reports.statistics.scores import ScoreMatrix, by_group
+from reports.statistics.task import by_model
+from reports.statistics.trainings import pooled, share_over_both
 
 CLASS = "class"
 COLUMNS = ["dataset", *SCORE_KEY, "column", "level", "value", "low", "high", "images", "groups"]
@@ -79,15 +81,15 @@ def _scores(matrix: ScoreMatrix, levels: dict[str, pd.Series]) -> Iterator[tuple
 
 
 def _accuracies(predictions: pd.DataFrame, levels: dict[str, pd.Series], multilabel: bool) -> Iterator[tuple]:
+    if predictions.empty:
+        return
     images = by_group(predictions)
-    hits = predictions.drop_duplicates(["model", "image"]).pivot(
-        index="model", columns="image", values="correct"
-    )
-    values, groups = hits.reindex(columns=images["image"]).to_numpy(float), images["group"].to_numpy()
+    models, hits = by_model(predictions.assign(value=predictions["correct"]), images["image"])
     classes = np.full(len(images), None) if multilabel else images["label"].to_numpy()
     for column, level, chosen in _choices(classes, images["image"].to_numpy(), levels):
-        counts = chosen.sum(), len(np.unique(groups[chosen]))
-        for model, *numbers in zip(
-            hits.index, *share_interval(values[:, chosen], groups[chosen]), strict=True
-        ):
-            yield model, "", "accuracy", column, level, *numbers, *counts
+        part, groups = hits[..., chosen], images["group"].to_numpy()[chosen]
+        sizes = group_sums(pooled(part), groups)[1].astype(int)
+        counts = sizes.sum(1), np.count_nonzero(sizes, axis=1)
+        for model, *numbers in zip(models, *share_over_both(part, groups), *counts, strict=True):
+            if numbers[-1]:
+                yield model, "", "accuracy", column, level, *numbers

@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reports.schema import PROBABILITY, TASK_SCORES, DatasetInfo, StudyInfo
-from reports.statistics.intervals import share_interval
 from reports.statistics.scores import by_group
+from reports.statistics.trainings import by_replicate, pooled, share_over_both
 
 
 class TaskScore(NamedTuple):
@@ -47,41 +47,60 @@ def score_task(
 
 @dataclass(frozen=True)
 class TaskMatrix:
-    """One score, with a row of `values` for each model."""
+    """One score of each model: `replicates` is shaped (models, trainings, images)."""
 
     score: str
     models: list[str]
     groups: NDArray
-    values: NDArray
+    replicates: NDArray
+
+    @property
+    def values(self) -> NDArray:
+        return pooled(self.replicates)
 
 
 def task_matrices(predictions: pd.DataFrame, task: pd.DataFrame, study: StudyInfo) -> Iterator[TaskMatrix]:
     """A score of `task` that the predictions do not reproduce is left out, and so gets no interval."""
-    images, stated = by_group(predictions), task.set_index("model")
-    found = {
-        model: _from_predictions(rows.set_index("image").loc[images["image"]], study.dataset)
-        for model, rows in predictions.groupby("model", sort=False)
-        if model in stated.index and len(rows) == rows["image"].nunique() == len(images)
-    }
+    images, stated = by_group(predictions), task.set_index(["model", "replicate"]).to_dict("index")
+    predictions = predictions.drop_duplicates(["model", "replicate", "image"], ignore_index=True)
+    values, reproduced = pd.DataFrame(np.nan, predictions.index, TASK_SCORES), set()
+    for training, rows in predictions.groupby(["model", "replicate"]):
+        for score, found in _from_predictions(rows, study.dataset).items() if training in stated else ():
+            values.loc[rows.index, score] = found.per_image
+            if np.isclose(found.value, stated[training][score], rtol=0, atol=1e-6, equal_nan=True):
+                reproduced.add((*training, score))
     for score in TASK_SCORES:
-        if models := [m for m in found if abs(found[m][score].value - stated.loc[m, score]) < 1e-6]:
-            values = np.array([found[model][score].per_image for model in models])
-            yield TaskMatrix(score, models, images["group"].to_numpy(), values)
+        unlike = {model for model, replicate in stated if (model, replicate, score) not in reproduced}
+        rows = predictions.assign(value=values[score]).dropna(subset="value")
+        if len(rows := rows[~rows["model"].isin(unlike)]):
+            models, replicates = by_model(rows, images["image"])
+            yield TaskMatrix(score, models, images["group"].to_numpy(), replicates)
+
+
+def by_model(rows: pd.DataFrame, images: pd.Series) -> tuple[list[str], NDArray]:
+    """The models of these predictions, and their `value` shaped (models, trainings, images)."""
+    positions, models = pd.factorize(rows["model"])
+    columns = pd.Index(images).get_indexer(rows["image"])
+    return list(models), by_replicate(rows, positions, columns, (len(models), len(images)))
 
 
 def summarise_task(matrices: list[TaskMatrix], task: pd.DataFrame) -> pd.DataFrame:
-    """The rows of task_summary.csv."""
+    """The rows of task_summary.csv. A model's replicates count by their images, since folds may differ."""
     ends = {
         (model, one.score): (low, high)
         for one in matrices
-        for model, _, low, high in zip(one.models, *share_interval(one.values, one.groups), strict=True)
+        for model, _, low, high in zip(one.models, *share_over_both(one.replicates, one.groups), strict=True)
     }
     rows = [
-        (row["dataset"], row["model"], score, row[score], *ends.get((row["model"], score), (np.nan, np.nan)))
-        for row in task.to_dict("records")
+        (dataset, model, score, _weighted(own[score], own["images"]), *ends.get((model, score), [np.nan] * 2))
+        for (dataset, model), own in task.groupby(["dataset", "model"], sort=False)
         for score in TASK_SCORES
     ]
     return pd.DataFrame(rows, columns=["dataset", "model", "score", "value", "low", "high"])
+
+
+def _weighted(scores: pd.Series, images: pd.Series) -> float:
+    return (scores * (images / images[scores.notna()].sum())).sum(min_count=1)
 
 
 def _from_predictions(rows: pd.DataFrame, dataset: DatasetInfo) -> dict[str, TaskScore]:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.statistics.intervals import LEVEL, Interval, Spread, group_sums
+from reports.statistics.intervals import LEVEL, Interval, Spread, group_sums, share_interval
 
 LARGEST_Z = 12.0
 BISECTIONS = 30
@@ -109,12 +109,18 @@ def widened(interval: Interval, trainings: TrainingSpread) -> Interval:
     return Interval(value, np.where(extra > 0, low, interval.low), np.where(extra > 0, high, interval.high))
 
 
-def widened_score(interval: Interval, trainings: TrainingSpread, values: NDArray) -> Interval:
+def widened_score(interval: Interval, trainings: TrainingSpread, replicates: NDArray) -> Interval:
     """`widened`, but scores that are never negative, or never above 1, keep those bounds."""
     value, low, high = widened(interval, trainings)
-    lowest = np.where((values < 0).any(1), -np.inf, np.minimum(interval.low, 0))
-    highest = np.where((abs(values) > 1).any(1), np.inf, np.maximum(interval.high, 1))
+    lowest = np.where((replicates < 0).any((1, 2)), -np.inf, np.minimum(interval.low, 0))
+    highest = np.where((abs(replicates) > 1).any((1, 2)), np.inf, np.maximum(interval.high, 1))
     return Interval(value, np.maximum(low, lowest), np.minimum(high, highest))
+
+
+def share_over_both(replicates: NDArray, groups: NDArray) -> Interval:
+    """Each row's share or task score, with its interval over patients and trainings."""
+    value, low, high = widened(share_interval(pooled(replicates), groups), spread_of(replicates, groups))
+    return Interval(value, low.clip(0, 1), high.clip(0, 1))
 
 
 @np.errstate(all="ignore")

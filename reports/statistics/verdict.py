@@ -152,9 +152,8 @@ def _images_needed(spread: Spread, level: float, images: int) -> int | None:
     offset = mean[0] - hardest
     mean[0] = hardest + np.copysign(np.sqrt(np.maximum(offset**2 - error[0] ** 2 / 4, 0)), offset)
     growths, patients = GROWTHS[:, None], np.minimum(spread.freedom + 1, spread.groups)
-    grown = Spread(
-        mean, error / growths**0.5, spread.skew / growths**0.5, patients * growths - 1, spread.groups
-    )
+    root = np.sqrt(growths)
+    grown = Spread(mean, error / root, spread.skew / root, patients * growths - 1, spread.groups)
     decides = np.logical_or(*_decisions(_interval(grown, level))) & (GROWTHS * spread.groups[0] >= MIN_GROUPS)
     return ceil(images * GROWTHS[decides.argmax()]) if decides.any() else None
 

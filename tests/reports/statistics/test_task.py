@@ -32,11 +32,16 @@ def oracle(labels, outputs):
 
 
 def frames(labels, outputs, model="plain"):
-    names = {"model": model, "image": np.arange(len(labels)), "group": np.arange(len(labels)) // 2}
+    names = {
+        "model": model,
+        "replicate": "",
+        "image": np.arange(len(labels)),
+        "group": np.arange(len(labels)) // 2,
+    }
     predictions = pd.DataFrame(names | {"label": CLASSES[labels], "predicted": CLASSES[outputs.argmax(1)]})
     predictions = predictions.astype(str).join(pd.DataFrame(outputs, columns=[f"p_{c}" for c in CLASSES]))
     task = pd.DataFrame([oracle(labels, outputs)], columns=TASK_SCORES).assign(
-        dataset="d", model=model, images=1
+        dataset="d", model=model, replicate="", images=1
     )
     return predictions.assign(correct=labels == outputs.argmax(1)), task
 
@@ -69,7 +74,7 @@ def test_multilabel_scores_are_those_of_scikit_learn(run):
     said = outputs > 0.5
     scores = metrics.accuracy_score(labels, said), (labels == said).mean()
     scores += metrics.f1_score(labels, said, average="macro"), metrics.roc_auc_score(labels, outputs)
-    task = pd.DataFrame([scores], columns=TASK_SCORES).assign(model="plain")
+    task = pd.DataFrame([scores], columns=TASK_SCORES).assign(model="plain", replicate="")
     study = run.study.model_copy(
         update={"dataset": run.study.dataset.model_copy(update={"multilabel": True})}
     )
