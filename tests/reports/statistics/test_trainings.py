@@ -51,7 +51,7 @@ def by_seed(*levels):
 
 
 def test_where_only_the_trainings_vary_it_is_students_test_of_them(make_judged):
-    first, second = (-0.5, 0.2, 0.4), (-0.9, -0.1, -0.2)
+    first, second = (-5, 2, 4), (-9, -1, -2)
     run = make_judged({("plain", "a", "own"): by_seed(*first), ("plain", "b", "own"): by_seed(*second)})
     assert run.summary.loc[0, ["value", "low", "high", "images"]].tolist() == approx(
         [np.mean(first), *stats.ttest_1samp(first, 0).confidence_interval(), 12]
