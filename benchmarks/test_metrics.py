@@ -89,7 +89,7 @@ def scorer(name, setting):
 
 
 def with_passes():
-    metrics = (METRICS[name] for name in METRICS.names() if name not in {*BY_QUANTUS, "road"})
+    metrics = (METRICS[name] for name in METRICS.names() if name not in {*BY_QUANTUS, "road", "planted"})
     return [metric.name for metric in metrics if metric.per == "image"]
 
 

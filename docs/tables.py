@@ -21,7 +21,15 @@ from model_zoo.inspection.traits import described
 
 DOCS = Path(__file__).parent
 SIZE = 224
-FAMILIES = ["Faithfulness", "Randomisation", "Robustness", "Localisation", "Complexity", "Axiomatic"]
+FAMILIES = [
+    "Faithfulness",
+    "Ground truth",
+    "Randomisation",
+    "Robustness",
+    "Localisation",
+    "Complexity",
+    "Axiomatic",
+]
 ACROSS_MODELS = {
     "value": "Models are compared by the value.",
     "gain": "The value reflects a model's confidence, so models are compared by its gain over `random`.",

@@ -17,6 +17,7 @@ from harness.choosing import look_up_metric
 from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
+from harness.metrics.planted import twins
 from model_zoo.fast.fusing import fuse
 from model_zoo.inspection.traits import lacking
 from model_zoo.training.loop import Examples, Training
@@ -137,7 +138,7 @@ def scored(case, name, engine="harness", **options):
 
 @pytest.mark.parametrize(
     ("name", "engine"),
-    [(name, "harness") for name in builtin(METRICS) if METRICS[name].per != "split"]
+    [(name, "harness") for name in builtin(METRICS) if METRICS[name].per != "split" and name != "planted"]
     + [(name, "quantus") for name in builtin(METRICS) if METRICS[name].quantus_loop],
 )
 def test_metric(name, engine):
@@ -146,6 +147,21 @@ def test_metric(name, engine):
         score = scored(case_on(DEVICE), name, engine)
     assert score.status == expected.status == "ok"
     assert score.value == approx(expected.value, rel=1e-3, abs=1e-5)
+
+
+def test_planted(monkeypatch):
+    monkeypatch.setattr(twins, "ROUNDS", [(2, 0.01)])
+    monkeypatch.setattr(twins, "CHECKED_BATCHES", 1)
+    monkeypatch.setattr(twins, "LEAST_ACCURACY", 0)
+
+    def value(device):
+        model, pixels = classifier_of(small_cnn(), size=24).to(device), images(4, 24).to(device)
+        probe = Probe(model, pixels[:1], torch.tensor([1], device=device), background=lambda _: pixels)
+        return scored(Case(ImageContext(probe), "gradient", {}, pixels[0, 0]), "planted")
+
+    expected = value(CPU)
+    with simulated_device():
+        assert value(DEVICE)[:2] == (approx(expected.value, abs=1e-3), "ok")
 
 
 @pytest.mark.parametrize("name", ["Selectivity", "MaxSensitivity", "RandomLogit", "PointingGame"])

@@ -7,6 +7,7 @@ from harness.metrics import (  # noqa: F401  (they register themselves)
     complexity,
     faithfulness,
     localisation,
+    planted,
     randomisation,
     robustness,
 )

@@ -12,6 +12,7 @@ from adapters import Probe, Undefined
 from adapters.explainer import Claim, claim_of
 from model_zoo import Classifier
 from model_zoo.seeding import derive_seed
+from model_zoo.weights.files import State
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class ImageContext:
     is_pictured: bool = False
     seed: int = 0
     """The image's seed where there is no probe, which would carry it."""
+    stored_twin: Callable[[Any], State] | None = None
+    """From a `Lesson` of `planted` to the twin's weights. Without it, that metric trains its twins itself."""
     remembered: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     """What `Case.shared` has computed, where there is no probe to remember it."""
 

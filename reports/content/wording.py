@@ -21,6 +21,8 @@ STATUSES = {
     "zero_map": "the map is zero everywhere",
     "no_map": "there is no file with its map",
     "no_mask": "the image has no mask",
+    "no_head": "the network has no head that can be replaced",
+    "twins_did_not_learn": "a copy of the model did not learn to read its planted mark",
     "no_positive_attribution": "the map has no positive value",
     "constant_attribution": "the attribution does not vary",
     "constant_output": "the model's output does not vary",

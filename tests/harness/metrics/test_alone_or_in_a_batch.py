@@ -15,7 +15,7 @@ def test_an_image_scores_the_same_alone_and_in_a_batch(finished):
     metrics = {
         name: {option: FEW[option] for option in FEW if option in defaults(METRICS[name].function)}
         for name in METRICS.names()
-        if METRICS[name].is_builtin and METRICS[name].per == "image"
+        if METRICS[name].is_builtin and METRICS[name].per == "image" and name != "planted"
     }
     settings = {"metrics": metrics, "controls": False, "explainers": ["input_x_gradient", "gradcam"]}
     weights = shutil.copy(finished.out / "models" / "cnn.safetensors", finished.folder)

@@ -21,6 +21,7 @@ OF_THE_IMAGES_MAP = [
     name for name in METRICS.names() if METRICS[name].is_builtin and METRICS[name].per == "image"
 ]
 OF_THE_IMAGES_MAP.remove("focus")
+OF_THE_IMAGES_MAP.remove("planted")
 
 
 @pytest.fixture
