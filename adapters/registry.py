@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import marshal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,8 @@ class Entry:
     function: Callable[..., Any]
     revision: int = 1
     """Raise it when a built-in's values change, so that stored results are computed again."""
+    content: str = ""
+    """For a function that was handed over from Python: a hash of its code and of all that it reads."""
 
     @property
     def summary(self) -> str:
@@ -30,13 +32,13 @@ class Entry:
 
     @property
     def is_builtin(self) -> bool:
-        return self.function.__module__.startswith(("adapters.", "harness."))
+        return not self.content and self.function.__module__.startswith(("adapters.", "harness."))
 
     @cached_property
     def version(self) -> str:
         """What stored results depend on: the revision, and a plug-in's source."""
-        if self.is_builtin:
-            return str(self.revision)
+        if self.is_builtin or self.content:
+            return self.content or str(self.revision)
         code = inspect.unwrap(self.function).__code__
         file = Path(code.co_filename)
         source = source_digest(file) if file.is_file() else hashlib.sha256(marshal.dumps(code)).hexdigest()
@@ -90,6 +92,17 @@ class Registry(Generic[E]):
             raise ValueError(f"the entry point {point.value} does not import: {error!r}") from error
         if name not in self._entries:
             raise ValueError(f'the entry point {point.value} registers no {self.noun} "{name}".')
+
+    @contextmanager
+    def including(self, entries: Iterable[E]) -> Iterator[None]:
+        """These entries are known inside the block."""
+        added = {entry.name: entry for entry in entries}
+        hidden = {name: self._entries[name] for name in added.keys() & self._entries.keys()}
+        self._entries |= added
+        try:
+            yield
+        finally:
+            self._entries = {name: e for name, e in self._entries.items() if name not in added} | hidden
 
     @contextmanager
     def forgetting(self, module_prefix: str) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.allocator import keep_freed_memory
+from harness.execution.allocator import keep_freed_memory
 
 SCALES = ("small", "large")
 TIMES: dict[str, dict[tuple[str, str], float]] = {}

@@ -16,7 +16,7 @@ from adapters import Probe
 from adapters.options import resolve_options
 from benchmarks.setting import bare_passes, setting_of
 from harness.data.loaders.phantoms import phantom
-from harness.members import tiled
+from harness.evaluation.samples import tiled
 from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall

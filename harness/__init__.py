@@ -1,16 +1,31 @@
-"""Which saliency method, and which model, can you trust? One suite goes in, a leaderboard comes out."""
+"""Which saliency method, and which model, can you trust?"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from harness.api import plan, run
+from harness import quantus
+from harness.api import classifier, evaluate, explain, plan, plot, run, score
 from harness.refusal import Refusal
 
 if TYPE_CHECKING:
     from harness.data import register_dataset
     from harness.metrics import Case, Undefined, register_metric
 
-__all__ = ["Case", "Refusal", "Undefined", "plan", "register_dataset", "register_metric", "run"]
+__all__ = [
+    "Case",
+    "Refusal",
+    "Undefined",
+    "classifier",
+    "evaluate",
+    "explain",
+    "plan",
+    "plot",
+    "quantus",
+    "register_dataset",
+    "register_metric",
+    "run",
+    "score",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -52,7 +52,7 @@ def run(suite: str, /, *, options: StudyOptions | None = None) -> int:
     suite
         A YAML file, or the name of a shipped suite.
     """
-    from harness.allocator import keep_freed_memory
+    from harness.execution.allocator import keep_freed_memory
     from reports import print_leaderboard
 
     keep_freed_memory()
@@ -96,7 +96,7 @@ def report(
     anonymous
         Leave out images, ids and every value from fewer than five patients, for a report that may be shared.
     """
-    from harness.folder.reporting import report_again
+    from harness.folder import report_again
     from reports.output import FORMATS, print_leaderboard
 
     if not runs:

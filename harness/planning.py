@@ -5,31 +5,47 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from harness.data import Images
+from harness.execution.timing import Timer
 from harness.folder import check_folder
-from harness.members import Members
-from harness.models import Model, checked_models
-from harness.predictions import logits_on_test, stored_logits
-from harness.retraining import Retraining
-from harness.runner import cohort_of
-from harness.scoring import Scoring
+from harness.runner import cohort_of, growing
+from harness.stages.models import Model, checked_models
+from harness.stages.prediction import untested
+from harness.stages.reading import summary
+from harness.stages.retraining import Retraining
+from harness.stages.scoring import Scoring
 from harness.store import open_store
 from harness.study import Study
-from harness.timing import Timer
+from harness.study.machine import Machine
+from model_zoo.training.loop import read_checkpoint
 
 
-class Step(NamedTuple):
+class PlannedWork(NamedTuple):
     work: str
     seconds: float
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run would do. Printed, it is what `harness plan` shows.
+
+    Attributes:
+        heading: How the data and each model were read, line by line.
+        steps: Each piece of work that is left, with its `seconds`.
+        inapplicable: The explainers that do not apply to a model, with the reason.
+
+    Example:
+        >>> Plan([], [PlannedWork("Train", 50), PlannedWork("Score", 70)], []).seconds
+        120
+    """
+
     heading: list[str]
-    steps: list[Step]
+    steps: list[PlannedWork]
     inapplicable: list[str]
 
     @property
     def seconds(self) -> float:
+        """The estimated time of all the steps, in one process."""
         return sum(step.seconds for step in self.steps)
 
     def __str__(self) -> str:
@@ -51,96 +67,96 @@ def duration(seconds: float) -> str:
 
 
 def plan_study(study: Study) -> Plan:
-    check_folder(study.folder, study.suite.name)
-    with open_store(study.folder, keep=False) as store:
+    folder, images = study.folder, study.data.images
+    assert folder is not None and isinstance(images, Images)
+    check_folder(folder, study.suite.name)
+    with open_store(folder, keep=False) as store:
         models = checked_models(study, store)
-        study.images.check()
-        images, seconds = study.images.decoding_left()
-        steps = [Step(f"Decode {images:,} images", seconds)] if images else []
-        untested = {name: _untested(model) for name, model in models.items()}
-        scorings = {} if any(untested.values()) else _scorings(study, models)
-        for name, model in models.items():
-            steps += _steps(model, untested[name], scorings.get(name))
-        summaries = [line for model in models.values() for line in ("", *model.summary())]
-        return Plan([*_heading(study), *summaries], steps, list(_inapplicable(models)))
+        images.check()
+        count, seconds = images.decoding_left()
+        steps = [PlannedWork(f"Decode {count:,} images", seconds)] if count else []
+        to_test = {
+            m: len(untested(m) if m.is_ready and folder.exists() else m.test_rows)
+            for m in models
+            if m.has_network
+        }
+        scorings = {} if count or any(to_test.values()) else _scorings(study, models)
+        for model, left in to_test.items():
+            steps += _steps(model, left, scorings.get(model), study.machine)
+        skipped = [f"{label} ({why}) on {m.name}" for m in models for label, why in m.inapplicable.items()]
+        return Plan([*_heading(study, models)], steps, list(dict.fromkeys(skipped)))
 
 
-def _untested(model: Model) -> int:
-    if not model.is_ready or not model.study.folder.exists():
-        return len(model.study.dataset.rows("test"))
-    return sum(logits is None for logits in stored_logits(model).values())
+def _scorings(study: Study, models: list[Model]) -> dict[Model, Scoring]:
+    """A growing cohort counts up to its ceiling, unless the stored scores decide every verdict."""
+    (cohort, predictions), scorings = cohort_of(study, models), {model: Scoring(model) for model in models}
+    list(growing(study, cohort, list(scorings.values()), predictions))
+    return scorings
 
 
-def _scorings(study: Study, models: dict[str, Model]) -> dict[str, Scoring]:
-    cohort = cohort_of(study, models, {name: logits_on_test(model) for name, model in models.items()})
-    members = Members(study)
-    return {name: Scoring(model, members, members.of(cohort, name)) for name, model in models.items()}
-
-
-def _steps(model: Model, untested: int, scoring: Scoring | None) -> Iterator[Step]:
-    study, retraining = model.study, Retraining(model)
+def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine) -> Iterator[PlannedWork]:
+    retraining, dataset = Retraining(model), model.data.dataset
     retrainings = [
-        (cell.explainer, left)
-        for cell in retraining.wanted().values()
-        if (left := len(retraining.left(cell, scoring.maps) if scoring else cell.metric.options["percents"]))
+        (combination.explainer, left)
+        for combination in retraining.wanted().values()
+        if (left := len(retraining.left(combination) if scoring else combination.metric.options["percents"]))
     ]
     is_scored = scoring and not scoring.maps_left and not scoring.scores_left
     if is_scored and not retrainings:
         return
-    timer = Timer(
-        (model.finished if model.is_ready else model.untrained).build(study.trial_images),
-        study.dataset.size,
-        study.machine,
-    )
+    source = model.finished if model.is_ready else model.untrained
+    timer = Timer(source.build(model.data.trial_images), dataset.size, machine)
     if not model.is_ready:
-        epochs = max(model.recipe.epochs - model.training(model.key).epochs_done, 1)
-        yield Step(f"Train {model.name}: at most {epochs} epochs", epochs * _epoch(model, timer))
-    if untested:
-        yield Step(f"Test {model.name}: {untested:,} images", untested * timer.forward)
+        done = len((read_checkpoint(model.checkpoint(model.key)) or {}).get("history", ()))
+        epochs = max(model.recipe.epochs - done, 1)
+        yield PlannedWork(f"Train {model.label}: at most {epochs} epochs", epochs * _epoch(model, timer))
+    if to_test:
+        yield PlannedWork(f"Test {model.label}: {to_test:,} images", to_test * timer.forward)
     if not is_scored:
         yield _rest_of_scoring(scoring, timer) if scoring else _all_scoring(model, timer)
     if retrainings:
         count = sum(left for _, left in retrainings)
-        maps = len(study.dataset.table) * sum(timer.maps([explainer]) for explainer, _ in retrainings)
-        yield Step(
-            f"Retrain {model.name}: {count} times", maps + count * model.recipe.epochs * _epoch(model, timer)
-        )
+        maps = len(dataset.table) * sum(timer.maps([explainer]) for explainer, _ in retrainings)
+        seconds = maps + count * model.recipe.epochs * _epoch(model, timer)
+        yield PlannedWork(f"Retrain {model.label}: {count} times", seconds)
 
 
 def _epoch(model: Model, timer: Timer) -> float:
-    train, val = (len(model.study.dataset.rows(split)) for split in ("train", "val"))
+    train, val = (len(model.data.dataset.rows(split)) for split in ("train", "val"))
     return train * timer.training(model.recipe) + val * timer.forward
 
 
-def _all_scoring(model: Model, timer: Timer) -> Step:
+def _all_scoring(model: Model, timer: Timer) -> PlannedWork:
     """Until every model is tested the cohort is unknown, and so is what the store has of it."""
-    study, traits = model.study, model.first_facts.traits
-    images = min(study.suite.cohort.limit, len(study.dataset.rows("test")))
-    cells = list(study.grid.cells(model.name, traits))
-    explainers = [*study.grid.explainers_for(model.name, traits), *(cell.explainer for cell in cells)]
-    seconds = images * (timer.maps({e.key: e for e in explainers}.values()) + timer.scores(cells))
-    return Step(f"Score {model.name}: at most {images * len(cells):,} scores", seconds)
-
-
-def _rest_of_scoring(scoring: Scoring, timer: Timer) -> Step:
-    seconds = sum(
-        timer.maps(scoring.explainers_left(member)) + timer.scores(scoring.cells_left(member).values())
-        for member in scoring.cohort
+    cohort, traits, share = (
+        model.suite.cohort,
+        model.first_facts.traits,
+        len(model.test_rows) / len(model.data.test),
     )
-    return Step(f"Score {scoring.model.name}: {scoring.scores_left:,} scores", seconds)
+    images = round(
+        share * min(cohort.limit if isinstance(cohort.limit, int) else cohort.ceiling, len(model.data.test))
+    )
+    combinations = list(model.selection.combinations(model.name, traits))
+    seconds = timer.maps(model.selection.for_images(model.name, traits).values()) + timer.scores(combinations)
+    return PlannedWork(
+        f"Score {model.label}: at most {images * len(combinations):,} scores", images * seconds
+    )
 
 
-def _heading(study: Study) -> list[str]:
-    dataset, counts = study.dataset, Counter(study.dataset.table["split"])
+def _rest_of_scoring(scoring: Scoring, timer: Timer) -> PlannedWork:
+    seconds = sum(
+        timer.maps(scoring.explainers_left(sample)) + timer.scores(scoring.combinations_left(sample).values())
+        for sample in scoring.cohort
+    )
+    bound = "at most " * (scoring.model.suite.cohort.limit == "auto")
+    return PlannedWork(f"Score {scoring.model.label}: {bound}{scoring.scores_left:,} scores", seconds)
+
+
+def _heading(study: Study, models: list[Model]) -> Iterator[str]:
+    dataset, device = study.data.dataset, study.machine.describe()["device"]
+    counts = Counter(dataset.table["split"])
     splits = ", ".join(f"{counts[split]:,} {split}" for split in ("train", "val", "test") if counts[split])
-    device = study.machine.describe()["device"]
-    return [
-        f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {device}",
-        f"{dataset.title}: {splits} images, {len(dataset.classes)} classes, {dataset.size} px",
-        *(f"  {note}" for note in dataset.notes),
-    ]
-
-
-def _inapplicable(models: dict[str, Model]) -> Iterator[str]:
-    for name, model in models.items():
-        yield from (f"{label} ({reason}) on {name}" for label, reason in model.inapplicable.items())
+    yield f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {device}"
+    yield f"{dataset.title}: {splits} images, {len(dataset.classes)} classes, {dataset.size} px"
+    yield from (f"  {note}" for note in dataset.notes)
+    yield from summary(models, device)

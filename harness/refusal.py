@@ -9,7 +9,13 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Refusal(Exception):
-    """Bad input. The message names the place, the cause and the way out; the exit status is 2."""
+    """Bad input. The message names the place, the cause and the way out; the exit status is 2.
+
+    Example:
+        >>> harness.explain("gradcam", network, images, layr="0")
+        Traceback (most recent call last):
+        harness.refusal.Refusal: gradcam.layr: unknown option. Did you mean "layer"?
+    """
 
 
 @contextmanager

@@ -1,97 +1,126 @@
-"""A study from start to end: check, train, choose the cohort, explain, score, report."""
+"""A study from start to end: check, train, predict, choose the cohort, explain, score, report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from torch import Tensor
 from tqdm import tqdm
 
 from harness import progress
-from harness.chance import refuse_if_lucky
-from harness.cohort import Cohort, select_cohort
-from harness.export import assemble, export
+from harness.execution.pool import Pool, ThisProcess, WorkerContext
+from harness.export import assemble, export, export_early
 from harness.folder import claim
-from harness.members import Members
-from harness.models import Model, checked_models
-from harness.predictions import logits_on_test, predict_on_test
 from harness.refusal import refusing
-from harness.retraining import Retraining
-from harness.scoring import Scoring, units
-from harness.store import open_store
+from harness.stages.cohort import Cohort, select_cohort
+from harness.stages.models import Model, checked_models
+from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lucky, stored_predictions
+from harness.stages.reading import summary
+from harness.stages.retraining import Retraining
+from harness.stages.scoring import Scoring, score_tasks
+from harness.stages.training import train
+from harness.store import MemoryStore, Store, open_store
 from harness.study import Study
-from harness.trainer import train
-from harness.work.bench import Pool, ThisProcess
 from reports import Run, write_reports
 
 
 def run_study(study: Study) -> Run:
-    with claim(study.folder, study.suite.name), open_store(study.folder) as store:
-        for note in study.dataset.notes:
-            progress.say(note)
-        models = checked_models(study, store)
-        progress.say("\n".join(line for model in models.values() for line in model.summary()))
-        with _pool(study) as pool:
-            study.images.prepare()
-            _finish(models.values(), pool)
-            logits = {name: logits_on_test(model) for name, model in models.items()}
-            cohort, members = cohort_of(study, models, logits), Members(study)
-            scorings = [
-                Scoring(models[name], members, members.of(cohort, name)) for name in study.suite.models
-            ]
-            _score(scorings, pool)
-            retrained = _retrain(scorings, pool)
-        export(assemble(study, cohort, scorings, retrained, logits), study, [s.model for s in scorings])
-        run = Run(study.folder)
-        write_reports([run], study.folder)
+    if (folder := study.folder) is None:
+        return _results(study, MemoryStore())[0]
+    with claim(folder, study.suite.name), open_store(folder) as store:
+        export(*_results(study, store), folder)
+        write_reports([run := Run(folder)], folder)
         return run
 
 
-def cohort_of(study: Study, models: dict[str, Model], logits: dict[str, Tensor]) -> Cohort:
-    rows = study.ordered("test")
-    ids, labels = study.dataset.table["image"].iloc[rows].tolist(), study.dataset.labels(rows)
-    outputs = {name: (models[name].facts.card, logits[name]) for name in study.suite.models}
+def _results(study: Study, store: Store) -> tuple[Run, list[Model]]:
+    models = checked_models(study, store)
+    for line in (*study.data.dataset.notes, *summary(models, study.machine.describe()["device"])):
+        progress.say(line)
+    with _pool(study) as pool:
+        study.data.images.prepare()
+        _train_and_test(models, pool)
+        cohort, predictions = cohort_of(study, models)
+        scorings = [Scoring(model) for model in models]
+        for cohort in growing(study, cohort, scorings, predictions):  # noqa: B020
+            _score(scorings, pool, study.machine.batch_size, len(cohort.order))
+        retrainings = _retrain(models, pool)
+    return assemble(study, cohort, scorings, predictions, retrainings), models
+
+
+def cohort_of(study: Study, models: Sequence[Model]) -> tuple[Cohort, dict[str, Predictions]]:
+    """Also each network's predictions, by its label."""
+    predictions = {model.label: stored_predictions(model) for model in models if model.has_network}
+    test, labels = study.data.dataset.table.iloc[study.data.test], study.data.dataset.labels(study.data.test)
     with refusing(f"{study.place}: cohort"):
-        return select_cohort(study.suite.cohort, ids, labels, outputs, study.suite.seed)
+        ids, groups = test["image"].tolist(), test["group"].tolist()
+        return select_cohort(
+            study.suite.cohort, ids, labels, predictions, study.suite.seed, groups
+        ), predictions
+
+
+def growing(
+    study: Study, cohort: Cohort, scorings: Sequence[Scoring], predictions: Mapping[str, Predictions]
+) -> Iterator[Cohort]:
+    """Extend the scorings look by look, for the caller to score, until every verdict is decided.
+
+    An uninformative explainer gets no further images. The others go on, since the recommendation compares
+    them.
+    """
+    stopped: dict[str, set[str]] = {scoring.model.name: set() for scoring in scorings}
+    for so_far in (steps := cohort.steps()):
+        for scoring in scorings:
+            scoring.extend(so_far, stopped[scoring.model.name])
+        yield so_far
+        if so_far is steps[-1] or any(scoring.scores_left for scoring in scorings):
+            continue
+        verdicts = assemble(study, so_far, scorings, predictions).verdict
+        if not (verdicts["verdict"] == "undecided").any():
+            return
+        for model, explainer in verdicts.query("verdict == 'uninformative'")[
+            ["model", "explainer"]
+        ].to_numpy():
+            stopped[model].add(explainer)
 
 
 def _pool(study: Study) -> AbstractContextManager[Pool]:
     if not study.machine.is_distributed:
-        return nullcontext(ThisProcess(study))
-    from harness.work.cluster import cluster
+        return nullcontext(ThisProcess(WorkerContext(study.data, study.selection, study.machine.batch_size)))
+    from harness.execution.cluster import cluster
 
     return cluster(study)
 
 
-def _finish(models: Iterable[Model], pool: Pool) -> None:
+def _train_and_test(models: Sequence[Model], pool: Pool) -> None:
     """Given models go first: one of them may still be refused."""
     given, trained = (
         [model for model in models if model.origin.trains == trains] for trains in (False, True)
     )
     predict_on_test(given, pool)
     for model in given:
-        if model.study.suite.cohort.select != "all":
-            refuse_if_lucky(model, logits_on_test(model))
-    train(trained, pool)
+        if model.suite.cohort.select != "all":
+            refuse_if_lucky(model)
+    train(trained, pool, export_early)
     predict_on_test(trained, pool)
 
 
-def _score(scorings: list[Scoring], pool: Pool) -> None:
+def _score(scorings: list[Scoring], pool: Pool, batch_size: int, images: int) -> None:
     maps, scores = sum(s.maps_left for s in scorings), sum(s.scores_left for s in scorings)
-    stored = sum(len(image) for scoring in scorings for image in scoring.scores.values())
-    progress.say(f"{maps} maps and {scores} scores to compute; {stored} scores are stored already.")
+    stored = sum(len(image) for scoring in scorings for image in scoring.scores.values()) - scores
+    progress.say(
+        f"Cohort of {images}: {maps} maps and {scores} scores to compute; {stored} scores are stored already."
+    )
     with progress.bar("Scoring", maps + scores, "step") as bar:
-        pool.run(units(scorings, pool.workers, partial(_advance, bar)))
+        pool.run(score_tasks(scorings, batch_size, pool.workers, partial(_advance, bar)))
 
 
-def _retrain(scorings: list[Scoring], pool: Pool) -> dict[str, Retraining]:
-    retrainings = [(Retraining(scoring.model), scoring.maps) for scoring in scorings]
-    left = sum(len(r.left(cell, maps)) for r, maps in retrainings for cell in r.wanted().values())
+def _retrain(models: Sequence[Model], pool: Pool) -> list[Retraining]:
+    retrainings = [Retraining(model) for model in models]
+    left = sum(len(r.left(combination)) for r in retrainings for combination in r.wanted().values())
     with progress.bar("Retraining", left, "model") as bar:
-        pool.run(task for r, maps in retrainings for task in r.tasks(maps, partial(_advance, bar, r.model)))
-    return {retraining.model.name: retraining for retraining, _ in retrainings}
+        pool.run(task for r in retrainings for task in r.tasks(partial(_advance, bar, r.model)))
+    return retrainings
 
 
 def _advance(bar: tqdm, model: Model) -> None:
-    bar.set_postfix_str(model.name, refresh=False)
+    bar.set_postfix_str(model.label, refresh=False)
     bar.update()

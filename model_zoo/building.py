@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from model_zoo.architectures.lookup import HUB, Architecture, Shape, find_architecture
 from model_zoo.card import Card, Link, Variant
 from model_zoo.classifier import Classifier
+from model_zoo.inspection.layers import Layers
 from model_zoo.inspection.trial import DoesNotRun, try_out
 from model_zoo.patterns import patterns
 from model_zoo.seeding import seeded_globally
@@ -143,6 +144,7 @@ def read_network(
     variant: Variant = "ordinary",
     link: Link | None = None,
     note: str = "",
+    is_borrowed: bool = False,
 ) -> Classifier:
     """A classifier of this network, once a trial on the `images` has shown how to feed and read it."""
     images = patterns(request.size, 2) if images is None else images
@@ -160,6 +162,8 @@ def read_network(
             multilabel=request.multilabel,
         )
         classifier = Classifier(network, card, title=title, code=architecture.code)
+        classifier.is_borrowed = is_borrowed
+        classifier.encode.to(images.device)
         try_out(classifier.float().eval().requires_grad_(False), images, request.layers)
         return classifier
 
@@ -179,6 +183,17 @@ def read_network(
     link = _link(classifier, request.link, link or architecture.link)
     classifier.card = classifier.card.model_copy(update={"link": link})
     classifier.frozen, classifier.weights_note = frozen, note
+    return classifier
+
+
+def absent_classifier(classes: tuple[str, ...], size: int) -> Classifier:
+    """Stands in for the model where finished maps are scored without one. It cannot be called."""
+    card = Card(
+        variant="ordinary", mean=(0.0,) * 3, std=(1.0,) * 3, link="softmax", classes=classes, multilabel=False
+    )
+    classifier = Classifier(nn.Identity(), card)
+    classifier.is_absent, classifier.layers = True, Layers(None, None, None, ())
+    classifier.trial_images = patterns(size, 1)
     return classifier
 
 

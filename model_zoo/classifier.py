@@ -5,7 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -91,6 +91,12 @@ class Classifier(nn.Module):
     """Whether it also takes larger images."""
     is_short_lived = False
     """Whether it is one of many copies that run too little to repay preparing a faster form."""
+    is_absent = False
+    """Whether it only stands in for the unknown model of finished maps."""
+    is_borrowed = False
+    """Whether its network is the caller's own, whose weights must stay as they are."""
+    may_have_changed = False
+    """Whether the caller has had the network since anything was derived from it."""
     weights_note = ""
     """Which weights it has, for people."""
     unusual_weights: str | None = None
@@ -103,6 +109,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.title, self.code = title, code
         self.card, self.encode, self.network = card, Encoding(card), Network(body, card)
+        self._answer: list[float] = []
         self._layouts: dict[str, Layout | None] = {}
 
     def forward(self, images: Tensor) -> Tensor:
@@ -127,11 +134,35 @@ class Classifier(nn.Module):
 
     def derived(self, name: str, make: Callable[[], T]) -> T:
         """Something made from the model, such as a rewritten copy. It is kept until the model changes."""
+        if self.may_have_changed:
+            self.may_have_changed, before, self._answer = False, self._answer, self._quick_answer()
+            if before != self._answer:
+                _DERIVED.pop(self, None)
         state = list(self._state())
         known = _DERIVED.setdefault(self, {})
         if name not in known or known[name][0] != state:
             known[name] = state, make()
         return known[name][1]
+
+    @torch.no_grad()
+    def _quick_answer(self) -> list[float]:
+        """It shows a change to any weight or setting, also one made behind torch's back."""
+        with suppress(Exception):
+            if self.resizable:
+                return self(patterns(64, 1).to(self.encode.mean)).flatten().tolist()
+        return self.network(self.example()[:1]).flatten().tolist()
+
+    @torch.no_grad()
+    def own_network(self) -> nn.Module:
+        """From encoded images to logits: the user's own module if it gives just those, else its wrapper."""
+
+        def is_plain() -> bool:
+            output, logits = self.network.body(self.example()[:1]), self.network(self.example()[:1])
+            return (
+                isinstance(output, Tensor) and output.shape == logits.shape and torch.allclose(output, logits)
+            )
+
+        return self.network.body if self.derived("gives plain logits", is_plain) else self.network
 
     def forget_derived(self) -> None:
         """Free those now: a traced graph refers to itself, and would wait long for the collector."""
@@ -231,13 +262,13 @@ class Classifier(nn.Module):
         return {path: result() for path, result in results.items()}
 
     @torch.enable_grad()
-    def check_layer(self, name: str, *, as_map: bool = True) -> None:
+    def check_layer(self, name: str) -> None:
         """Raise `ValueError` unless the layer can be watched, and is a map that a gradient reaches."""
+        if name in ROLES and getattr(self.layers, name):
+            return  # The trial has checked it.
         image = patterns(self.traced_size, 1).to(self.encode.mean).requires_grad_()
         with self.watching(name) as layer:
             logits = self(image)
-        if not as_map:
-            return
         if len({layout.as_map(t).shape[2:] for layout, t in zip(layer.layouts, layer.tensors) if layout}) > 1:  # noqa: B905
             raise ValueError(f'the branches of "{name}" have different grids. Name one of them.')
         # A NaN goes wherever a gradient can, also through a head that is still all zeros.
@@ -254,5 +285,5 @@ class Classifier(nn.Module):
     def use_memory_format(self, memory_format: torch.memory_format) -> None:
         self.encode.memory_format = memory_format
         for weight in self.parameters():
-            if weight.ndim == 4:
+            if weight.ndim == 4 and not self.is_borrowed:
                 weight.data = weight.data.to(memory_format=memory_format)

@@ -1,6 +1,7 @@
 import shutil
 import textwrap
 from collections import Counter
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ import yaml
 from hypothesis import settings
 
 import harness
+from harness.stages.models import Model
+from model_zoo import building
 from model_zoo.classifier import Network
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -95,12 +98,21 @@ def finished(project, reference):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Counts the images that go through any classifier, forward only or with gradients."""
+    """Counts the images that go through any classifier after its trial, forward only or with gradients."""
     counts, forward = Counter(), Network.forward
 
     def counting(self, encoded):
         counts["gradient" if torch.is_grad_enabled() and encoded.requires_grad else "forward"] += len(encoded)
         return forward(self, encoded)
 
+    def uncounted(function):
+        def call(*arguments, **keywords):
+            with mock.patch.object(Network, "forward", forward):
+                return function(*arguments, **keywords)
+
+        return call
+
     monkeypatch.setattr(Network, "forward", counting)
+    monkeypatch.setattr(building, "try_out", uncounted(building.try_out))
+    monkeypatch.setattr(Model, "_facts", uncounted(Model._facts))
     return counts

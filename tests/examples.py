@@ -12,12 +12,13 @@ from markdown_it import MarkdownIt
 
 import harness
 from adapters import EXPLAINERS
-from harness.choosing import grid_of
 from harness.cli import app
 from harness.data import DATASETS
 from harness.metrics import METRICS
-from harness.plugins import plugged_in
+from harness.study.choosing import selection_of
+from harness.study.plugins import plugged_in
 from harness.suite.loading import load_suite
+from harness.suite.standard import with_standard
 from reports import Run
 
 ROOT = Path(__file__).parents[1]
@@ -74,7 +75,7 @@ def needs_more_than_this_machine(suite, options):
     return (
         bool(DATASETS[suite.dataset.name].source or DATASETS[suite.dataset.name].archives)
         or Path("downloads").resolve() in Path(suite.dataset.root or "").parents
-        or any(source.startswith(("imagenet", "hf-hub:")) for source in sources)
+        or any(str(source).startswith(("imagenet", "hf-hub:")) for source in sources)
         or any(options.get(option) for option in ("device", "workers", "scheduler"))
     )
 
@@ -86,7 +87,7 @@ def on_less_data(command, archs=TINIER):
         settings = options.get("set", ())
         suite = load_suite(source, quick=options.get("quick", False), settings=settings)
         with plugged_in(suite, "suite"):
-            grid_of(suite, "suite")
+            selection_of(with_standard(suite, has_masks=True), "suite")
             if needs_more_than_this_machine(suite, options):
                 return Run("runs/demo")
         changes = SMALLER | ({"dataset.images": 24} if suite.dataset.name == "phantoms" else {})

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from adapters import EXPLAINERS, Probe
 from adapters.baselines import BASELINES, hiders
 from adapters.options import defaults, resolve_options
-from harness.choosing import look_up_metric
+from harness.evaluation.selection import look_up_metric
 from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one

@@ -86,7 +86,7 @@ def test_the_examples_work_as_they_stand(page, at_home, monkeypatch):
         smaller = on_less_data(getattr(api, name))
         monkeypatch.setattr(api, name, smaller)
         monkeypatch.setattr(harness, name, smaller)
-    monkeypatch.setattr("harness.allocator.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("harness.execution.allocator.keep_freed_memory", lambda: None)
     monkeypatch.setattr(plt, "show", plt.close)
     monkeypatch.setitem(sys.modules, "dask_jobqueue", MagicMock())
     Reader(page).follow()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.labels import findings
-from harness.data.listing import PixelOptions
+from harness.data.listing import REGION_COLUMNS, PixelOptions
 
 Rows = Sequence[int] | np.ndarray
 
@@ -37,6 +37,7 @@ class Dataset:
     multilabel: bool
     size: int
     resize: str
+    """Empty for images that come at their size."""
     crop: float | None = None
     """The image is resized to `size / crop`, and its central `size` pixels are kept."""
     crop_like: str = "torchvision"
@@ -59,6 +60,8 @@ class Dataset:
     @property
     def sizing(self) -> str:
         """How an image comes to its size, in words."""
+        if not self.resize:
+            return f"as given, {self.size}×{self.size} px"
         side = round(self.size / (self.crop or 1))
         ways = {
             "stretch": f"stretched to {side}×{side} px",
@@ -71,6 +74,17 @@ class Dataset:
     def rows(self, split: str) -> np.ndarray:
         """The positions in `table` of the images of one split: `train`, `val` or `test`."""
         return np.flatnonzero(self.table["split"] == split)
+
+    def ordered(self, split: str) -> np.ndarray:
+        """The same by image id, so that the order of a label file decides nothing."""
+        rows = self.rows(split)
+        return rows[np.argsort(self.table["image"].to_numpy()[rows], kind="stable")]
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether any test image has a mask, a box or a run-length region."""
+        regions = self.table.iloc[self.rows("test")][list(REGION_COLUMNS)]
+        return bool(self.pixel_options.draw) or any(map(len, regions.to_numpy().flat))
 
     def labels(self, rows: Rows) -> np.ndarray:
         """For each row and class, whether the image has that class."""

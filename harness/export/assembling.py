@@ -1,15 +1,15 @@
 """Gather a study's description, tables, maps and images into a Run. Nothing is written."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from torch import Tensor
+import numpy as np
 
-from harness.cohort import Cohort
 from harness.export.description import describe
 from harness.export.tables import tables_of
-from harness.retraining import Retraining
-from harness.scoring import Scoring
+from harness.stages.cohort import Cohort
+from harness.stages.prediction import Predictions
+from harness.stages.retraining import Retraining
+from harness.stages.scoring import Scoring
 from harness.study import Study
 from reports import Run
 
@@ -17,33 +17,36 @@ from reports import Run
 def assemble(
     study: Study,
     cohort: Cohort,
-    scorings: list[Scoring],
-    retrained: Mapping[str, Retraining],
-    logits: Mapping[str, Tensor],
+    scorings: Sequence[Scoring],
+    predictions: Mapping[str, Predictions],
+    retrainings: Sequence[Retraining] = (),
 ) -> Run:
-    """The run in memory. Maps that the store holds stay there, and are read when they are needed."""
-    images, members = study.images, scorings[0].cohort
-    masks = {member.image: images.mask(member.row, member.target) for member in members}
+    """The run in memory. Maps that the store holds stay there, and are read when they are needed.
+
+    A model's maps of an image are those of the first replicate that has the image.
+    """
+    first_last, images = scorings[::-1], study.data.images
+    samples = {sample.image: sample for scoring in first_last for sample in scoring.cohort}.values()
+    pixels = {sample.image: images.pixels([sample.row])[0] for sample in samples}
+    masks = {sample.image: images.mask(sample.row, sample.target) for sample in samples}
     return Run.in_memory(
-        describe(study, cohort, scorings),
-        tables_of(study, scorings, retrained, logits),
-        maps={key: file for scoring in scorings for key, file in _maps(scoring)},
-        cascades={key: file for scoring in scorings for key, file in _cascades(scoring)},
-        thumbnails={member.image: images.pixels([member.row])[0] for member in members},
+        describe(study, cohort, [scoring.model for scoring in scorings], masks.values()),
+        tables_of(study.data.dataset, scorings, predictions, retrainings),
+        maps={
+            (scoring.model.name, explainer.label, sample.image): stored[explainer.key]
+            for scoring in first_last
+            for sample in scoring.cohort
+            for stored in [scoring.stored_maps(sample)]
+            for explainer in scoring.shown
+            if explainer.key in stored
+        },
+        cascades={
+            (scoring.model.name, combination.metric.label, combination.explainer.label, sample.image): picture
+            for scoring in first_last
+            for sample, combination, picture in scoring.pictures()
+        },
+        thumbnails={
+            i: p if p.dtype == np.uint8 else (p * 255).round().astype(np.uint8) for i, p in pixels.items()
+        },
         masks={image: mask for image, mask in masks.items() if mask is not None},
     )
-
-
-def _maps(scoring: Scoring) -> Iterator[tuple[tuple[str, str, str], Path]]:
-    for member in scoring.cohort:
-        files = scoring.files(member)
-        for explainer in scoring.shown:
-            if file := files.get(explainer.key):
-                yield (scoring.model.name, explainer.label, member.image), file
-
-
-def _cascades(scoring: Scoring) -> Iterator[tuple[tuple[str, str, str, str], Path]]:
-    for member in scoring.cohort:
-        for cell in scoring.cells if member.is_pictured else ():
-            if (file := scoring.picture(member, cell)).exists():
-                yield (scoring.model.name, cell.metric.label, cell.explainer.label, member.image), file

@@ -2,36 +2,42 @@
 
 import platform
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.metadata import distributions
 from statistics import fmean
 from typing import Any
 
-from harness.cells import ChosenExplainer, ChosenMetric
-from harness.cohort import Cohort
-from harness.models import Model
-from harness.scoring import Scoring
-from harness.store import digest
+from harness.digests import digest
+from harness.evaluation.selection import ChosenExplainer, ChosenMetric
+from harness.stages.cohort import Cohort
+from harness.stages.models import Model
+from harness.stages.reading import how_it_was_read, replicates_by_model
 from harness.study import Study
+from harness.study.data import Data
 from reports.schema import CohortInfo, DatasetInfo, ExplainerInfo, MetricInfo, ModelInfo, StudyInfo, SuiteInfo
 
 PACKAGES = ("saliency-harness", "torch", "timm", "quantus", "captum", "zennit", "shap", "numpy", "pillow")
 
 
-def describe(study: Study, cohort: Cohort, scorings: list[Scoring]) -> dict[str, Any]:
-    """The content of run.json: what the schema declares, and all of the suite."""
-    suite = study.suite.model_dump(exclude_none=True)
+def describe(study: Study, cohort: Cohort, models: Sequence[Model], masks: Iterable[Any]) -> dict[str, Any]:
+    """The content of run.json: what the schema declares, and all of the suite. `masks` are the cohort's."""
+    suite, hardware = study.suite.model_dump(exclude_none=True), study.machine.describe()
+    shares = [mask.mean() for mask in masks if mask is not None]
     described = StudyInfo(
         name=study.suite.name,
         quick=study.quick,
         suite=SuiteInfo.model_validate(suite),
         packages={"python": platform.python_version()} | _versions(),
-        hardware=study.machine.describe(),
-        dataset=_dataset(study),
+        hardware=hardware,
+        dataset=_dataset(study.data),
         cohort=_cohort(study, cohort),
-        models={scoring.model.name: _model(scoring.model) for scoring in scorings},
-        explainers={explainer.label: _explainer(explainer) for explainer in study.grid.explainers},
-        metrics={metric.label: _metric(metric, study, scorings) for metric in study.grid.metrics},
+        models={name: _model(own, hardware["device"]) for name, own in replicates_by_model(models).items()},
+        explainers={explainer.label: _explainer(explainer) for explainer in study.selection.explainers},
+        metrics={
+            metric.label: _metric(metric, fmean(shares) if shares else None)
+            for metric in study.selection.metrics
+        },
     ).model_dump()
     return described | {"suite": suite, "cohort": study.suite.cohort.model_dump() | described["cohort"]}
 
@@ -41,9 +47,8 @@ def _versions() -> dict[str, str]:
     return {name: found.version for name in PACKAGES for found in distributions(name=name)}
 
 
-def _dataset(study: Study) -> DatasetInfo:
-    dataset = study.dataset
-    content = [study.content(split) for split in study.images.splits]
+def _dataset(data: Data) -> DatasetInfo:
+    dataset, content = data.dataset, [data.content(split) for split in data.splits]
     facts = {key: getattr(dataset, key) for key in DatasetInfo.model_fields if hasattr(dataset, key)}
     return DatasetInfo(**facts, hash=digest(content))
 
@@ -54,24 +59,27 @@ def _cohort(study: Study, cohort: Cohort) -> CohortInfo:
         select=study.suite.cohort.select,
         target=study.suite.cohort.target,
         images=len(cohort.positions),
-        classes={study.dataset.classes[index]: counts[index] for index in sorted(counts)},
+        classes={study.data.dataset.classes[index]: counts[index] for index in sorted(counts)},
         eligible=cohort.eligible,
-        test_images=len(study.dataset.rows("test")),
+        test_images=len(study.data.test),
         without_label=cohort.without_label,
+        looks=cohort.looks,
     )
 
 
-def _model(model: Model) -> ModelInfo:
+def _model(replicates: list[Model], device: str) -> ModelInfo:
+    model, hashes = replicates[0], [replicate.facts.digest for replicate in replicates]
     return ModelInfo(
         id=model.id,
         title=model.spec.title or model.facts.title,
-        arch=model.spec.arch or "",
+        arch=model.spec.arch,
         **model.facts.card.model_dump(include={"variant", "mean", "std"}),
-        **model.description(model.facts),
+        **how_it_was_read(replicates, model.facts, device),
         pretraining=model.pretraining,
         training=asdict(model.recipe) if model.origin.trains else None,
         blocks=model.facts.blocks,
-        hash=model.facts.digest,
+        replicates=[replicate.replicate for replicate in replicates if replicate.replicate],
+        hash=digest(hashes) if hashes[1:] else hashes[0],
     )
 
 
@@ -82,11 +90,12 @@ def _explainer(explainer: ChosenExplainer) -> ExplainerInfo:
         remark=explainer.remark,
         kind=explainer.entry.kind,
         reference=explainer.entry.reference,
+        hides_pixels=explainer.entry.hides_pixels_with(explainer.options),
         options=explainer.options,
     )
 
 
-def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> MetricInfo:
+def _metric(metric: ChosenMetric, mask_share: float | None) -> MetricInfo:
     entry = metric.entry
     chance, (x_label, y_label) = entry.chance_with(metric.options), entry.axes_with(metric.options)
     return MetricInfo(
@@ -94,7 +103,7 @@ def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> Metr
         title=entry.title if metric.label == entry.name else metric.label,
         family=entry.family,
         better=entry.better,
-        chance=_mask_share(study, scorings) if chance == "mask_share" else chance,
+        chance=mask_share if chance == "mask_share" else chance,
         summary=entry.summarised_by,
         per=entry.per,
         x_label=x_label,
@@ -104,9 +113,3 @@ def _metric(metric: ChosenMetric, study: Study, scorings: list[Scoring]) -> Metr
         quantus_values=entry.quantus_values,
         options={**entry.bound_options, **metric.options},
     )
-
-
-def _mask_share(study: Study, scorings: list[Scoring]) -> float | None:
-    masks = (study.images.mask(member.row, member.target) for member in scorings[0].cohort)
-    shares = [mask.mean() for mask in masks if mask is not None and mask.any()]
-    return fmean(shares) if shares else None

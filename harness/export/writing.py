@@ -1,15 +1,14 @@
 """Write a run's files into its folder."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from PIL.Image import Image
 
-from harness.models import Model
-from harness.study import Study
+from harness.stages.models import Model
 from reports import Run, write_table
 from reports.atomic import drafting
 from reports.maps import Array
@@ -17,9 +16,9 @@ from reports.publishing import REPORTS, RESULTS, Published, files_in
 from reports.schema import DESCRIPTION
 
 
-def export(run: Run, study: Study, models: Iterable[Model]) -> None:
-    """Write the study's assembled run, and the weights of the models that it trained."""
-    write_run(run, study.folder, _trained_weights(models), _inputs(study))
+def export(run: Run, models: Sequence[Model], folder: Path) -> None:
+    """Write the assembled run, and the weights of the models that it trained."""
+    write_run(run, folder, _trained_weights(models), _inputs(models))
 
 
 def write_run(run: Run, folder: Path, weights: dict[str, Path], inputs: set[Path]) -> None:
@@ -41,7 +40,7 @@ def write_run(run: Run, folder: Path, weights: dict[str, Path], inputs: set[Path
 
 def export_early(model: Model) -> None:
     """Write a model's weights once it has trained, unless the folder's tables describe its earlier ones."""
-    folder = model.study.folder
+    folder = model.store.folder.parent
     if not ((folder / DESCRIPTION).exists() and (folder / model.exported_name).exists()):
         results = Published(folder, RESULTS)
         results.publish(_trained_weights([model]), spare=results.hashes.keys() - {model.exported_name})
@@ -64,8 +63,8 @@ def _trained_weights(models: Iterable[Model]) -> dict[str, Path]:
     return {model.exported_name: model.weights_file for model in models if model.origin.trains}
 
 
-def _inputs(study: Study) -> set[Path]:
+def _inputs(models: Sequence[Model]) -> set[Path]:
     """The weight files, and the folders of maps, that the suite reads."""
-    sources = [origin.source for origin in study.origins.values()]
-    sources += [explainer.options.get("folder") for explainer in study.suite.explainers.values()]
+    sources = [model.origin.source for model in models]
+    sources += [explainer.options.get("folder") for explainer in models[0].suite.explainers.values()]
     return {Path(source) for source in sources if isinstance(source, str | Path)}

@@ -21,7 +21,7 @@ from harness.metrics.maps import require_varying
 from harness.metrics.score import Curve, Score
 from harness.quantus.corrections import is_quantus_own, repair
 from harness.quantus.loops import as_batch
-from model_zoo import Card, Classifier
+from model_zoo import Card
 from model_zoo.copying import copy_of
 from model_zoo.randomising import in_use
 
@@ -96,8 +96,8 @@ class _Link(nn.Module):
 
 def _model_arguments(metric: Any, case: Case) -> dict[str, Any]:
     model, encoded = case.model, case.probe.encoded
-    is_bare = model.derived("body gives the logits", lambda: _body_gives_logits(model, encoded))
-    network = model.network.body if is_bare else model.network
+    network = model.own_network()  # Quantus goes by the layers' names, order and types.
+    is_bare = network is model.network.body
     needs_link = _default_softmax(metric) and not (is_bare and model.card.link == "softmax")
     given = nn.Sequential(network, _Link(model.card)).eval() if needs_link else network
     explain_func = _explain_func(case, network, lambda module: module[0] if needs_link else module)
@@ -109,13 +109,6 @@ def _model_arguments(metric: Any, case: Case) -> dict[str, Any]:
         "explain_func": explain_func,
         "device": str(model.device),
     } | ({"softmax": False} if needs_link else {})
-
-
-@torch.no_grad()
-def _body_gives_logits(model: Classifier, encoded: Tensor) -> bool:
-    """If so, Quantus gets the user's own module, since it goes by the layers' names, order and types."""
-    output, logits = model.network.body(encoded), model.network(encoded)
-    return isinstance(output, Tensor) and output.shape == logits.shape and torch.allclose(output, logits)
 
 
 def _explain_func(case: Case, network: nn.Module, unlinked: Callable[[Any], nn.Module]) -> Callable[..., Any]:

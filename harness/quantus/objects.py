@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.digests import fingerprint
 from harness.metrics.metric import METRICS, Metric, Options, Workload
 from harness.quantus.calling import WITHOUT_MODEL, call_publicly, family_of, score_with
 from harness.quantus.classes import PREFIX
@@ -24,7 +25,6 @@ from harness.quantus.corrections import (
     require_offered,
     require_working_options,
 )
-from harness.quantus.fingerprint import fingerprint
 from harness.quantus.loops import require_quantus
 from model_zoo.seeding import seeded_globally
 

@@ -1,6 +1,6 @@
 """A lasting name for what a network computes, although its answers differ by rounding between machines."""
 
-from harness.store.digests import digest
+from harness.digests import digest
 from harness.store.results import Store
 from model_zoo.inspection.answers import FIXED, Answers, are_alike
 

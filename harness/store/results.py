@@ -1,6 +1,7 @@
 """Small results lie in one database; weights and maps in files beside it."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from harness.digests import digest
 from harness.store.database import Database, open_database
-from harness.store.digests import digest
 from reports import replacing
 from reports.publishing import file_digest
 
@@ -45,6 +46,10 @@ class Store:
         with self.writing(file) as temporary:
             temporary.write_bytes(content.getbuffer())
 
+    def array(self, file: Path) -> Path | np.ndarray:
+        """An array that was put there, or the file to read it from."""
+        return file
+
     def is_damaged(self, file: Path) -> bool:
         """Whether it is known to have been written, and is no longer what it was."""
         written = self.get(_hash_key(file))
@@ -55,6 +60,24 @@ class Store:
             return not self.is_damaged(file) and np.load(file, mmap_mode="r") is not None
         except (OSError, ValueError, EOFError):
             return False
+
+
+class MemoryStore(Store):
+    """For a study that writes nothing. Its files are only names."""
+
+    def __init__(self) -> None:
+        self.folder, self._arrays = Path(os.devnull), dict[Path, np.ndarray]()
+        values: dict[str, bytes] = {}
+        self.get_bytes, self.put_bytes = values.get, values.__setitem__  # type: ignore[assignment]
+
+    def put_array(self, file: Path, array: np.ndarray) -> None:
+        self._arrays[file] = array.copy()
+
+    def array(self, file: Path) -> np.ndarray:
+        return self._arrays[file]
+
+    def has_array(self, file: Path) -> bool:
+        return file in self._arrays
 
 
 def _hash_key(file: Path) -> str:

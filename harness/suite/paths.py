@@ -68,10 +68,22 @@ def _model(model: Any, folder: Path) -> Any:
         result["arch"] = f"{_absolute(file, folder)}:{function}"
     elif isinstance(arch := model.get("arch"), str | PathLike):
         result["arch"] = _folder_or_hub(str(arch), folder)
-    for key in ("weights", "init"):
-        source = str(model.get(key, NOT_FILES[0]))
-        # `init` may also name another model.
-        is_file = key == "weights" or source.lower().endswith(WEIGHT_SUFFIXES) or (folder / source).is_file()
-        if is_file and source not in NOT_FILES and not source.startswith("hf-hub:"):
-            result[key] = _absolute(model[key], folder)
+    for key in model.keys() & {"weights", "init"}:
+        if isinstance(given := model[key], list | tuple):
+            result[key] = [_weights(source, key, folder) for source in given]
+        elif isinstance(given, Mapping):
+            result[key] = {name: _weights(source, key, folder) for name, source in given.items()}
+        else:
+            result[key] = _weights(given, key, folder)
     return result
+
+
+def _weights(source: Any, key: str, folder: Path) -> Any:
+    name = str(source)
+    # `init` may also name another model.
+    is_file = key == "weights" or name.lower().endswith(WEIGHT_SUFFIXES) or (folder / name).is_file()
+    return (
+        _absolute(source, folder)
+        if is_file and name not in NOT_FILES and not name.startswith("hf-hub:")
+        else source
+    )

@@ -11,12 +11,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
 LARGEST_SIZE = 4096
+MOST_REPLICATES = 100
 
 # YAML reads a bare 3 or true as a number or a truth value, also where it is a name.
 Text = Annotated[
@@ -59,6 +61,15 @@ MaskValues = Annotated[
 ]
 
 
+def _limit(value: object) -> object:
+    if value != "auto" and not (str(value).isdecimal() and int(str(value))):
+        raise ValueError(f"give a number of images, 1 or more, or `auto`, not {value!r}")
+    return value
+
+
+Limit = Annotated[int | Literal["auto"], BeforeValidator(_limit)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -93,7 +104,10 @@ class DatasetSpec(WithOptions):
 
 class CohortSpec(Section):
     select: Literal["correct_by_all", "most_confident", "all"] = "correct_by_all"
-    limit: PositiveInt = 100
+    limit: Limit | None = None
+    """By default `auto` where there is a verdict, else 100."""
+    ceiling: Annotated[int, Field(ge=1, le=100_000)] = 256
+    """The most images that `auto` grows to."""
     target: Literal["label", "predicted"] = "label"
 
 
@@ -126,12 +140,16 @@ class ModelSpec(TrainingSpec):
     """The training keys may stand in the model itself, or under its own `training`."""
 
     arch: str
-    weights: str | None = None
+    weights: str | tuple[str, ...] | dict[Name, str] | None = None
+    """Several are replicates of one model."""
+    folds: str | Literal[False] | None = None
+    """The column that gives each image's test fold. By default one named `fold`, if there is one."""
     init: Text | None = None
     weights_key: Text | None = None
     id: Name | None = None
     title: Name | None = None
     seed: Seed | None = None
+    seeds: Annotated[tuple[Seed, ...], Field(min_length=1, max_length=MOST_REPLICATES)] | None = None
     mean: tuple[float, ...] | float | None = None
     std: tuple[PositiveFloat, ...] | PositiveFloat | None = None
     link: Literal["softmax", "sigmoid"] | None = None
@@ -143,6 +161,14 @@ class ModelSpec(TrainingSpec):
     def _has_one_source(self) -> Self:
         if self.weights and self.init:
             raise ValueError("give `weights` (use as they are) or `init` (train from them), not both")
+        if self.seeds and (self.seed is not None or not self.init):
+            raise ValueError("`seeds` trains a model several times: give it with `init`, and without `seed`")
+        several = self.weights.values() if isinstance(self.weights, dict) else self.weights
+        replicates = list(self.seeds or ([""] if several is None or isinstance(several, str) else several))
+        if not 0 < len(set(replicates)) == len(replicates) <= MOST_REPLICATES:
+            raise ValueError(f"list 1 to {MOST_REPLICATES} seeds or weight files, each of them once")
+        if self.folds and not isinstance(self.weights, tuple | dict):
+            raise ValueError("`folds` needs a list of `weights`, with a file for each fold")
         return self
 
 
@@ -153,7 +179,8 @@ class ExplainerSpec(WithOptions):
 
 
 class MetricSpec(WithOptions):
-    method: str | None = None
+    method: Annotated[Any, PlainSerializer(lambda m: m if isinstance(m, str) else type(m).__name__)] = None
+    """A name, or from Python a Quantus object."""
     engine: Literal["harness", "quantus"] = "harness"
     models: Names | None = None
     explainers: Names | None = None
@@ -169,10 +196,10 @@ class Suite(Section):
     dataset: DatasetSpec
     cohort: CohortSpec = CohortSpec()
     training: TrainingSpec = TrainingSpec()
-    models: Annotated[dict[Name, ModelSpec], Field(min_length=1)]
-    explainers: Annotated[dict[Name, ExplainerSpec], Field(min_length=1)]
+    models: dict[Name, ModelSpec] = {}
+    explainers: Annotated[dict[Name, ExplainerSpec], Field(min_length=1)] = {}
     controls: bool = True
-    metrics: Annotated[dict[Name, MetricSpec], Field(min_length=1)]
+    metrics: dict[Name, MetricSpec] = {}
 
     def training_of(self, model: str) -> dict[str, Any]:
         """The training settings that the suite gives this model."""

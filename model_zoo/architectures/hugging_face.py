@@ -54,8 +54,12 @@ def configuration(name: str) -> Any:
 
 def class_names(config: Any) -> tuple[str, ...]:
     """In the order of the logits; none where the configuration has only placeholders."""
-    names = tuple(str(config.id2label[index]) for index in range(config.num_labels))
-    return () if names[0] == "LABEL_0" or len(names) < 2 else names
+    names = [str(config.id2label[index]) for index in range(config.num_labels)]
+    if names[0] == "LABEL_0" or len(names) < 2:
+        return ()
+    # ImageNet has two classes named "crane".
+    first = {name.casefold(): index for index, name in reversed(list(enumerate(names)))}
+    return tuple(name if first[name.casefold()] == i else f"{name} ({i})" for i, name in enumerate(names))
 
 
 def new_network(name: str, logits: int) -> nn.Module:

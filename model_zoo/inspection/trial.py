@@ -45,14 +45,19 @@ def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = 
             tuple(name) if role == "blocks" else name if isinstance(name, str) else TOGETHER.join(name)
         )
     classifier.layers = replace(found, **given)
-    for role in given.keys() - {"blocks"}:
-        classifier.check_layer(role, as_map=role != "pooled")
+    for role in given.keys() & {"features", "middle"}:
+        classifier.check_layer(given[role])
+    if "pooled" in given:
+        with torch.no_grad(), classifier.watching("pooled"):
+            classifier(images[:1])
 
 
 def _first_output(classifier: Classifier, batch: Tensor) -> Output:
     network, errors = classifier.network, []
     # The faster format breaks a module that flattens with `view`.
-    for memory_format in (torch.channels_last, torch.contiguous_format):
+    formats = [torch.channels_last, torch.contiguous_format]
+    # On a GPU it can spoil gradients, which only a model that comes from the CPU can be checked for.
+    for memory_format in formats if batch.is_cpu else formats[1:]:
         classifier.use_memory_format(memory_format)
         encoded = classifier.encode(batch)
         try:

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import torch
@@ -40,6 +42,17 @@ class Diverged(ArithmeticError):
 def predict(classifier: Classifier, examples: Examples, batch_size: int) -> Tensor:
     positions = torch.arange(len(examples.labels)).split(batch_size)
     return torch.cat([classifier(examples.images(batch.numpy())) for batch in positions]).cpu()
+
+
+def read_checkpoint(file: Path) -> dict[str, Any] | None:
+    """A training's saved `state_dict`, or None if the file is absent or damaged."""
+    try:
+        with ZipFile(file) as archive:
+            if archive.testzip():  # torch writes checksums, and does not read them.
+                return None
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception:  # Damage shows as errors of many kinds.
+        return None
 
 
 class Training:

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from harness.cli import main
-from harness.scoring import Scoring
+from harness.stages.scoring import Scoring
 from model_zoo.training.loop import Training
 
 
@@ -32,7 +32,7 @@ def computed(monkeypatch):
     cells, keep = [], Scoring._keep_score
 
     def recording(self, member, position, *rest):
-        cells.append((self.cells[position].explainer.label, self.cells[position].metric.label))
+        cells.append((self.combinations[position].explainer.label, self.combinations[position].metric.label))
         return keep(self, member, position, *rest)
 
     monkeypatch.setattr(Scoring, "_keep_score", recording)

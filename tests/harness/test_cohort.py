@@ -4,22 +4,26 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.cohort import select_cohort
+from harness.stages.cohort import select_cohort
+from harness.stages.prediction import Predictions
 from harness.suite.schema import CohortSpec
 from model_zoo import Card
 
 ONE_HOT = np.eye(3, dtype=bool)
 
 
-def select(labels, *logits, multilabel=False, seed=0, **spec):
+def select(labels, *logits, multilabel=False, seed=0, groups=(), **spec):
     link = "sigmoid" if multilabel else "softmax"
     card = Card(
         variant="ordinary", mean=(0,), std=(1,), link=link, classes=("a", "b", "c"), multilabel=multilabel
     )
     outputs = {
-        f"m{i}": (card, torch.tensor(np.array(values, dtype=float))) for i, values in enumerate(logits)
+        f"m{i}": Predictions(card, torch.tensor(np.array(values, dtype=float)), np.arange(len(labels)))
+        for i, values in enumerate(logits)
     }
-    return select_cohort(CohortSpec(**spec), [f"i{n}" for n in range(len(labels))], labels, outputs, seed)
+    return select_cohort(
+        CohortSpec(**spec), [f"i{n}" for n in range(len(labels))], labels, outputs, seed, groups
+    )
 
 
 def test_only_images_that_every_model_gets_right():
@@ -40,6 +44,17 @@ def test_a_larger_limit_only_adds_images(classes, limit, seed):
     assert set(small) <= set(large)
 
 
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=90), st.sampled_from([20, 100, 256]))
+def test_a_growing_cohort_takes_whole_patients_at_doubling_looks(images_of_patients, ceiling):
+    groups = np.repeat(np.arange(len(images_of_patients)), images_of_patients)
+    labels = ONE_HOT[groups % 3]
+    steps = select(labels, labels, limit="auto", ceiling=ceiling, groups=list(map(str, groups))).steps()
+    for step, aim in zip(steps, (32, 64, 128, 256), strict=False):
+        assert len(step.order) == np.isin(groups, groups[step.order]).sum()
+        assert 0 <= len(step.order) - min(aim, ceiling, len(groups)) < 9
+    assert len(steps[-1].order) >= min(ceiling, len(groups))
+
+
 def test_most_confident_ranks_by_the_weakest_model():
     labels = ONE_HOT[[0, 0, 0]]
     cohort = select(
@@ -50,13 +65,13 @@ def test_most_confident_ranks_by_the_weakest_model():
 
 def test_each_model_explains_its_own_prediction():
     cohort = select(ONE_HOT[[0]], ONE_HOT[[1]], ONE_HOT[[2]], select="all", target="predicted")
-    assert {name: targets.tolist() for name, targets in cohort.targets.items()} == {"m0": [1], "m1": [2]}
+    assert cohort.targets == {"m0": {0: 1}, "m1": {0: 2}}
 
 
 def test_multilabel_needs_every_label_right_and_explains_the_first():
     labels = np.array([[0, 1, 1], [0, 0, 0], [1, 0, 1]], dtype=bool)
     cohort = select(labels, [[-1, 1, 1], [-1, -1, -1], [1, -1, -1]], multilabel=True)
-    assert (cohort.positions.tolist(), cohort.targets["m0"].tolist(), cohort.without_label) == ([0], [1], 1)
+    assert (cohort.positions.tolist(), cohort.targets["m0"][0], cohort.without_label) == ([0], 1, 1)
 
 
 def test_an_empty_cohort_says_who_gets_how_many_right():

@@ -12,7 +12,7 @@ from pytest import approx
 from safetensors.torch import load_file
 
 import harness
-from harness.members import Members, tiled
+from harness.evaluation.samples import Samples, tiled
 from model_zoo.training.loop import Training
 
 OCCLUSION = '''
@@ -36,10 +36,10 @@ def assert_same_scores(found, expected, rtol=1e-3):
 
 def test_a_run_holds_the_files_of_the_contract(reference):
     headers = {
-        "scores": "dataset,model,explainer,metric,image,group,target,value,status",
+        "scores": "dataset,model,replicate,explainer,metric,image,group,target,value,status",
         "images": "image,split,group,label,in_cohort,skin",
-        "task": "dataset,model,accuracy,balanced_accuracy,f1,auc,images",
-        "summary": "dataset,model,explainer,metric,value,low,high,images,missing",
+        "task": "dataset,model,replicate,accuracy,balanced_accuracy,f1,auc,images",
+        "summary": "dataset,model,replicate,explainer,metric,value,low,high,images,missing",
     }
     for name, header in headers.items():
         assert ",".join(pd.read_csv(reference.folder / f"{name}.csv")) == header
@@ -163,13 +163,13 @@ def test_a_child_trains_after_its_parent_and_again_when_the_parent_changes(proje
 
 
 def test_a_mosaic_holds_the_image_one_of_its_class_and_two_others(finished, monkeypatch):
-    seen, subject = [], Members.subject
-    monkeypatch.setattr(Members, "subject", lambda *arguments: seen.append(arguments) or subject(*arguments))
+    seen, subject = [], Samples.context
+    monkeypatch.setattr(Samples, "context", lambda *arguments: seen.append(arguments) or subject(*arguments))
     finished.run({"seed": 5, "cohort.select": "all", "training.epochs": 1, "metrics": ["focus"]})
-    for members, _, member, _ in seen:
-        rows, flags = zip(*member.tiles, strict=True)
-        assert members.study.dataset.labels(rows)[:, member.target].tolist() == list(flags)
-        assert (member.row in rows, len(set(rows)), sum(flags)) == (True, 4, 2)
+    for samples, _, sample, _ in seen:
+        rows, flags = zip(*samples.tiles(sample), strict=True)
+        assert samples.source.dataset.labels(rows)[:, sample.target].tolist() == list(flags)
+        assert (sample.row in rows, len(set(rows)), sum(flags)) == (True, 4, 2)
     assert len(seen) == 3
     assert tiled(torch.arange(4).view(4, 1, 1, 1)).tolist() == [[[0, 1], [2, 3]]]
 
@@ -182,7 +182,7 @@ def test_a_mosaic_holds_the_image_one_of_its_class_and_two_others(finished, monk
         ({"models.other": {"arch": "resnet18", "init": "cnn"}}, "do not fit"),
         ({"models.other": {"arch": "resnet18", "weights": "absent.pt"}}, "absent.pt does not exist"),
         ({"explainers.gradcam.layer": "9"}, 'no layer "9"'),
-        ({"explainers.gradcam.layer": 4}, "not a map"),
+        ({"explainers.gradcam.layer": 4}, "no feature map"),
         ({"explainers": ["bcos"]}, "none applies.*bcos needs a B-cos network"),
         ({"explainers.precomputed.folder": "."}, "no map of any test image"),
         ({"quick.cohrt.limit": 1}, 'quick: cohrt.*"cohort"'),
@@ -214,7 +214,7 @@ def test_plan_changes_nothing_and_knows_what_is_left(project, capsys):
     before = harness.plan(project.suite, out=project.out)
     assert not project.out.exists()
     assert [step.work.split()[0] for step in before.steps] == ["Decode", "Train", "Test", "Score"]
-    assert "bcos (needs a B-cos network) on cnn" in str(before)
+    assert "skipped bcos (needs a B-cos network)" in str(before)
     assert "Grouped by patient: " in str(before)
     assert project.run().study.dataset.grouped_by == ["patient"]
     assert "Grouped by patient: " in capsys.readouterr().err

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from sklearn import metrics
 
-from harness.task_scores import task_scores
+from harness.stages.prediction import task_scores
 from model_zoo import Card
 from model_zoo.training.loop import macro_f1
 

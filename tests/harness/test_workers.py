@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, Security
 import adapters
 import harness
 from adapters import EXPLAINERS
-from harness.work.cluster import Cluster
+from harness.execution.cluster import Cluster
 from model_zoo.classifier import Network
 from tests.harness.test_running import assert_same_scores
 
@@ -114,7 +114,7 @@ def test_a_plug_in_that_draws_from_pythons_stream_repeats_on_a_worker(finished, 
 
 
 def test_bad_ways_to_run_are_refused(project, monkeypatch):
-    monkeypatch.setattr("harness.work.cluster.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("harness.execution.cluster.CONNECT_SECONDS", 0.3)
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         closed = cluster.scheduler_address
     assert "no Dask scheduler answers" in project.refusal(scheduler=closed)

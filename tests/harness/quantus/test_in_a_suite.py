@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from harness.choosing import _needs_quantus_loop
 from harness.metrics import METRICS
+from harness.study.choosing import _needs_quantus_loop
 
 
 def test_a_run_scores_with_a_quantus_class_and_says_which_values_compare(project):

@@ -15,12 +15,12 @@ from quantus.helpers.enums import ScoreDirection
 from torch import nn
 
 from adapters import Probe
-from harness.choosing import look_up_metric
+from harness.evaluation.selection import look_up_metric
 from harness.metrics import Case
 from harness.metrics.case import ImageContext
 from harness.metrics.metric import MetricCall
-from harness.quantus import from_quantus
 from harness.quantus.corrections import REFUSED
+from harness.quantus.objects import from_quantus
 from model_zoo import Classifier
 from model_zoo.seeding import seeded_globally
 from tests.harness.metrics.bare import captum_map

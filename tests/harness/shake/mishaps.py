@@ -15,8 +15,8 @@ import torch
 
 from harness import cli, runner
 from harness.data import Images
-from harness.scoring import Scoring
-from harness.work.training import Train
+from harness.stages.scoring import Scoring
+from harness.stages.training import TrainTask
 from reports import output
 
 PHASES = {
@@ -98,7 +98,7 @@ def _tell_what_finishes(sender):
     def score(_, member, position, *__):
         return member.image, position
 
-    for owner, name, describe in ((Train, "_epoch", epoch), (Scoring, "_keep_score", score)):
+    for owner, name, describe in ((TrainTask, "_epoch", epoch), (Scoring, "_keep_score", score)):
         _around(owner, name, after=lambda *given, what=describe: sender.send(("finished", what(*given))))
 
 

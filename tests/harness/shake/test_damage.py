@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from harness.store import digest, open_store
-from harness.work.training import Train
+from harness.digests import digest
+from harness.stages.training import TrainTask
+from harness.store import open_store
 
 
 def flip(file, position):
@@ -36,7 +37,7 @@ def assert_same_files(folder, expected, *patterns):
 
 
 def interrupt_training(project, monkeypatch, after):
-    epoch = Train._epoch
+    epoch = TrainTask._epoch
 
     def interrupted(self, training, emit):
         if len(training.history) == after:
@@ -44,7 +45,7 @@ def interrupt_training(project, monkeypatch, after):
         epoch(self, training, emit)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Train, "_epoch", interrupted)
+        patch.setattr(TrainTask, "_epoch", interrupted)
         project.run()
 
 

@@ -3,8 +3,8 @@ import textwrap
 import pytest
 
 from harness import Refusal
-from harness.choosing import grid_of
-from harness.model_order import origins
+from harness.study.choosing import selection_of
+from harness.study.origins import origins
 from harness.suite import load_suite, shipped_suites
 
 BASE = """
@@ -95,7 +95,7 @@ def test_a_suite_from_a_windows_editor_reads_the_same(write, encoding):
         ("cohrt: {limit: 3}", 'cohrt: unknown key. Did you mean "cohort"'),
         ("models: {one: {Weigths: x}}", 'models.one.Weigths: unknown key. Did you mean "weights"'),
         ("cohort: {select: corect_by_all}", 'Did you mean "correct_by_all"'),
-        ("cohort: {limit: 0}", "cohort.limit: .*greater than 0"),
+        ("cohort: {limit: 0}", "cohort.limit: .*1 or more"),
         ("models: {one: {init: scratch}}", "not both"),
         ("explainers: {gradcam: {layr: x}}", 'explainers.gradcam.layr: unknown option. Did you mean "layer"'),
         ("explainers: [gradcan]", 'unknown explainer "gradcan". Did you mean "gradcam"'),
@@ -105,7 +105,7 @@ def test_a_suite_from_a_windows_editor_reads_the_same(write, encoding):
         ("metrics: {focus: {models: [on]}}", 'metrics.focus.models: "on" is unknown. Did you mean "one"'),
         ("metrics: {focus: {engin: quantus}}", 'Did you mean "engine"'),
         ("metrics: {focus: {explainer_options: {gradcam: {steps: 3}}}}", "gradcam.steps: unknown option"),
-        ("metrics: []", "metrics: this is empty"),
+        ("explainers: []", "explainers: this is empty"),
         ("models: {one: {weights: false, init: two}}", "start from each other"),
         ("models: {one: {weights: false, init: imagnet}}", 'Did you mean "imagenet"'),
         ("seed: 1\nseed: 2", 'line 3: .*"seed" is given twice'),
@@ -122,7 +122,7 @@ def test_bad_suites_name_the_file_the_key_and_the_fix(write, text, message):
     file = write("child.yaml", f"extends: base/base.yaml\n{text}")
     with pytest.raises(Refusal, match=f"child.yaml.*{message}"):
         suite = load_suite(file)
-        grid_of(suite, str(file))
+        selection_of(suite, str(file))
         origins(suite, str(file))
 
 
@@ -139,8 +139,8 @@ def test_shipped_suites_are_valid_from_any_folder(name, quick, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     suite = load_suite(name, quick=quick)
     assert suite == load_suite(f"suites/{name}.yaml", quick=quick)
-    assert [metric.label for metric in grid_of(suite, name).metrics] == list(suite.metrics)
-    assert origins(suite, name).keys() == suite.models.keys()
+    assert [metric.label for metric in selection_of(suite, name).metrics] == list(suite.metrics)
+    assert {origin.model for origin in origins(suite, name)} == suite.models.keys()
 
 
 def test_the_shipped_suites_hold_the_papers_twenty_rows():

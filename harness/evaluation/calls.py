@@ -1,0 +1,195 @@
+"""One explainer, or one metric, on a model and tensors: what `harness.explain` and `harness.score` do."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from adapters import EXPLAINERS, Undefined
+from adapters.passes import batches, default_batch_size
+from harness.evaluation.arrays import (
+    ArrayImages,
+    as_tensor,
+    checked_images,
+    checked_maps,
+    checked_masks,
+    checked_targets,
+)
+from harness.evaluation.given import given_explainer
+from harness.evaluation.live import borrowed, normalisation_of
+from harness.evaluation.samples import Sample, Samples, as_images
+from harness.evaluation.scoring import Evaluation, Explained, Scored, WorkLeft
+from harness.evaluation.selection import ChosenExplainer, ChosenMetric, Combination, look_up_metric
+from harness.metrics import Metric
+from harness.refusal import Refusal, refusing
+from model_zoo import Classifier
+from model_zoo.building import absent_classifier
+from model_zoo.inspection.traits import described, lacking
+from model_zoo.seeding import CPU
+
+
+def explain(
+    explainer: Any,
+    model: Any,
+    images: Any,
+    targets: Any,
+    options: Mapping[str, Any],
+    *,
+    normalised: bool = False,
+    any_range: bool = False,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Tensor:
+    pixels = checked_images(images, normalisation_of(model) if normalised else None, any_range=any_range)
+    with _chosen(explainer, options, pixels.shape[-1]) as chosen, borrowed(model, pixels) as classifier:
+        _refuse_unless_it_applies(chosen, classifier)
+        batch_size = _batch_size(batch_size, classifier)
+        source, samples = _samples(
+            classifier, ArrayImages(pixels, [None] * len(pixels)), targets, seed, batch_size
+        )
+        maps = []
+        for rows in batches(len(samples), batch_size, CPU):
+            probe = source.probe(classifier, [samples[row] for row in rows.tolist()], batch_size)
+            try:
+                maps.append(probe.explain(chosen.entry.name, **chosen.options))
+            except Undefined as reason:
+                raise Refusal(
+                    f"{chosen.label} has no map of these images with these options: {reason}."
+                ) from None
+    return torch.cat(maps).to(images.device if isinstance(images, Tensor) else CPU)
+
+
+def score(
+    metric: Any,
+    maps: Any,
+    options: Mapping[str, Any],
+    *,
+    model: Any,
+    images: Any,
+    targets: Any,
+    masks: Any,
+    explainer: Any,
+    explainer_options: Mapping[str, Any],
+    normalised: bool,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> pd.DataFrame:
+    if maps is None and any(needed is None for needed in (explainer, model, images)):
+        raise Refusal("maps: give them, or an `explainer`, a `model` and `images` to make them with.")
+    pixels, maps, masks = _inputs_of_score(
+        maps, images, masks, normalisation_of(model) if normalised else None
+    )
+    name, size = metric if isinstance(metric, str) else type(metric).__name__, pixels.shape[-1]
+    with refusing(name):
+        entry, resolved = look_up_metric(metric, options, size)
+    has_model = model is not None and images is not None
+    _refuse_if_lacking(
+        entry, resolved, size, has_model, explainer is not None, any(m is not None for m in masks)
+    )
+    with ExitStack() as stack:
+        chosen = stack.enter_context(
+            _chosen(maps if explainer is None else explainer, explainer_options, size, len(pixels))
+        )
+        if has_model and (entry.needs_model or maps is None or not entry.is_builtin):
+            classifier = stack.enter_context(borrowed(model, pixels))
+            _refuse_unless_it_applies(chosen, classifier)
+        else:
+            classifier, targets = absent_classifier(("0",), size), 0
+        batch_size = _batch_size(batch_size, classifier)
+        source, samples = _samples(classifier, ArrayImages(pixels, masks), targets, seed, batch_size)
+        combination = Combination(chosen, ChosenMetric(name, entry, resolved, (), (chosen,), False, resolved))
+        work = [WorkLeft(sample, [chosen.key] * (maps is None), {0: {}}) for sample in samples]
+        for left, map_ in zip(work, () if maps is None else maps, strict=False):
+            left.maps[chosen.key] = map_
+        results: list[Explained | Scored] = []
+        Evaluation(classifier, source, {chosen.key: chosen}, [combination], results.append).run(
+            work, batch_size
+        )
+    rows = sorted((r.sample.row, r.score.value, r.score.status) for r in results if isinstance(r, Scored))
+    return pd.DataFrame(rows, columns=["image", "value", "status"]).astype({"value": float})
+
+
+def _inputs_of_score(
+    maps: Any, images: Any, masks: Any, normalisation: Any
+) -> tuple[Tensor, Tensor | None, list[Any]]:
+    """Without images, the maps stand in for them, to give each its own seed."""
+    pixels = None if images is None else checked_images(images, normalisation)
+    count = len(as_tensor(maps, "maps") if pixels is None else pixels)
+    masks = checked_masks(masks, count, None if pixels is None else pixels.shape[-1])
+    sizes = [mask.shape[-1] for mask in (pixels, *masks) if mask is not None]
+    maps = None if maps is None else checked_maps(maps, count, sizes[0] if sizes else None)
+    if maps is not None and not maps.isfinite().all():
+        first = int(maps.isfinite().flatten(1).all(1).logical_not().nonzero()[0])
+        raise Refusal(f"maps: that of image {first} holds NaN or infinity.")
+    return maps[:, None].expand(-1, 3, -1, -1) if pixels is None else pixels, maps, masks
+
+
+def _refuse_if_lacking(
+    metric: Metric, options: dict[str, Any], size: int, has_model: bool, has_explainer: bool, has_masks: bool
+) -> None:
+    explains_again = "mosaic" in metric.uses or (
+        metric.workload and metric.workload(options, size).maps_with(1)
+    )
+    needs_masks = metric.family == "Localisation" and "mask" in metric.uses
+    faults = {
+        "compares explainers. Give it to `harness.evaluate`, with two or more": metric.per == "pair",
+        "retrains the model. Name it in a suite whose model has an `init`": metric.per == "split",
+        "runs the model. Give `model` and `images`": metric.needs_model and not has_model,
+        "explains changed images or models. Name the maps' `explainer`": explains_again and not has_explainer,
+        "needs masks that mark something. Give `masks`": needs_masks and not has_masks,
+    }
+    for fault, holds in faults.items():
+        if holds:
+            raise Refusal(f"{metric.name} {fault}.")
+
+
+@contextmanager
+def _chosen(
+    explainer: Any, options: Mapping[str, Any], size: int, count: int = 0
+) -> Iterator[ChosenExplainer]:
+    """A name, a function, or `count` finished maps."""
+    ids = [str(row) for row in range(count)]
+    given = [] if isinstance(explainer, str) else [given_explainer("explainer", explainer, ids, size)]
+    with EXPLAINERS.including(given):
+        with refusing("explainer" if given else explainer):
+            entry = given[0] if given else EXPLAINERS[explainer]
+            resolved = entry.resolve(options)
+        yield ChosenExplainer(entry.name, entry, resolved, ())
+
+
+def _refuse_unless_it_applies(explainer: ChosenExplainer, model: Classifier) -> None:
+    if lacks := lacking(model, explainer.needs):
+        raise Refusal(f"{explainer.label} does not apply to this model: it needs {described(lacks)}.")
+    if explainer.entry.is_builtin and "layer" in explainer.options:
+        with refusing(f"{explainer.label}.layer"):
+            model.check_layer(explainer.options["layer"])
+
+
+def _batch_size(given: int | None, model: Classifier) -> int:
+    if given is not None and given < 1:
+        raise Refusal(f"batch_size: give 1 or more, not {given}.")
+    return given or default_batch_size(model.device, model.size)
+
+
+@torch.no_grad()
+def _samples(
+    model: Classifier, images: ArrayImages, targets: Any, seed: int, batch_size: int
+) -> tuple[Samples, list[Sample]]:
+    """Without `targets`, each image's predicted class is explained."""
+    rows, classes = np.arange(len(images.images)), model.card.classes
+    if targets is None:
+        parts = (
+            as_images(images.pixels(part.tolist()), model.device)
+            for part in batches(len(rows), batch_size, CPU)
+        )
+        targets = torch.cat([model(part).argmax(1) for part in parts])
+    targets = checked_targets(targets, len(rows), classes)
+    labels = np.array(targets)[:, None] == np.arange(len(classes))
+    source = Samples(
+        source=images, ids=[*map(str, rows)], test=rows, labels=labels, background=rows, seed=seed
+    )
+    return source, source.of(rows.tolist(), targets)

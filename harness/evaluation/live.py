@@ -1,0 +1,175 @@
+"""A network that lives in the caller's program. It is borrowed for a call, and given back as it was."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from harness.evaluation.arrays import Normalisation, checked_images
+from harness.evaluation.samples import as_images
+from harness.refusal import Refusal
+from model_zoo import Classifier, Request
+from model_zoo.architectures.lookup import Architecture, unwrapped
+from model_zoo.building import read_network
+from model_zoo.card import Link
+from model_zoo.copying import copy_of
+from model_zoo.devices import arithmetic
+from model_zoo.seeding import CPU, seeded_globally
+from model_zoo.spelling import require_among
+
+PLAIN = (bool, int, float, str)
+IN_PYTHON = {
+    "dataset.classes": "`classes`",
+    "set dataset.size": "resize the images",
+    "dataset.size": "the images' size",
+}
+_LAST_READING: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKeyDictionary()
+"""Spares a second call the trial. The classifier is kept without its network, which so can be freed."""
+
+
+class LiveModel(nn.Module):
+    """A network with what the harness cannot see in it, as `harness.classifier` returns it.
+
+    Called on images in [0, 1], shaped (N, 3, H, W), it gives their logits.
+
+    Example:
+        >>> model = LiveModel(nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2)), mean=0.5, std=0.25)
+        >>> model(torch.rand(4, 3, 8, 8)).shape
+        torch.Size([4, 2])
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        mean: Any = 0.0,
+        std: Any = 1.0,
+        classes: Sequence[str] | None = None,
+        link: Link | None = None,
+        layers: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(network, nn.Module):
+            raise Refusal(f"model: give a torch.nn.Module, not a {type(network).__name__}.")
+        self.network, self.training = unwrapped(network), False
+        self.normalisation: Normalisation = _per_channel(mean, "mean"), _per_channel(std, "std")
+        if min(self.normalisation[1]) <= 0:
+            raise Refusal("model: `std` must be positive.")
+        names = tuple(map(str, () if classes is None else classes))
+        if isinstance(classes, str) or len(set(names)) != len(names):
+            raise Refusal("model: `classes` lists each class's name once, in the order of the logits.")
+        try:
+            require_among(["softmax", "sigmoid"], link or "softmax")
+            require_among(["features", "middle", "pooled", "blocks"], *layers or ())
+        except ValueError as error:
+            raise Refusal(f"model: {error}") from None
+        self.request = Request("", names, 0, False, 0, *self.normalisation, link, dict(layers or {}))
+
+    def forward(self, images: Tensor) -> Tensor:
+        with borrowed(self, checked_images(images, any_range=True)) as classifier:
+            return classifier(images.expand(-1, 3, -1, -1).to(classifier.device))
+
+
+def _per_channel(values: Any, name: str) -> tuple[float, ...]:
+    try:
+        numbers = torch.as_tensor(values, dtype=torch.float64).flatten()
+    except (TypeError, ValueError, RuntimeError):
+        numbers = torch.empty(0)
+    if len(numbers) not in (1, 3) or not numbers.isfinite().all():
+        raise Refusal(
+            f"model: `{name}` is one number, or one for each of red, green and blue, not {values!r}."
+        )
+    return tuple(numbers.tolist())
+
+
+def normalisation_of(model: Any) -> Normalisation:
+    if isinstance(model, Classifier):
+        return model.card.mean, model.card.std
+    return model.normalisation if isinstance(model, LiveModel) else ((0.0,), (1.0,))
+
+
+@contextmanager
+def borrowed(
+    model: Any, images: Tensor, *, device: torch.device | None = None, **asked: Any
+) -> Iterator[Classifier]:
+    """The classifier of a `LiveModel` or a bare module, tried on these checked images.
+
+    It runs the caller's very module, in eval mode, where that is in float32 and on the `device`; else a copy.
+    `asked` are fields of its `Request` that the data decides.
+    """
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False), arithmetic(tf32=False):
+        if isinstance(model, Classifier):
+            yield model
+            return
+        live = model if isinstance(model, LiveModel) else LiveModel(model)
+        network, request = live.network, replace(live.request, size=images.shape[-1], **asked)
+        weights = [
+            tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()
+        ]
+        device = device or (weights[0].device if weights else CPU)
+        if any((w.dtype, w.device) != (torch.float32, device) or w.is_inference() for w in weights):
+            network = copy_of(network).float().to(device)
+        state = request, device, _structure(network)
+        known, classifier = _LAST_READING.pop(network, (None, None))
+        with _given_back(network):
+            if classifier is None or known != state:
+                classifier = _tried(
+                    network, request, as_images(images[:2].permute(0, 2, 3, 1).numpy(), device)
+                )
+            classifier.network.body, classifier.may_have_changed = network, True
+            try:
+                yield classifier
+            finally:
+                del classifier.network.body
+                _LAST_READING[network] = state, classifier
+
+
+def _tried(network: nn.Module, request: Request, images: Tensor) -> Classifier:
+    own = Architecture(type(network).__name__, lambda _: network)
+    try:
+        with seeded_globally(0):
+            return read_network(
+                network, request, images, own, note="those of the given module", is_borrowed=True
+            )
+    except ValueError as error:
+        message = str(error)
+        for in_suite, in_python in IN_PYTHON.items():
+            message = message.replace(in_suite, in_python)
+        raise Refusal(f"model: {message}") from error
+
+
+@contextmanager
+def _given_back(network: nn.Module) -> Iterator[None]:
+    """Inside, the network is in eval mode and its weights take no gradient."""
+    modes = {module: module.training for module in network.modules()}
+    unfrozen = [weight for weight in network.parameters() if weight.requires_grad]
+    try:
+        if any(modes.values()):
+            network.eval()
+        for weight in unfrozen:
+            weight.requires_grad_(False)
+        yield
+    finally:
+        if any(modes.values()):
+            network.train(modes[network])  # A module may do more in `train` than set its flag.
+        for module, was_training in modes.items():
+            module.training = was_training
+        for weight in unfrozen:
+            weight.requires_grad_()
+
+
+def _structure(network: nn.Module) -> list[object]:
+    """Changes with all but the weights' values: a layer, a setting, a hook or a class's `forward`."""
+    return [
+        (
+            id(module),
+            type(module).__dict__.get("forward"),
+            [value for name, value in vars(module).items() if type(value) in PLAIN and name != "training"],
+            [weight.shape for weight in module._parameters.values() if weight is not None],
+            [*module._forward_hooks, *module._forward_pre_hooks],
+        )
+        for module in network.modules()
+    ]

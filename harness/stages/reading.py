@@ -1,0 +1,59 @@
+"""How each model was read, in words: for the terminal before any long work, and for run.json."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from harness.stages.models import Facts, Model
+
+MOST_CLASSES_SHOWN = 8
+
+
+def replicates_by_model(models: Sequence[Model]) -> dict[str, list[Model]]:
+    return {name: list(replicates) for name, replicates in groupby(models, lambda model: model.name)}
+
+
+def how_it_was_read(replicates: Sequence[Model], facts: Facts, device: str) -> dict[str, Any]:
+    """Of one model, from the `first_facts` or the final `facts` of its first replicate."""
+    model = replicates[0]
+    if not model.has_network:
+        return {}
+    return facts.description | {
+        "preprocessing": f"{model.data.dataset.sizing}; {facts.description['preprocessing']}",
+        "weights": "; ".join(dict.fromkeys(map(_weights, replicates))),
+        "device": device,
+        "inapplicable": model.inapplicable,
+    }
+
+
+def _weights(model: Model) -> str:
+    given = model.first_facts.description["weights"]
+    if not model.origin.trains:
+        return given + (
+            f', tested where "{model.origin.fold[0]}" is {model.replicate}' if model.origin.fold else ""
+        )
+    start = given if isinstance(model.origin.source, Path) else model.pretraining or "scratch"
+    return f"trained here, from {start}"
+
+
+def summary(models: Sequence[Model], device: str) -> Iterator[str]:
+    """A few lines for each model."""
+    for name, replicates in replicates_by_model(models).items():
+        model, classes = replicates[0], replicates[0].data.dataset.classes
+        if not (read := how_it_was_read(replicates, model.first_facts, device)):
+            continue
+        shown = ", ".join(classes[:MOST_CLASSES_SHOWN]) + ", …" * (len(classes) > MOST_CLASSES_SHOWN)
+        skipped: dict[str, list[str]] = {}
+        for label, reason in read["inapplicable"].items():
+            skipped.setdefault(reason, []).append(label)
+        lines = {
+            "input": read["preprocessing"],
+            "output": f"{read['output']}; link {read['link']}; classes in this order: {shown}",
+            "layers": "; ".join(f"{role} {layer}" for role, layer in read["layers"].items()) or "none found",
+            "weights": read["weights"],
+            "skipped": "; ".join(f"{', '.join(labels)} ({reason})" for reason, labels in skipped.items()),
+        }
+        count = f", {len(replicates)} replicates" * (len(replicates) > 1)
+        yield f"{name}: {model.spec.title or model.first_facts.title}{count}, on {device}"
+        yield from (f"  {topic:<8}{text}" for topic, text in lines.items() if text)

@@ -1,0 +1,81 @@
+"""The device, and the settings that change speed but no number."""
+
+import os
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from adapters.passes import default_batch_size
+from harness.refusal import Refusal
+
+MOST_WORKERS = 256
+
+
+@dataclass(frozen=True)
+class MachineOptions:
+    """What the command line says. Each worker chooses the rest for its own machine."""
+
+    device: str | None = None
+    batch_size: int | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    asked: MachineOptions
+    device: torch.device
+    batch_size: int
+    """Images a pass, when predicting, explaining and scoring."""
+
+    @classmethod
+    def choose(cls, asked: MachineOptions, size: int) -> "Machine":
+        if asked.batch_size is not None and asked.batch_size < 1:
+            raise Refusal(f"--batch-size {asked.batch_size}: give 1 or more.")
+        if asked.workers is not None and not 1 <= asked.workers <= MOST_WORKERS:
+            raise Refusal(f"--workers {asked.workers}: give 1 to {MOST_WORKERS}.")
+        if asked.workers and asked.scheduler:
+            raise Refusal(
+                "--workers starts workers here, and --scheduler uses a cluster's. Give one of them."
+            )
+        # A cluster's GPUs need not be on the machine that drives it.
+        device = _usable(
+            "cpu" if asked.scheduler else asked.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        )
+        return cls(asked, device, asked.batch_size or default_batch_size(device, size))
+
+    @property
+    def is_distributed(self) -> bool:
+        return bool(self.asked.scheduler) or (self.asked.workers or 1) > 1
+
+    def gpus_to_share(self) -> list[str]:
+        """Those that local workers take in turn, by the names that CUDA_VISIBLE_DEVICES knows."""
+        if self.device.type != "cuda" or ":" in (self.asked.device or ""):
+            return []
+        count = torch.cuda.device_count()
+        return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+
+    def describe(self) -> dict[str, Any]:
+        is_gpu = self.device.type == "cuda"
+        device = torch.cuda.get_device_name(self.device) if is_gpu else "cpu"
+        return {
+            "device": "a Dask cluster" if self.asked.scheduler else device,
+            "system": f"{platform.system()} {platform.machine()}",
+            "cores": os.cpu_count(),
+            "threads": torch.get_num_threads(),
+            "workers": self.asked.workers or 1,
+            "batch_size": self.batch_size,
+        }
+
+
+def _usable(name: str) -> torch.device:
+    try:
+        # Scores are summed in double precision, which not every accelerator has.
+        return torch.ones(1, dtype=torch.float64, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        raise Refusal(
+            f"--device {name}: not usable here. Choose from: {', '.join(['cpu', *gpus])}."
+        ) from error
