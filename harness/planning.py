@@ -8,16 +8,19 @@ from typing import NamedTuple
 from harness.data import Images
 from harness.execution.timing import Timer
 from harness.folder import check_folder
+from harness.metrics.planted.twins import first_round_seconds
 from harness.runner import cohort_of, growing
 from harness.stages.models import Model, checked_models
 from harness.stages.prediction import untested
 from harness.stages.reading import summary
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring
+from harness.stages.twins import Twins
 from harness.store import open_store
 from harness.study import Study
 from harness.study.machine import Machine
 from model_zoo.training.loop import read_checkpoint
+from model_zoo.training.recipes import Recipe
 
 
 class PlannedWork(NamedTuple):
@@ -112,6 +115,9 @@ def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine
         yield PlannedWork(f"Train {model.label}: at most {epochs} epochs", epochs * _epoch(model, timer))
     if to_test:
         yield PlannedWork(f"Test {model.label}: {to_test:,} images", to_test * timer.forward)
+    if twins := scoring.twins_left() if scoring else Twins(model).most():
+        seconds = len(twins) * first_round_seconds(timer.training(Recipe()), timer.forward)
+        yield PlannedWork(f"Train twins of {model.label}: {len(twins)}, for one round or more", seconds)
     if not is_scored:
         yield _rest_of_scoring(scoring, timer) if scoring else _all_scoring(model, timer)
     if retrainings:

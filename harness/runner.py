@@ -42,6 +42,7 @@ def _results(study: Study, store: Store) -> tuple[Run, list[Model]]:
         cohort, predictions = cohort_of(study, models)
         scorings = [Scoring(model) for model in models]
         for cohort in growing(study, cohort, scorings, predictions):  # noqa: B020
+            _train_twins(scorings, pool)
             _score(scorings, pool, study.machine.batch_size, len(cohort.order))
         retrainings = _retrain(models, pool)
     return assemble(study, cohort, scorings, predictions, retrainings), models
@@ -101,6 +102,12 @@ def _train_and_test(models: Sequence[Model], pool: Pool) -> None:
             refuse_if_lucky(model)
     train(trained, pool, export_early)
     predict_on_test(trained, pool)
+
+
+def _train_twins(scorings: list[Scoring], pool: Pool) -> None:
+    left = {scoring: scoring.twins_left() for scoring in scorings}
+    with progress.bar("Training twins", sum(map(len, left.values())), "twin") as bar:
+        pool.run(task for s in scorings for task in s.twins.tasks(left[s], partial(_advance, bar, s.model)))
 
 
 def _score(scorings: list[Scoring], pool: Pool, batch_size: int, images: int) -> None:

@@ -82,9 +82,12 @@ class Samples:
             seeds=[sample.seed for sample in samples],
             ids=[sample.image for sample in samples],
             batch_size=batch_size,
-            background=lambda count: self._images(self._background[:count], model),
+            background=lambda count: self.background_images(count, model.device),
             suite_seed=self.seed,
         )
+
+    def background_images(self, count: int, device: torch.device) -> Tensor:
+        return as_images(self.source.pixels(self._background[:count]), device)
 
     def context(self, model: Classifier, sample: Sample, batch_size: int) -> ImageContext:
         """What the metrics of one image share."""

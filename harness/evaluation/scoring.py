@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -62,6 +62,8 @@ class Evaluation:
     """By their keys."""
     combinations: Sequence[Combination]
     emit: Callable[[Explained | Scored], object]
+    stored_twin: Callable[[Any], Any] | None = None
+    """See `ImageContext`."""
 
     def run(self, work: Sequence[WorkLeft], batch_size: int) -> None:
         """What is done is struck off `work`, so after a lack of memory it can go on in smaller batches."""
@@ -115,6 +117,7 @@ class Evaluation:
             ]
             if due:
                 context = self.samples.context(self.model, left.sample, batch_size)
+                context = replace(context, stored_twin=self.stored_twin)
             for position in due:
                 metric = self.combinations[position].metric
                 call = metric.call(self._case(left, context, position))

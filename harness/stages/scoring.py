@@ -19,9 +19,11 @@ from harness.evaluation.selection import ChosenExplainer, Combination
 from harness.execution.allocator import tidy_now_and_then
 from harness.execution.model_source import ModelSource
 from harness.execution.pool import Emit, WorkerContext
+from harness.metrics.planted.twins import Lesson
 from harness.metrics.score import Score
 from harness.stages.cohort import Cohort
 from harness.stages.models import Model
+from harness.stages.twins import StoredTwins, Twins, weights_of
 from reports.maps import Array
 
 TASKS_A_WORKER = 4
@@ -35,6 +37,7 @@ class ScoreTask:
     source: ModelSource
     traits: Collection[str]
     work: list[WorkLeft]
+    twins: StoredTwins
 
     def __call__(self, worker: WorkerContext, emit: Emit) -> None:
         def emit_and_tidy(result: Explained | Scored) -> None:
@@ -52,6 +55,7 @@ class ScoreTask:
             selection.for_images(self.model, self.traits),
             list(selection.combinations(self.model, self.traits)),
             emit_and_tidy,
+            partial(weights_of, self.twins),
         )
         worker.within_memory(lambda: evaluation.run(work, worker.batch_size))
 
@@ -116,6 +120,7 @@ class Scoring:
 
     def __init__(self, model: Model) -> None:
         self.model, self.store, self.maps = model, model.store, StoredMaps(model)
+        self.twins = Twins(model)
         selection, traits = model.selection, model.facts.traits
         self.shown = selection.explainers_for(model.name, traits)
         self.combinations = list(selection.combinations(model.name, traits))
@@ -167,6 +172,9 @@ class Scoring:
     def combinations_left(self, sample: Sample) -> dict[int, Combination]:
         return {i: self.combinations[i] for i, score in self.scores[sample].items() if score is None}
 
+    def twins_left(self) -> list[Lesson]:
+        return self.twins.left((s, c.metric) for s in self.cohort for c in self.combinations_left(s).values())
+
     @property
     def maps_left(self) -> int:
         return sum(map(len, self._missing.values()))
@@ -181,7 +189,8 @@ class Scoring:
 
     def task(self, samples: list[Sample], advance: Callable[[Model], object]) -> tuple[ScoreTask, Emit]:
         model, work = self.model, [self._work_left(sample) for sample in samples]
-        return ScoreTask(model.name, model.finished, model.facts.traits, work), partial(self._keep, advance)
+        task = ScoreTask(model.name, model.finished, model.facts.traits, work, self.twins.known)
+        return task, partial(self._keep, advance)
 
     def results(self) -> Iterator[Result]:
         cohort = self.cohort

@@ -8,7 +8,7 @@ from adapters import EXPLAINERS, Explainer
 from adapters.methods.controls import CONTROLS
 from adapters.methods.guided import with_labelled_guide
 from adapters.options import OptionError
-from harness.evaluation.selection import ChosenExplainer, ChosenMetric, Selection, look_up_metric
+from harness.evaluation.selection import ChosenExplainer, ChosenMetric, Selection, control, look_up_metric
 from harness.metrics import Metric
 from harness.quantus.classes import quantus_name_of
 from harness.quantus.loops import require_quantus
@@ -28,7 +28,7 @@ def selection_of(suite: Suite, place: str) -> Selection:
         _choose_metric(label, metric, suite, explainers, f"{place}: metrics.{label}")
         for label, metric in suite.metrics.items()
     ]
-    selection = Selection(tuple(explainers.values()), tuple(metrics))
+    selection = _with_own_controls(explainers, metrics)
     if not any(model.arch for model in suite.models.values()):
         _refuse_if_model_is_needed(selection, place)
     if suite.cohort.limit == "auto" and not has_verdict(suite):
@@ -37,6 +37,21 @@ def selection_of(suite: Suite, place: str) -> Selection:
             f"the metric {VERDICT_METRIC}. Add that, or give a number."
         )
     return selection
+
+
+def _with_own_controls(explainers: Mapping[str, ChosenExplainer], metrics: list[ChosenMetric]) -> Selection:
+    """Add the controls that metrics bring. No other metric scores them, unless the suite names them."""
+    own = {}
+    for name in dict.fromkeys(name for metric in metrics for name in metric.entry.controls):
+        models = {model for metric in metrics if name in metric.entry.controls for model in metric.models}
+        own[name] = explainers.get(name) or replace(control(name), models=models)
+
+    def completed(metric: ChosenMetric) -> ChosenMetric:
+        scored = {explainer.label for explainer in metric.explainers}
+        added = [own[name] for name in metric.entry.controls if name not in scored]
+        return replace(metric, explainers=(*metric.explainers, *added))
+
+    return Selection(tuple({**explainers, **own}.values()), tuple(map(completed, metrics)))
 
 
 def _refuse_if_model_is_needed(selection: Selection, place: str) -> None:

@@ -26,6 +26,8 @@ from model_zoo import Classifier
 from model_zoo.seeding import derive_seed, generator_for
 from model_zoo.weights.files import State
 
+PLANTED = "planted"
+
 
 def _two_kinds(kinds: tuple[Kind, Kind]) -> tuple[Kind, Kind]:
     if kinds[0] == kinds[1]:
@@ -66,7 +68,7 @@ def _twin(model: Classifier, weights: Callable[[], State]) -> Classifier | Undef
 def _twins(case: Case, **options: Any) -> Iterator[Classifier]:
     """They are trained here, once for the model, unless a run has stored them."""
     model, stored, background = case.model, case.context.stored_twin, case.probe.background(BACKGROUND_IMAGES)
-    content = derive_seed(*map(repr, fingerprints(background).tolist()))
+    content = derive_seed(*fingerprints(background).tolist())
     for lesson in lessons(half_without(case.image, background), case.probe.suite_seed, **options):
         weights = partial(stored, lesson) if stored else partial(train_twin, model, background, lesson)
         twin = model.derived(f"twin {lesson} {content}", partial(_twin, model, weights))
@@ -92,7 +94,7 @@ def _check_size(_: dict[str, Any], size: int) -> None:
 
 
 @register_metric(
-    "planted", family="Ground truth", better="higher", title="Planted", chance=0.5, uses=(),
+    PLANTED, family="Ground truth", better="higher", title="Planted", chance=0.5, uses=(),
     check=_check_size, workload=lambda *_: Workload(maps=2), across_models="value",
     reference="Zhou et al. 2022",
 )  # fmt: skip

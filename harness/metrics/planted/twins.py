@@ -45,7 +45,8 @@ class Lesson(NamedTuple):
 
 
 def fingerprints(images: Tensor) -> Tensor:
-    return images.sum((1, 2, 3), dtype=torch.float64).cpu()
+    """Whole numbers, so that they are the same on every device."""
+    return torch.stack([(255 * image).round().long().sum() for image in images]).cpu()
 
 
 def halves(images: Tensor) -> Tensor:
@@ -167,6 +168,11 @@ def train_twin(model: Classifier, background: Tensor, lesson: Lesson) -> State:
         if _accuracy(twin, new) >= LEAST_ACCURACY:
             return {name: value.cpu() for name, value in twin.network.body.state_dict().items()}
     raise Undefined("twins_did_not_learn")
+
+
+def first_round_seconds(training: float, forward: float) -> float:
+    """From the seconds that it takes to train on one image, and to predict one."""
+    return BATCH_SIZE * (ROUNDS[0][0] * training + CHECKED_BATCHES * forward)
 
 
 def twin_with(model: Classifier, weights: State) -> Classifier:
