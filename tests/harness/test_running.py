@@ -39,7 +39,7 @@ def test_a_run_holds_the_files_of_the_contract(reference):
         "scores": "dataset,model,replicate,explainer,metric,image,group,target,value,status",
         "images": "image,split,group,label,in_cohort,skin",
         "task": "dataset,model,replicate,accuracy,balanced_accuracy,f1,auc,images",
-        "summary": "dataset,model,replicate,explainer,metric,value,low,high,images,missing",
+        "summary": "dataset,model,explainer,metric,value,low,high,images,missing",
     }
     for name, header in headers.items():
         assert ",".join(pd.read_csv(reference.folder / f"{name}.csv")) == header
