@@ -124,7 +124,13 @@ def _restored_classifier(
     restored: Restored, request: Request, images: Tensor | None, source: object, card: Card | None = None
 ) -> Classifier:
     network, architecture, variant, chosen = restored
-    note = source.name if isinstance(source, Path) else source if isinstance(source, str) else "its own"
+    note = (
+        source.name
+        if isinstance(source, Path)
+        else source
+        if isinstance(source, str)
+        else "those that it comes with"
+    )
     note += f', under "{chosen.name}"' * bool(chosen.name)
     note += f", without {', '.join(chosen.ignored[:3])}{', …' * (len(chosen.ignored) > 3)}" * bool(
         chosen.ignored

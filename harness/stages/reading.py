@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from harness.stages.models import Facts, Model
 
-MOST_CLASSES_SHOWN = 8
+CLASSES_WIDTH = 80
 
 
 def replicates_by_model(models: Sequence[Model]) -> dict[str, list[Model]]:
@@ -43,7 +44,7 @@ def summary(models: Sequence[Model], device: str) -> Iterator[str]:
         model, classes = replicates[0], replicates[0].data.dataset.classes
         if not (read := how_it_was_read(replicates, model.first_facts, device)):
             continue
-        shown = ", ".join(classes[:MOST_CLASSES_SHOWN]) + ", …" * (len(classes) > MOST_CLASSES_SHOWN)
+        shown = shorten(", ".join(classes), CLASSES_WIDTH, placeholder=f" … ({len(classes)} in all)")
         skipped: dict[str, list[str]] = {}
         for label, reason in read["inapplicable"].items():
             skipped.setdefault(reason, []).append(label)

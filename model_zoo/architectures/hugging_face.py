@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from torch import nn
 
 from model_zoo.weights.files import State
 
-RAMP_WIDTH, RAMP_HEIGHT = 1500, 1000
+WIDTH, HEIGHT = 601, 400
+"""Of the picture on which a processor is tried."""
+GREY_LEVELS = 3
+"""By which the processor's torchvision form may differ from Pillow."""
 
 
 @dataclass(frozen=True)
@@ -80,30 +84,28 @@ def trained_state(name: str) -> tuple[State, list[str]]:
 
 
 def preprocessing(name: str) -> Preprocessing:
-    """Measured on test pictures, since each family of processors describes itself in other words."""
+    """Found by trying the processor on pictures, since each family describes itself in other words."""
     with _transformers(name) as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
-    def processed(red: Any, green: Any, blue: Any) -> np.ndarray:
-        colours = np.stack([np.broadcast_to(c, (RAMP_HEIGHT, RAMP_WIDTH)) for c in (red, green, blue)], -1)
-        picture = Image.fromarray(colours.round().astype(np.uint8))
+    def processed(picture: Image.Image) -> np.ndarray:
         return processor(picture, return_tensors="pt")["pixel_values"][0].double().numpy()
 
-    black, white = processed(0, 0, 0), processed(255, 255, 255)
-    ramps = processed(np.linspace(0, 255, RAMP_WIDTH), np.linspace(0, 255, RAMP_HEIGHT)[:, None], 0)
+    noise = np.random.RandomState(0).randint(0, 256, (20, 30, 3), dtype=np.uint8)
+    picture = Image.fromarray(noise).resize((WIDTH, HEIGHT), Image.Resampling.BILINEAR)
+    black, white = (processed(Image.new("RGB", picture.size, colour)) for colour in ("black", "white"))
     size, std = black.shape[-1], 1 / (white - black).mean((1, 2))
-    if black.shape == (3, size, size) and np.ptp([black, white], axis=(2, 3)).max() < 1e-3:
-        red, green, _ = (ramps - black) / (white - black)
-        lines = red.mean(0), green.mean(1)
-        across, down = (size * np.polyfit(np.arange(size), line, 1)[0] for line in lines)
-        resized = round(size / down) if down > 0.2 else 0
-        shares = {"stretch": down, "crop": down * RAMP_HEIGHT / RAMP_WIDTH}
-        ways = [way for way, share in shares.items() if abs(across - share) < 1 / size]
-        if ways and resized >= size and all(abs(line.mean() - 0.5) < 1 / size for line in lines):
-            keys = {"size": size, "resize": ways[0]}
-            keys["interpolation"] = Image.Resampling(int(getattr(processor, "resample", 2))).name.lower()
-            if resized > size or ways[0] == "crop":
-                keys |= {"crop": size / resized, "crop_like": "transformers"}
+    resample = Image.Resampling(int(getattr(processor, "resample", Image.Resampling.BILINEAR)))
+    seen = 255 * ((processed(picture) - black) * std[:, None, None]).transpose(1, 2, 0)
+    stated = [side for side in dict(processor.size).values() if side]
+    sides = {size, *stated, int(size / (getattr(processor, "crop_pct", None) or 1))}
+    for side, way in product(sorted(sides), ("stretch", "crop")) if black.shape == (3, size, size) else ():
+        width = side if way == "stretch" else side * WIDTH // HEIGHT
+        left, top = (width - size) // 2, (side - size) // 2
+        ours = picture.resize((width, side), resample).crop((left, top, left + size, top + size))
+        if side >= size and np.abs(np.asarray(ours) - seen).max() <= GREY_LEVELS:
+            keys = {"size": size, "resize": way, "interpolation": resample.name.lower()}
+            keys |= {"crop": size / side, "crop_like": "transformers"} if width > size else {}
             return Preprocessing(_rounded(-black.mean((1, 2)) * std), _rounded(std), keys)
     raise ValueError(
         f"the image processor of {name} does more than resize, crop and normalise RGB to a square. Wrap the "

@@ -98,7 +98,7 @@ def blind(probe):
 def faint(probe):
     exact = probe.explain("occlusion", window=4, stride=4, baseline={"name": "blur", "sigma": 3.2})
     noise = torch.stack([torch.randn(1, 8, 8, generator=g) for g in probe.generators()])
-    return exact / exact.std() + 5 * torch.nn.functional.interpolate(noise, 32)[:, 0]
+    return exact / exact.std((1, 2), keepdim=True) + 5 * torch.nn.functional.interpolate(noise, 32)[:, 0]
 """
 
 

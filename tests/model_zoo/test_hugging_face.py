@@ -11,6 +11,7 @@ import harness
 CLASSES = ["naevus", "melanoma", "keratosis"]  # Not in sorted order.
 PROCESSORS = {
     "stretched": lambda: transformers.ViTImageProcessorPil(size={"height": 32, "width": 32}),
+    "by a share": lambda: transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}, crop_pct=0.875),
     "cropped": lambda: transformers.BitImageProcessorPil(size={"shortest_edge": 37}, crop_size=32),
 }
 
