@@ -14,6 +14,7 @@ bench: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python docs/tables.py
+	$(BIN)/python docs/reference.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

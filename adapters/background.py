@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adapters.ledger import BACKGROUND, Ledger
 from adapters.maps import Undefined
+from adapters.provenance import BACKGROUND, ProvenanceLog
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Background:
     """Its images come at the size and on the device of `like`."""
 
     source: Callable[[int], Tensor] | None
-    ledger: Ledger
+    provenance: ProvenanceLog
 
     def first(self, count: int, like: Tensor) -> Tensor:
         return _resized(self._pool(count, like), like)
@@ -32,7 +32,7 @@ class Background:
     def _pool(self, count: int, like: Tensor) -> Tensor:
         if self.source is None:
             raise Undefined("no_background")
-        self.ledger.account.sources.add(BACKGROUND)
+        self.provenance.account.sources.add(BACKGROUND)
         return self.source(count).to(like)
 
 

@@ -18,7 +18,7 @@ Draws = Annotated[int, Field(ge=1, le=255)]
 
 
 @dataclass(frozen=True)
-class Hider:
+class Imputer:
     """Hides pixels of some images. Its random values are fixed, so equal masks give equal images."""
 
     images: Tensor
@@ -49,59 +49,59 @@ def _drawn(probe: Probe, sample: Callable[..., Tensor], purpose: str, draws: int
         yield torch.stack([sample(images.shape[1:], generator=g) for g in generators]).to(images)
 
 
-def neutral(probe: Probe) -> Iterator[Hider]:
+def neutral(probe: Probe) -> Iterator[Imputer]:
     """Zero after normalisation; mid-grey for a native B-cos network."""
-    yield Hider(images := probe.images, probe.model.encode.neutral.expand_as(images))
+    yield Imputer(images := probe.images, probe.model.encode.neutral.expand_as(images))
 
 
-def black(probe: Probe) -> Iterator[Hider]:
+def black(probe: Probe) -> Iterator[Imputer]:
     """Zero in every colour."""
-    yield Hider(images := probe.images, torch.zeros_like(images))
+    yield Imputer(images := probe.images, torch.zeros_like(images))
 
 
-def mean(probe: Probe) -> Iterator[Hider]:
+def mean(probe: Probe) -> Iterator[Imputer]:
     """The image's own mean colour."""
-    yield Hider(images := probe.images, _mean_colour(images))
+    yield Imputer(images := probe.images, _mean_colour(images))
 
 
-def blur(probe: Probe, *, window: PositiveInt = 25, sigma: PositiveFloat = 10) -> Iterator[Hider]:
+def blur(probe: Probe, *, window: PositiveInt = 25, sigma: PositiveFloat = 10) -> Iterator[Imputer]:
     """The image under a Gaussian blur, mirrored at its edges."""
     images = probe.images
-    yield Hider(images, blurred(images, window, sigma))
+    yield Imputer(images, blurred(images, window, sigma))
 
 
-def uniform(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
+def uniform(probe: Probe, *, draws: Draws = 1) -> Iterator[Imputer]:
     """Uniform noise over [0, 1]."""
     images = probe.images
-    return (Hider(images, noise) for noise in _drawn(probe, torch.rand, "uniform", draws))
+    return (Imputer(images, noise) for noise in _drawn(probe, torch.rand, "uniform", draws))
 
 
-def normal(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
+def normal(probe: Probe, *, draws: Draws = 1) -> Iterator[Imputer]:
     """Gaussian noise with the mean and deviation of the image's values."""
     images = probe.images
     spread, centre = torch.std_mean(images, (1, 2, 3), keepdim=True)
-    return (Hider(images, centre + spread * noise) for noise in _drawn(probe, torch.randn, "normal", draws))
+    return (Imputer(images, centre + spread * noise) for noise in _drawn(probe, torch.randn, "normal", draws))
 
 
-def sampled(probe: Probe, *, draws: Draws = 1) -> Iterator[Hider]:
+def sampled(probe: Probe, *, draws: Draws = 1) -> Iterator[Imputer]:
     """Other images of the data set, as many as it has."""
     images = probe.images
-    return (Hider(images, other) for other in probe.others(draws))
+    return (Imputer(images, other) for other in probe.others(draws))
 
 
-def noisy_linear(probe: Probe, *, noise: NonNegativeFloat = 0.01, draws: Draws = 1) -> Iterator[Hider]:
+def noisy_linear(probe: Probe, *, noise: NonNegativeFloat = 0.01, draws: Draws = 1) -> Iterator[Imputer]:
     """Each hidden pixel is a weighted mean of its neighbours, plus Gaussian noise."""
     images = probe.images
     for values in _drawn(probe, torch.randn, "noisy_linear", draws):
-        yield Hider(images, _mean_colour(images) + noise * values, linear_fill)
+        yield Imputer(images, _mean_colour(images) + noise * values, linear_fill)
 
 
-def telea(probe: Probe) -> Iterator[Hider]:
+def telea(probe: Probe) -> Iterator[Imputer]:
     """Inpainting from the rim of each hole inward."""
-    yield Hider(images := probe.images, _mean_colour(images), telea_fill)
+    yield Imputer(images := probe.images, _mean_colour(images), telea_fill)
 
 
-BASELINES: dict[str, Callable[..., Iterator[Hider]]] = {
+BASELINES: dict[str, Callable[..., Iterator[Imputer]]] = {
     way.__name__: way for way in (neutral, black, mean, uniform, normal, sampled, blur, noisy_linear, telea)
 }
 
@@ -125,14 +125,31 @@ def _parsed(baseline: Any) -> list[tuple[str, dict[str, Any]]]:
 Baseline = Annotated[Any, AfterValidator(lambda baseline: _parsed(baseline) and baseline)]
 
 
-def hiders(probe: Probe, baseline: Baseline) -> list[tuple[float, Hider]]:
+def imputers(probe: Probe, baseline: Baseline) -> list[tuple[float, Imputer]]:
     """With weights that sum to 1: a list's entries count alike, however many draws each has."""
     groups = [list(BASELINES[name](probe, **options)) for name, options in _parsed(baseline)]
-    return [(1 / len(groups) / len(group), hider) for group in groups for hider in group]
+    return [(1 / len(groups) / len(group), imputer) for group in groups for imputer in group]
 
 
-def averaged(probe: Probe, baseline: Baseline, compute: Callable[[Hider], Any]) -> Any:
-    return sum(weight * compute(hider) for weight, hider in hiders(probe, baseline))
+def averaged(probe: Probe, baseline: Baseline, compute: Callable[[Imputer], Any]) -> Any:
+    """Average a result over the ways to hide pixels that a `baseline` option names.
+
+    Args:
+        probe: The images.
+        baseline: A name such as `black`, a mapping of `name` and its options, or a list of those.
+        compute: From an imputer to the result. Called with masks, true where a pixel goes, the imputer gives
+            the images without those pixels; its `filling` is what stands there when all are hidden.
+
+    Returns:
+        The mean of the results. A list's entries count alike, however many draws each has.
+
+    Example:
+        >>> def difference(probe):
+        ...     return averaged(probe, ["black", "blur"], lambda imputer: probe.images - imputer.filling)
+        >>> harness.explain(difference, network, images).shape
+        torch.Size([12, 16, 16])
+    """
+    return sum(weight * compute(imputer) for weight, imputer in imputers(probe, baseline))
 
 
 def draws_of(baseline: Baseline) -> int:

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar, get_args
 from torch import Tensor
 
 from adapters.cost import Cost
-from adapters.ledger import FROM_FILE
 from adapters.options import OptionError, defaults, resolve_options
+from adapters.provenance import FROM_FILE
 from adapters.registry import Entry, Registry
 from model_zoo.inspection.traits import TRAITS
 from model_zoo.spelling import require_among, suggestion

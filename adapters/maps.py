@@ -9,7 +9,15 @@ from torch.nn import functional
 
 
 class Undefined(Exception):
-    """A map or value cannot be computed. The argument, such as "no_mask", becomes the status."""
+    """A map or value cannot be computed. The argument, such as "no_mask", becomes the status.
+
+    Example:
+        >>> from harness.metrics import Score
+        >>> def needs_a_ruler():
+        ...     raise Undefined("no_ruler")
+        >>> Score.attempt(needs_a_ruler).status
+        'no_ruler'
+    """
 
 
 def as_maps(output: Any, images: Tensor) -> Tensor:

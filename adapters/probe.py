@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from adapters.background import Background
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
-from adapters.ledger import Account, Ledger, Memory
 from adapters.maps import Undefined, as_maps
 from adapters.passes import Pass, default_batch_size, finished_at
 from adapters.preserving import preserved
+from adapters.provenance import Memory, Provenance, ProvenanceLog
 from adapters.quick import QuickPasses, Stages
 from model_zoo import Classifier, Layers
 from model_zoo.inspection.traits import described, lacking
@@ -26,16 +26,33 @@ class _Family:
     """What a probe shares with those made from it."""
 
     def __init__(self, background: Callable[[int], Tensor] | None, suite_seed: int) -> None:
-        self.suite_seed, self.ledger = suite_seed, Ledger()
-        self.background = Background(background, self.ledger)
+        self.suite_seed, self.provenance = suite_seed, ProvenanceLog()
+        self.background = Background(background, self.provenance)
         self.memory: Memory = {}
         self.guards = 0
 
 
 class Probe:
-    """Remembers its forward pass, its gradient and finished maps, so that explainers share them.
+    """One classifier with a batch of images and their targets: the first argument of every explainer.
 
-    Every tensor it hands out is a copy: an explainer may change it in place.
+    It remembers its forward pass, its gradient and finished maps, so that explainers share them. Every tensor
+    that it hands out is a copy, which an explainer may change in place. The harness makes the probes.
+
+    Args:
+        model: The classifier, from RGB in [0, 1] to logits.
+        images: Shaped (N, 3, H, W), in [0, 1].
+        targets: The index of the class to explain in each image.
+        seeds: One for each image, from which all its random draws follow.
+        ids: The images' ids.
+        batch_size: The most images in one pass.
+        background: Gives so many other images of the data set.
+        suite_seed: For draws that all images share.
+
+    Example:
+        >>> def squared_gradient(probe):
+        ...     return probe.gradient**2
+        >>> harness.explain(squared_gradient, network, images).shape
+        torch.Size([12, 16, 16])
     """
 
     def __init__(
@@ -64,7 +81,7 @@ class Probe:
 
     @property
     def suite_seed(self) -> int:
-        """For draws that all images share."""
+        """The seed for draws that all images share."""
         return self._family.suite_seed
 
     @property
@@ -74,15 +91,17 @@ class Probe:
 
     @property
     def targets(self) -> Tensor:
+        """(N,), the index of the class to explain in each image."""
         return self._targets.clone()
 
     @property
     def encoded(self) -> Tensor:
-        """What `network` reads."""
+        """The images as `network` reads them: normalised."""
         return self._encoded.clone()
 
     @property
     def network(self) -> nn.Module:
+        """From `encoded` images to logits."""
         return self.model.network
 
     @property
@@ -92,10 +111,12 @@ class Probe:
 
     @property
     def layers(self) -> Layers:
+        """The names of the model's `features`, `middle`, `pooled` and `blocks`."""
         return self.model.layers
 
     @property
     def logits(self) -> Tensor:
+        """(N, classes)."""
         return self._pass().logits.clone()
 
     @property
@@ -107,7 +128,7 @@ class Probe:
 
     @property
     def gradient(self) -> Tensor:
-        """Of the target's logit, by the encoded input."""
+        """The gradient of the target's logit by the encoded input."""
         return self._backward(None, "gradient")
 
     def activation(self, layer: str = "features") -> Tensor:
@@ -115,6 +136,7 @@ class Probe:
         return self._pass(layer).activation.clone()
 
     def activation_gradient(self, layer: str = "features") -> Tensor:
+        """The gradient of the target's logit by that output."""
         return self._backward(layer, "activation_gradient")
 
     def generators(self, purpose: str = "") -> list[torch.Generator]:
@@ -131,10 +153,10 @@ class Probe:
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once for this probe and those made from it: for what does not depend on their images."""
-        return self._family.ledger.once(self._family.memory, (self.model, key), compute)
+        return self._family.provenance.once(self._family.memory, (self.model, key), compute)
 
     def forget(self) -> None:
-        """Free what is remembered. It may hold probes of this family, which only the collector would find."""
+        """Free at once what `remembered` has kept."""
         self._family.memory.clear()
 
     def logits_of(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
@@ -142,7 +164,7 @@ class Probe:
         return self._quick.logits(count, images, as_it_is=self._family.guards > 0)
 
     def target_logits(self, count: int, images: Callable[[Tensor], Tensor]) -> Tensor:
-        """The same for the target alone, in a probe of one image."""
+        """As `logits_of`, for the target alone, in a probe of one image."""
         return self.logits_of(count, images)[:, self._only_target]
 
     @cached_property
@@ -193,6 +215,7 @@ class Probe:
         return [result for index in range(len(self)) for result in self.single(index).each(compute)]
 
     def single(self, index: int) -> "Probe":
+        """A probe of one of its images."""
         one = slice(index, index + 1)
         probe = self.beside(self._images[one], self._targets[one], self.seeds[one])
         probe.ids, probe._origins = self.ids and self.ids[one], self._origins[one]
@@ -207,23 +230,23 @@ class Probe:
         maps = self._once(key, lambda: self._explained(EXPLAINERS[name], options))
         return SIGNS.get(sign, Tensor.clone)(maps)
 
-    def accounting(self) -> AbstractContextManager[Account]:
-        """What goes into the maps of a block: explainers' names, `BACKGROUND` if it is used, and seconds."""
-        return self._family.ledger.opened()
+    def accounting(self) -> AbstractContextManager[Provenance]:
+        """Records which explainers and background images go into the maps made inside, and the time."""
+        return self._family.provenance.opened()
 
     def preparing(self) -> AbstractContextManager[None]:
-        """For work that is done once, such as an import or a copy of the model: no map is charged with it."""
-        return self._family.ledger.free()
+        """Inside, time counts for no map. For work that is done once, such as an import."""
+        return self._family.provenance.free()
 
     def time_exactly(self) -> None:
-        """A GPU's work has a duration only if the host waits for it, which slows every step."""
-        self._family.ledger.clock = partial(finished_at, self.model.device)
+        """Wait for the GPU at each step, which is slower, so that maps' times are right."""
+        self._family.provenance.clock = partial(finished_at, self.model.device)
 
     def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        return self._family.ledger.once(self._done, key, compute)
+        return self._family.provenance.once(self._done, key, compute)
 
     def _explained(self, explainer: Explainer, options: dict[str, Any]) -> Tensor:
-        self._family.ledger.account.sources |= explainer.sources(options)
+        self._family.provenance.account.sources |= explainer.sources(options)
         if len(self) == 1 or not explainer.one_image:
             with (
                 seeded_globally(derive_seed(self.seeds[0], explainer.name), self._images.device) as has_drawn,
@@ -238,7 +261,7 @@ class Probe:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """For a plug-in. What it does to the model is undone, and nothing computed meanwhile is shared."""
+        """Inside, changes to the model are undone afterwards, and nothing that is computed is shared."""
         shared = dict(self._done)
         self._family.guards += 1
         try:
@@ -251,7 +274,7 @@ class Probe:
 
     @cached_property
     def _quick(self) -> QuickPasses:
-        return QuickPasses(self.model, self.batch_size, self._family.ledger)
+        return QuickPasses(self.model, self.batch_size, self._family.provenance)
 
     @cached_property
     def _encoded(self) -> Tensor:

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from adapters.ledger import Ledger
 from adapters.passes import batches
+from adapters.provenance import ProvenanceLog
 from model_zoo import Classifier
 from model_zoo.fast import BATCH_GAIN, Fused, Incremental, can_follow, fused, lean
 
@@ -27,8 +27,8 @@ class Stages:
 class QuickPasses:
     """With `as_it_is`, the model itself runs: a plug-in may have changed it, or put hooks on it."""
 
-    def __init__(self, model: Classifier, batch_size: int, ledger: Ledger) -> None:
-        self.model, self.batch_size, self.ledger = model, batch_size, ledger
+    def __init__(self, model: Classifier, batch_size: int, provenance: ProvenanceLog) -> None:
+        self.model, self.batch_size, self.provenance = model, batch_size, provenance
         self._incremental: Incremental | None = None
 
     def network(self, *, as_it_is: bool) -> Stages:
@@ -46,7 +46,7 @@ class QuickPasses:
         return logits
 
     def _fused(self, as_it_is: bool) -> Fused | None:
-        with self.ledger.free():
+        with self.provenance.free():
             return None if as_it_is else fused(self.model)
 
     def _stages(self, fast: Fused | None) -> Stages:
@@ -59,7 +59,7 @@ class QuickPasses:
         # On a GPU, finding what has changed would make the host wait for every batch.
         if not self.model.encode.mean.is_cpu:
             return None
-        with self.ledger.free():
+        with self.provenance.free():
             if not self.model.derived("can follow", lambda: can_follow(fast, self.model.example())):
                 return None
         if self._incremental is None or self._incremental.network is not fast:

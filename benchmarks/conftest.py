@@ -30,6 +30,14 @@ def race(request, benchmark, scale):
     return race
 
 
+@pytest.fixture
+def record_ratio(scale):
+    """For two sides that the test has timed itself."""
+    return lambda group, ours, peer: TIMES.setdefault(group, {}).update(
+        {(scale, "ours"): ours, (scale, "peer"): peer}
+    )
+
+
 def pytest_terminal_summary(terminalreporter):
     with_bare = {group for group, times in TIMES.items() if any(side == "bare" for _, side in times)}
     for title, sides in [("Explainer", ["peer", "bare"]), ("Work", ["peer"])]:

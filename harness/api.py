@@ -283,7 +283,7 @@ def plan(suite: Source, **options: Unpack[CommandOptions]) -> Plan:
         Refusal: The input is bad.
 
     Example:
-        >>> harness.plan(suite).steps[0].work
+        >>> harness.plan(suite, out="new").steps[0].work
         'Decode 30 images'
     """
     from harness.planning import plan_study

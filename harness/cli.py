@@ -1,4 +1,4 @@
-"""The command line. Exit status: 0 done, 1 cells or a write failed, 2 refused, 130 interrupted."""
+"""The command line. Exit status: 0 done, 1 scores or a write failed, 2 refused, 130 interrupted."""
 
 import sys
 from dataclasses import dataclass, field

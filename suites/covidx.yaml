@@ -29,6 +29,10 @@ explainers:
   ig_sampled: {method: integrated_gradients, models: [resnet], baseline: {name: sampled, draws: 10}}
   attention_relevance: {}
 metrics:
+  added_faithfulness:
+    models: *explained
+    explainers: [attention_relevance, lime, partition_shap, integrated_gradients, fullgrad, gradcam,
+                 gradcam_plus_plus, guided_gradcam, guided_gradcam_plus_plus, iba]
   road:
     models: [resnet]
     explainers: &nine_and_controls

@@ -1,7 +1,7 @@
 # An ordinary and a B-cos network on generated lesions: offline, in a few minutes.
 name: demo
 dataset: {name: phantoms, size: 64, images: 600}
-cohort: {limit: 12}
+cohort: {limit: 32}
 training: {epochs: 4}
 models:
   resnet: {arch: resnet18, init: scratch, id: 1}
@@ -13,6 +13,7 @@ explainers:
   integrated_gradients: {steps: 10}
   bcos: {}
 metrics:
+  added_faithfulness: {}
   selectivity: {patch_size: 16}
   faithfulness_correlation: {runs: 30, pixels: 128}
   max_sensitivity: {samples: 4}

@@ -19,6 +19,7 @@ explainers:
   integrated_gradients: {steps: 10}
   bcos: {}
 metrics:
+  added_faithfulness: {}
   selectivity: {patch_size: 8}
   faithfulness_correlation: {runs: 100, pixels: 224}
   max_sensitivity: {samples: 200, noise: 0.05}

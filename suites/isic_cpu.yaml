@@ -20,6 +20,7 @@ explainers:
   fullgrad: {}
   bcos: {}
 metrics:
+  added_faithfulness: {}
   selectivity: {patch_size: 16}
   faithfulness_correlation: {runs: 100, pixels: 224}
   max_sensitivity: {samples: 10, noise: 0.05}

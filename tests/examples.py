@@ -7,8 +7,11 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 import yaml
 from markdown_it import MarkdownIt
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import harness
 from adapters import EXPLAINERS
@@ -19,6 +22,7 @@ from harness.study.choosing import selection_of
 from harness.study.plugins import plugged_in
 from harness.suite.loading import load_suite
 from harness.suite.standard import with_standard
+from model_zoo.seeding import seeded_globally
 from reports import Run
 
 ROOT = Path(__file__).parents[1]
@@ -108,11 +112,41 @@ def _as_texts(settings):
     return settings
 
 
+def readers_variables():
+    """What examples in Python take their reader to have: a trained network, and twelve images for it."""
+    labels, masks = torch.arange(12) % 2, torch.zeros(12, 16, 16, dtype=torch.bool)
+    with seeded_globally(0):
+        images = 0.4 * torch.rand(12, 3, 16, 16)
+        for index, label in enumerate(labels):
+            masks[index, index // 2 : index // 2 + 7, 4:11] = True
+            images[index, label] += 0.6 * masks[index]
+        layers = nn.Conv2d(3, 8, 3, 1, 1), nn.ReLU(), nn.Conv2d(8, 8, 3, 2, 1), nn.ReLU()
+        network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
+    normalised, optimiser = (images - 0.5) / 0.25, torch.optim.Adam(network.parameters(), 0.02)
+    for _ in range(20):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(network(torch.cat([images, normalised])), labels.repeat(2)).backward()
+        optimiser.step()
+    suite = {
+        "name": "small",
+        "dataset": {"name": "phantoms", "size": 32, "images": 30},
+        "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
+        "cohort": {"select": "all", "limit": 4},
+        "explainers": ["gradient"],
+        "metrics": ["sparseness"],
+    }
+    return {
+        "network": network.eval(), "images": images, "labels": labels, "masks": masks, "suite": suite,
+        "patients": torch.arange(12) // 2, "MEAN": 0.5, "STD": 0.25,
+        "loader": DataLoader(TensorDataset(normalised, labels), 6),
+    }  # fmt: skip
+
+
 class Reader:
     """Follows one page in the working folder. There is a method for each language."""
 
     def __init__(self, page):
-        self.blocks, self.variables = list(blocks(page)), {"__name__": "example"}
+        self.blocks, self.variables = list(blocks(page)), {"__name__": "example", **readers_variables()}
 
     def follow(self):
         for block in self.blocks:
@@ -133,6 +167,10 @@ class Reader:
     def python(self, block):
         if not self._is_used(block, "yaml"):
             exec(compile(block.code, "<example>", "exec"), self.variables)
+
+    def pycon(self, block):
+        """A docstring's example, which tests/test_docstrings.py runs."""
+        assert block.code.startswith(">>> ")
 
     def yaml(self, block):
         if not block.file:

@@ -11,7 +11,7 @@ from pytest import approx
 from torch.testing import assert_close
 
 from adapters import EXPLAINERS, Probe
-from adapters.baselines import BASELINES, hiders
+from adapters.baselines import BASELINES, imputers
 from adapters.options import defaults, resolve_options
 from harness.evaluation.selection import look_up_metric
 from harness.metrics import METRICS, Case
@@ -112,9 +112,9 @@ def test_explainer(name, tmp_path):
 @pytest.mark.parametrize("name", BASELINES)
 def test_baseline(name):
     def hidden(device):
-        ((_, hider),) = hiders(probe_on(device), name)
+        ((_, imputer),) = imputers(probe_on(device), name)
         mask = images(2)[:, 0].to(device)
-        return torch.cat([hider(mask > 0.5), hider.blend(mask), hider.filling])
+        return torch.cat([imputer(mask > 0.5), imputer.blend(mask), imputer.filling])
 
     assert_same_on_the_device(hidden)
 

@@ -116,10 +116,10 @@ def test_links_lead_somewhere(page):
 def test_a_checkpoint_is_read_as_it_was_trained_and_a_wrong_class_order_is_refused(at_home):
     (suite,) = (block for block in blocks(DOCS / "own-model.md") if block.file == "mine.yaml")
     Path("mine.yaml").write_text(suite.code, encoding="utf-8")
-    smaller = {"dataset.size": 32, "cohort.limit": 2}
+    smaller = {"dataset.size": 32, "cohort.limit": 2, "explainers": ["gradient"]}
     run = harness.run("mine.yaml", set=smaller)
     assert run.task["accuracy"].item() == 1
-    assert run.scores.query("explainer == 'gradient'")["value"].count() == 2 * 4
+    assert run.scores.query("explainer == 'gradient'")["value"].count() == 2 * 3
     assert "Table 1" in Path("runs/mine/leaderboard.md").read_text(encoding="utf-8")
     for classes, message in [(False, "which logit is which class"), (["malignant", "benign"], "chance")]:
         with pytest.raises(harness.Refusal, match=message):

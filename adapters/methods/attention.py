@@ -42,7 +42,7 @@ def _attention(name: str, tag: str, claims: Claim, cost: Cost, reference: str) -
 
 @_attention("attention_rollout", "Roll", "magnitude", Cost(1), "Abnar and Zuidema 2020")
 def attention_rollout(probe: Probe) -> Tensor:
-    """The product over blocks of half attention and half identity. It is the same for every class."""
+    """How much attention flows from each patch to the output, through all blocks, whatever the class."""
     with AttentionWeights() as attention, torch.no_grad():
         probe.network(probe.encoded)
     mixings = [_over_heads(probe, weights) for weights in attention.weights]
@@ -51,7 +51,7 @@ def attention_rollout(probe: Probe) -> Tensor:
 
 @_attention("attention_relevance", "AR", "positive", Cost(gradient=1), "Chefer et al., ICCV 2021")
 def attention_relevance(probe: Probe) -> Tensor:
-    """The rollout of attention times its gradient, rectified and averaged over heads."""
+    """Attention rollout for one class: each attention weight counts by how much it raises the logit."""
     with AttentionWeights() as attention:
         logits = probe.network(probe.encoded.requires_grad_())
     gradients = torch.autograd.grad(of_targets(logits, probe.targets).sum(), attention.weights)

@@ -43,7 +43,7 @@ def iba(
     rate: PositiveFloat = 1,
     sigma: NonNegativeFloat = 1,
 ) -> Tensor:
-    """Bits that pass a learnt mask, which swaps as much of a layer for noise as the target can bear."""
+    """How much information the model needs from each place of a layer, when the rest is replaced by noise."""
     activation = _output(probe, layer, probe.images)
     std, mean = _statistics(probe, layer, activation)
     standard = (activation - mean) / std

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from adapters.baselines import Baseline, Hider, averaged, draws_of
+from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from adapters.cost import SHARED, Cost
 from adapters.explainer import register
 from adapters.maps import unit_range
@@ -41,7 +41,7 @@ def _total(activation: Tensor) -> Tensor:
 
 @_cam("gradcam", "GC", "Selvaraju et al. 2017")
 def gradcam(probe: Probe, *, layer: str = "features") -> Tensor:
-    """A layer's channels weighted by their mean gradients, rectified."""
+    """The positive part of a layer's feature maps, each weighted by its mean gradient."""
     return _weighted(probe.activation(layer), probe.activation_gradient(layer).mean(PLACES, keepdim=True))
 
 
@@ -56,13 +56,13 @@ def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNega
 
 @_cam("hirescam", "HiRes", "Draelos and Carin 2020")
 def hirescam(probe: Probe, *, layer: str = "features") -> Tensor:
-    """Activation times gradient, place by place, rectified."""
+    """The positive part of a layer's activations times their gradients, place by place."""
     return _weighted(probe.activation(layer), probe.activation_gradient(layer))
 
 
 @_cam("layercam", "LC", "Jiang et al. 2021")
 def layercam(probe: Probe, *, layer: str = "features") -> Tensor:
-    """Activation times positive gradient, place by place, rectified."""
+    """The positive part of a layer's activations times their positive gradients, place by place."""
     return _weighted(probe.activation(layer), probe.activation_gradient(layer).relu())
 
 
@@ -85,16 +85,16 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     reference="Wang et al. 2020",
 )
 def scorecam(probe: Probe, *, layer: str = "features", baseline: Baseline = "neutral") -> Tensor:
-    """Channels weighted by the softmax of the logits that the image gets under each as a mask."""
+    """A layer's feature maps, each weighted by the logit that the image gets when it is used as a mask."""
     activation, size = probe.activation(layer), probe.images.shape[2:]
 
     def masks(channels: Tensor) -> Tensor:
         enlarged = functional.interpolate(activation[:, channels], size, mode="bilinear", align_corners=True)
         return unit_range(enlarged[0], 1e-8)
 
-    def weights(hider: Hider) -> Tensor:
+    def weights(imputer: Imputer) -> Tensor:
         return probe.target_logits(
-            activation.shape[1], lambda channels: hider.blend(masks(channels))
+            activation.shape[1], lambda channels: imputer.blend(masks(channels))
         ).softmax(0)
 
     return _weighted(activation, averaged(probe, baseline, weights).view(1, -1, 1, 1))

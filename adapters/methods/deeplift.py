@@ -9,7 +9,7 @@ from torch import Tensor, fx, nn
 from torch.autograd import Function
 from torch.nn import functional
 
-from adapters.baselines import Baseline, Draws, Hider, averaged, draws_of
+from adapters.baselines import Baseline, Draws, Imputer, averaged, draws_of
 from adapters.cost import Cost
 from adapters.explainer import register
 from adapters.passes import of_targets
@@ -84,7 +84,7 @@ class _Rescaling(fx.Interpreter):
     reference="Shrikumar et al. 2017",
 )
 def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
-    """The logit's change from a baseline, shared out by the rescale rule."""
+    """Each pixel's share of the logit's change from a baseline image, by DeepLift's rescale rule."""
     network, encoded = _Rescaling(graph_of(probe.model)), probe.encoded.requires_grad_()
 
     def logits(x: Tensor) -> Tensor:
@@ -92,9 +92,9 @@ def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
 
     ends = logits(encoded)
 
-    def from_baseline(hider: Hider) -> Tensor:
+    def from_baseline(imputer: Imputer) -> Tensor:
         with torch.no_grad():
-            change = ends - logits(start := probe.model.encode(hider.filling))
+            change = ends - logits(start := probe.model.encode(imputer.filling))
         maps = (encoded.detach() - start) * torch.autograd.grad(ends.sum(), encoded, retain_graph=True)[0]
         if ((maps.sum((1, 2, 3)) - change).abs() > INCOMPLETE * maps.abs().sum((1, 2, 3)) + 1e-3).any():
             raise ArithmeticError("DeepLift's map does not sum to the change in the logit")

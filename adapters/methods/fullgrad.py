@@ -97,7 +97,7 @@ class BiasGradients(TorchFunctionMode):
     revision=2,
 )
 def fullgrad(probe: Probe) -> Tensor:
-    """Sum of |input × gradient| and of every |bias × gradient|, each channel stretched to [0, 1]."""
+    """The magnitudes of input × gradient and of every layer's bias × gradient, rescaled and summed."""
     images, encoded = probe.images, probe.encoded
     features = probe.model.layouts("features")[0] if probe.layers.features else None
     by_size: dict[int, Tensor] = {}

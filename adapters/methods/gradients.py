@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from adapters.baselines import Baseline, Hider, averaged, draws_of, hiders
+from adapters.baselines import Baseline, Imputer, averaged, draws_of, imputers
 from adapters.cost import SHARED, Cost, Count, Steps
 from adapters.explainer import register
 from adapters.passes import batches, default_batch_size, input_gradient
@@ -38,13 +38,13 @@ def input_x_gradient(probe: Probe) -> Tensor:
     reference="Sundararajan et al. 2017",
 )
 def integrated_gradients(probe: Probe, *, steps: Steps = 50, baseline: Baseline = "neutral") -> Tensor:
-    """The change from a baseline times the mean gradient on the straight path to the input."""
+    """Each pixel's difference from a baseline image, times its mean gradient on the way from there."""
     return averaged(probe, baseline, partial(_along_path, probe, steps))
 
 
-def _along_path(probe: Probe, steps: int, hider: Hider) -> Tensor:
+def _along_path(probe: Probe, steps: int, imputer: Imputer) -> Tensor:
     """An affine stem keeps the path straight, so it runs forward at the two ends and backward once."""
-    start, end, network = probe.model.encode(hider.filling), probe.encoded, probe.quick_network
+    start, end, network = probe.model.encode(imputer.filling), probe.encoded, probe.quick_network
     means: list[Tensor] = []
     for images in batches(len(probe), probe.batch_size, start.device):
         ends = network.affine(last := end[images].requires_grad_())
@@ -109,11 +109,11 @@ def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0
     reference="Erion et al. 2021",
 )
 def gradient_shap(probe: Probe, *, samples: Count = 50, baseline: Baseline = OTHER_IMAGES) -> Tensor:
-    """Expected gradients: the change from a random baseline times the gradient at a random point between."""
+    """Integrated gradients averaged over random baseline images, at one random step for each."""
     from captum.attr import GradientShap
 
-    weights, ways = zip(*hiders(probe, baseline), strict=True)
-    starts = probe.model.encode(torch.cat([hider.filling for hider in ways]))
+    weights, ways = zip(*imputers(probe, baseline), strict=True)
+    starts = probe.model.encode(torch.cat([imputer.filling for imputer in ways]))
     # Captum picks rows alike, so each baseline gets rows in proportion to its weight.
     rows = np.repeat(np.arange(len(ways)), np.rint(np.divide(weights, min(weights))).astype(int))
     method, starts = GradientShap(partial(_in_format, probe)), starts[rows]

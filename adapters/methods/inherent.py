@@ -21,6 +21,6 @@ from model_zoo.fast import lean
     reference="Böhle et al. 2022",
 )
 def bcos(probe: Probe) -> Tensor:
-    """Each pixel's part of the logit, x·W(x), with every input-dependent factor held constant."""
+    """A B-cos network's own explanation: each pixel's exact contribution to the logit."""
     with probe.model.explanation_mode():
         return probe.encoded * input_gradient(partial(lean, probe.network), probe.encoded, probe.targets)

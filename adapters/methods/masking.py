@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from adapters.baselines import Baseline, Hider, averaged, draws_of
+from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
 from adapters.passes import batches
@@ -53,9 +53,9 @@ def occlusion(
 
     window, stride = _window_and_stride(probe, window, stride)
 
-    def drops(hider: Hider) -> Tensor:
-        method = Occlusion(lambda kept: probe.target_logits(len(kept), lambda rows: hider(kept[rows] == 0)))
-        whole = torch.ones_like(hider.images[:, 0])
+    def drops(imputer: Imputer) -> Tensor:
+        method = Occlusion(lambda kept: probe.target_logits(len(kept), lambda rows: imputer(kept[rows] == 0)))
+        whole = torch.ones_like(imputer.images[:, 0])
         return method.attribute(whole, (window, window), stride, perturbations_per_eval=probe.batch_size)
 
     return averaged(probe, baseline, drops)
@@ -78,7 +78,7 @@ def rise(
     keep: Annotated[float, Field(gt=0, lt=1)] = 0.5,
     baseline: Baseline = "neutral",
 ) -> Tensor:
-    """Mean logit under random soft masks, weighted by how far each shows the pixel, less the mean logit."""
+    """How much higher the logit is under the random masks that leave a pixel visible than under all."""
     side, device, (generator,) = probe.images.shape[-1], probe.model.device, probe.generators("rise")
     cell = ceil(side / grid)
     coarse = (torch.rand(samples, grid, grid, generator=generator) < keep).to(probe.images)
@@ -95,11 +95,13 @@ def rise(
     return averaged(probe, baseline, partial(_weighted_masks, probe, samples, masks)) / (samples * keep)
 
 
-def _weighted_masks(probe: Probe, samples: int, masks: Callable[[Tensor], Tensor], hider: Hider) -> Tensor:
-    logits = probe.target_logits(samples, lambda rows: hider.blend(masks(rows)))
+def _weighted_masks(
+    probe: Probe, samples: int, masks: Callable[[Tensor], Tensor], imputer: Imputer
+) -> Tensor:
+    logits = probe.target_logits(samples, lambda rows: imputer.blend(masks(rows)))
     # Uncentred, the logit's offset times the masks' own unevenness would drown the signal.
     weights = (logits - logits.mean()).view(-1, 1, 1)
-    total = torch.zeros_like(hider.images[:, 0])
+    total = torch.zeros_like(imputer.images[:, 0])
     for rows in batches(samples, probe.batch_size, logits.device):
         total += (weights[rows] * masks(rows)).sum(0)
     return total

@@ -65,7 +65,7 @@ def _canonical(probe: Probe) -> nn.Module:
     reference="Bach et al. 2015",
 )
 def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
-    """The logit handed back layer by layer, under one of Zennit's composites of rules."""
+    """Layer-wise relevance propagation: the logit is shared out to the pixels by Zennit's rules."""
     from zennit import composites, rules, types
 
     if composite == "epsilon":
@@ -88,7 +88,7 @@ def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
     reference="Zhang et al. 2016",
 )
 def excitation_backprop(probe: Probe) -> Tensor:
-    """One unit handed back along the connections that excite the target."""
+    """The probability of reaching each pixel from the class, going back along positive weights."""
     from zennit.composites import ExcitationBackprop
 
     return _propagated(probe, _canonical(probe), ExcitationBackprop())

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adapters.baselines import Baseline, Hider, averaged, draws_of
+from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
 from adapters.maps import Undefined
@@ -43,14 +43,14 @@ def _by_segment(
     """Each pixel gets the value that `solve` finds for its segment."""
     count = int(labels.max()) + 1
 
-    def game(hider: Hider, kept: Tensor) -> Tensor:
+    def game(imputer: Imputer, kept: Tensor) -> Tensor:
         hidden = (kept == 0).to(labels.device)
-        return probe.target_logits(len(kept), lambda rows: hider(hidden[rows][:, labels])).cpu()
+        return probe.target_logits(len(kept), lambda rows: imputer(hidden[rows][:, labels])).cpu()
 
-    def values(hider: Hider) -> Tensor:
+    def values(imputer: Imputer) -> Tensor:
         if count == 1:
-            return game(hider, torch.tensor([[0], [1]])).diff()
-        return torch.as_tensor(solve(partial(game, hider), count)).flatten().float()
+            return game(imputer, torch.tensor([[0], [1]])).diff()
+        return torch.as_tensor(solve(partial(game, imputer), count)).flatten().float()
 
     return averaged(probe, baseline, values).to(labels.device)[labels][None]
 
@@ -71,7 +71,7 @@ def _sampling_cost(_: Probe, samples: int, baseline: Baseline, **__: Any) -> Cos
 def lime(
     probe: Probe, *, samples: Count = 16_000, segments: Segments = "quickshift", baseline: Baseline = "black"
 ) -> Tensor:
-    """Weights of a ridge regression of the logit on random sets of segments, near ones counting most."""
+    """Each segment's weight in a linear model of the logit, fitted on images with random segments hidden."""
     from sklearn.linear_model import Ridge
 
     def solve(game: Game, count: int) -> Any:
@@ -149,7 +149,7 @@ def shapley_sampling(
 def partition_shap(
     probe: Probe, *, samples: Count = 1600, grid: Grid = 32, baseline: Baseline = "telea"
 ) -> Tensor:
-    """Owen values over ever finer halves of the image, down to this grid, spread evenly over their pixels."""
+    """Shapley values of ever finer halves of the image, as the shap package computes them for images."""
     import shap
 
     def solve(game: Game, count: int) -> Any:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from adapters import Probe
-from adapters.ledger import Account
+from adapters.provenance import Provenance
 from harness.evaluation.samples import Sample, Samples
 from harness.evaluation.selection import ChosenExplainer, Combination
 from harness.metrics.case import Case, ImageContext, require_finite
@@ -90,7 +90,7 @@ class Evaluation:
                 ):
                     self._keep(left, key, outcome)
 
-    def _keep(self, left: WorkLeft, key: str, outcome: tuple[Tensor, Account, int] | Exception) -> None:
+    def _keep(self, left: WorkLeft, key: str, outcome: tuple[Tensor, Provenance, int] | Exception) -> None:
         if isinstance(outcome, Exception):
             left.maps[key] = Score.failed(outcome)
             self.emit(Explained(left.sample, key, None))
@@ -150,7 +150,7 @@ class Evaluation:
         del left.combinations[position]
 
 
-def _maps(explainer: ChosenExplainer, probe: Probe) -> Iterator[tuple[Tensor, Account, int]]:
+def _maps(explainer: ChosenExplainer, probe: Probe) -> Iterator[tuple[Tensor, Provenance, int]]:
     with probe.accounting() as account:
         maps = require_finite(probe.explain(explainer.entry.name, **explainer.options))
     return ((map_, account, len(maps)) for map_ in maps)

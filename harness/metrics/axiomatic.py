@@ -8,7 +8,7 @@ from pydantic import AfterValidator, PositiveFloat
 from torch import Tensor
 
 from adapters import EXPLAINERS, Undefined
-from adapters.baselines import Baseline, Hider, averaged, draws_of
+from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from harness.metrics.case import Case, map_on_cpu
 from harness.metrics.maps import prepared
 from harness.metrics.metric import Workload, register_metric
@@ -56,8 +56,8 @@ def completeness(case: Case, *, baseline: Baseline = "neutral") -> Tensor:
     """
     total, everything = case.map.double().sum(), torch.ones_like(case.image[:1], dtype=torch.bool)
 
-    def rise(hider: Hider) -> Tensor:
-        ends = torch.cat([hider(everything), case.image[None]])
+    def rise(imputer: Imputer) -> Tensor:
+        ends = torch.cat([imputer(everything), case.image[None]])
         return case.probe.target_logits(2, lambda batch: ends[batch]).double().diff()[0]
 
     return closeness(

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from adapters.baselines import Baseline, Hider, draws_of, hiders
+from adapters.baselines import Baseline, Imputer, draws_of, imputers
 from adapters.options import OptionError
 from harness.metrics.case import Case
 from harness.metrics.maps import ranks
@@ -106,10 +106,10 @@ def outputs_without(
 ) -> WeightedDraws:
     """The output without the pixels of `count` masks, which `masks` makes from their numbers. On the CPU."""
 
-    def of(hider: Hider) -> Tensor:
-        return _outputs(case, count, lambda rows: hider(masks(rows)), output)
+    def of(imputer: Imputer) -> Tensor:
+        return _outputs(case, count, lambda rows: imputer(masks(rows)), output)
 
-    return [(weight, of(hider)) for weight, hider in hiders(case.probe, baseline)]
+    return [(weight, of(imputer)) for weight, imputer in imputers(case.probe, baseline)]
 
 
 def outputs_without_each(case: Case, regions: Tensor, baseline: Baseline, output: Output) -> WeightedDraws:

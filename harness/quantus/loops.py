@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from adapters import Probe
-from adapters.baselines import Hider
+from adapters.baselines import Imputer
 from harness.metrics.case import Case
 from harness.metrics.noise import Noise, noisy_probe
 
@@ -66,12 +66,12 @@ def through_quantus(
 
 
 def hiding_through_quantus(
-    name: str, case: Case, hider: Hider, link: Callable[[Tensor], Tensor], **arguments: Any
+    name: str, case: Case, imputer: Imputer, link: Callable[[Tensor], Tensor], **arguments: Any
 ) -> Any:
     """Have Quantus hide whole pixels: in place of the image it gets a one-channel mask of those kept."""
 
     def model(kept: Tensor) -> Tensor:
-        return link(case.model(hider(kept[:, 0].to(case.model.device) == 0)))
+        return link(case.model(imputer(kept[:, 0].to(case.model.device) == 0)))
 
     arguments["options"] |= {"perturb_baseline": 0.0}
     return through_quantus(name, case, image=torch.ones_like(case.image[:1]), model=model, **arguments)

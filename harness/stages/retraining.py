@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from adapters import EXPLAINERS
-from adapters.baselines import Baseline, hiders
+from adapters.baselines import Baseline, imputers
 from harness.digests import digest
 from harness.evaluation.selection import Combination, control
 from harness.execution.model_source import ModelSource
@@ -94,8 +94,8 @@ class RetrainTask:
             batch = rows[positions]
             samples = worker.data.samples
             probe = samples.probe(model, samples.of(batch.tolist(), [0] * len(batch)), len(batch))
-            ((_, hider),) = hiders(probe, self.baseline)
-            return hider(torch.from_numpy(percentiles[batch] < percent).to(model.device))
+            ((_, imputer),) = imputers(probe, self.baseline)
+            return imputer(torch.from_numpy(percentiles[batch] < percent).to(model.device))
 
         return Examples(worker.data.dataset.labels(rows), images)
 

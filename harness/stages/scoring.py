@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adapters import EXPLAINERS
-from adapters.ledger import BACKGROUND, FROM_FILE
+from adapters.provenance import BACKGROUND, FROM_FILE
 from harness.digests import digest
 from harness.evaluation.samples import Sample
 from harness.evaluation.scoring import Evaluation, Explained, Scored, WorkLeft

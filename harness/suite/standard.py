@@ -16,7 +16,7 @@ EXPLAINERS: dict[str, dict[str, Any]] = {
     "gradcam": {},
     "gradcam_plus_plus": {},
     "layercam": {"layer": "middle"},
-    "occlusion": {},
+    "occlusion": {"window": 0.25},
     "lrp": {},
     "attention_rollout": {},
     "attention_relevance": {},
@@ -35,10 +35,7 @@ def with_standard(suite: Suite, *, has_masks: bool) -> Suite:
     if not has_model:
         filled["models"] = {NO_MODEL: ModelSpec(arch="")}
     if "explainers" not in suite.model_fields_set:
-        coarse = {"occlusion": {"window": max(2, suite.dataset.size // 4)}}
-        filled["explainers"] = {
-            name: ExplainerSpec(**options) for name, options in (EXPLAINERS | coarse).items()
-        }
+        filled["explainers"] = {name: ExplainerSpec(**options) for name, options in EXPLAINERS.items()}
     if "metrics" not in suite.model_fields_set:
         names = (METRICS if has_model else ["sparseness"]) + MASK_METRICS * has_masks
         filled["metrics"] = {name: MetricSpec() for name in names}

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torchvision.transforms.functional import gaussian_blur
 
 from adapters import EXPLAINERS, Probe
-from adapters.baselines import BASELINES, hiders
+from adapters.baselines import BASELINES, imputers
 from adapters.imputing import linear_fill
 from tests.networks import classifier_of, images, small_cnn
 
@@ -24,8 +24,8 @@ def probe_of(batch, seeds=None):
 
 
 def hider_of(baseline, batch, seeds=None):
-    ((_, hider),) = hiders(probe_of(batch, seeds), baseline)
-    return hider
+    ((_, imputer),) = imputers(probe_of(batch, seeds), baseline)
+    return imputer
 
 
 @pytest.mark.parametrize("name", BASELINES)
@@ -101,5 +101,5 @@ def test_neither_an_image_nor_its_noisy_copy_is_hidden_by_itself():
     pool = images(2, 32)
     probe = probe_of(pool[:1])
     for other in (probe, probe.beside(pool[:1] + 0.01, probe.targets, [0])):
-        ((_, hider),) = hiders(other, "sampled")
-        assert torch.equal(hider.filling, pool[1:])
+        ((_, imputer),) = imputers(other, "sampled")
+        assert torch.equal(imputer.filling, pool[1:])

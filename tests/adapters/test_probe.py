@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from adapters import EXPLAINERS, Probe, register
-from adapters.ledger import BACKGROUND
+from adapters.provenance import BACKGROUND
 from tests.networks import classifier_of, images, small_cnn
 
 

@@ -82,12 +82,12 @@ def test_agreement_gives_each_pair_once(finished, passes):
 
 def test_a_shared_step_is_charged_in_full_to_each_explainer(finished, monkeypatch):
     source = """
-        import adapters.ledger
+        import adapters.provenance
         from adapters import register
 
         @register("slow")
         def slow(probe):
-            adapters.ledger.time.skip(60 * len(probe))
+            adapters.provenance.time.skip(60 * len(probe))
             return probe.images
 
         register("borrowing")(lambda probe: probe.explain("slow") + probe.explain("slow"))

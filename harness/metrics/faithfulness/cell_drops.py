@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from adapters import Undefined
-from adapters.baselines import Baseline, draws_of, hiders
+from adapters.baselines import Baseline, draws_of, imputers
 from adapters.explainer import Claim
 from adapters.maps import smoothed
 from adapters.methods import controls
@@ -69,7 +69,7 @@ def _fills(baseline: Baseline | None, side: int) -> Baseline:
 
 def _changes(case: Case, fills: Baseline) -> list[Tensor]:
     """For each fill, how far it is from each pixel."""
-    return [(hider.filling[0] - case.image).abs().mean(0) for _, hider in hiders(case.probe, fills)]
+    return [(imputer.filling[0] - case.image).abs().mean(0) for _, imputer in imputers(case.probe, fills)]
 
 
 def _shifted_cells(case: Case, fills: Baseline) -> Cells:

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from adapters.baselines import BASELINES, Baseline, Draws, Hider, averaged, draws_of
+from adapters.baselines import BASELINES, Baseline, Draws, Imputer, averaged, draws_of
 from adapters.options import OptionError, defaults
 from harness.metrics.case import Case, map_on_cpu
 from harness.metrics.maps import pearson, require_varying, spearman
@@ -82,11 +82,11 @@ def _quantus_correlation(case: Case, *, runs: int, pixels: int, baseline: Baseli
     def guarded_pearson(a: Any, b: Any, **_: Any) -> Any:
         return pearson(torch.tensor(a[0]), torch.tensor(b[0]))[None].numpy()
 
-    def correlation(hider: Hider) -> float:
+    def correlation(imputer: Imputer) -> float:
         options = {"nr_runs": runs, "subset_size": pixels, "similarity_func": guarded_pearson}
         with seeded_globally(case.seed("pixel sets")):
             return hiding_through_quantus(
-                "FaithfulnessCorrelation", case, hider, Tensor.clone, options=options
+                "FaithfulnessCorrelation", case, imputer, Tensor.clone, options=options
             )
 
     return averaged(case.probe, baseline, correlation)

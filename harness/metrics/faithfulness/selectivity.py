@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from adapters.baselines import Baseline, Hider, averaged
+from adapters.baselines import Baseline, Imputer, averaged
 from harness.metrics.case import Case
 from harness.metrics.metric import register_metric
 from harness.metrics.removal import (
@@ -75,9 +75,9 @@ def _quantus_selectivity(
     # Quantus breaks ties in raster order, so it gets a map whose patch sums have none.
     untied = (steps.max() + 1 - steps).double() / torch.bincount(steps.flatten())[steps]
 
-    def area(hider: Hider) -> Tensor:
+    def area(imputer: Imputer) -> Tensor:
         options = {"patch_size": patch_size}
-        curve = hiding_through_quantus("Selectivity", case, hider, link, options=options, map_=untied)
+        curve = hiding_through_quantus("Selectivity", case, imputer, link, options=options, map_=untied)
         kept = torch.tensor(spread_positions(len(curve), points or len(curve)))
         return mean_height(torch.tensor(curve)[kept], kept)
 

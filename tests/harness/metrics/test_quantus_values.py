@@ -11,7 +11,7 @@ from scipy.stats import entropy, spearmanr
 from skimage.metrics import structural_similarity
 
 from adapters import Probe
-from adapters.baselines import hiders
+from adapters.baselines import imputers
 from harness.metrics import Case
 from harness.metrics.case import ImageContext
 from harness.metrics.maps import highest, ranks
@@ -115,8 +115,8 @@ def test_monotonicity_correlation_averages_its_draws_before_it_ranks(make_case, 
     case = make_case()
     groups = pixel_steps(case, case.map.abs(), 16) == torch.arange(16).view(-1, 1, 1)
     clean = case.model(case.image[None]).softmax(1)[0, 1]
-    draws = hiders(case.probe, {"name": "uniform", "draws": 3})
-    changes = sum((case.model(hider(groups)).softmax(1)[:, 1] - clean) ** 2 for _, hider in draws)
+    draws = imputers(case.probe, {"name": "uniform", "draws": 3})
+    changes = sum((case.model(imputer(groups)).softmax(1)[:, 1] - clean) ** 2 for _, imputer in draws)
     expected = spearmanr((groups * case.map.abs()).sum((1, 2)), changes).statistic
     assert score("monotonicity_correlation", case, features_in_step=16, samples=3).value == approx(expected)
 

@@ -14,7 +14,7 @@ FROM_FILE = ":file "
 
 
 @dataclass
-class Account:
+class Provenance:
     sources: set[str] = field(default_factory=set)
     steps: dict[object, float] = field(default_factory=dict)
     """The seconds of each remembered step by itself, so that one used twice counts once."""
@@ -24,18 +24,18 @@ class Account:
         return sum(self.steps.values())
 
 
-Memory = dict[Hashable, tuple[Any, Account]]
+Memory = dict[Hashable, tuple[Any, Provenance]]
 
 
-class Ledger:
+class ProvenanceLog:
     def __init__(self) -> None:
-        self.account = Account()
+        self.account = Provenance()
         self.clock: Callable[[], float] = time.perf_counter
         self._booked = 0.0
 
     @contextmanager
-    def opened(self) -> Iterator[Account]:
-        outer, self.account = self.account, Account()
+    def opened(self) -> Iterator[Provenance]:
+        outer, self.account = self.account, Provenance()
         try:
             yield self.account
         finally:
