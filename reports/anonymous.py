@@ -6,6 +6,7 @@ It has no images, maps, paths or text of errors. A value is shown only if it res
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ import pandas as pd
 
 from reports.content.wording import STATUSES
 from reports.run import Run
-from reports.schema import PAIR_KEY, SCORE_KEY, TASK_SCORES
+from reports.schema import PAIR_KEY, SCORE_KEY, TASK_SCORES, VERDICT_METHOD
 from reports.statistics.comparisons import SIDES
 from reports.statistics.scores import group_names, outcomes, usable
 from reports.statistics.shortcuts import EVERY_CLASS, Shortcuts
 from reports.statistics.subgroups import CLASS
+from reports.statistics.verdict import Verdict
 
 FEWEST_GROUPS = 5
 WITHHELD, OTHER_CLASSES = "(withheld)", "other classes"
@@ -43,8 +45,9 @@ def anonymised(run: Run) -> Run:
     view.folder, view.info, view.is_anonymous = run.folder, {}, True
     view.cohort, view.shortcuts = run.cohort, _shortcuts(run.shortcuts, rare)
     view.subgroups = _class_rows(view, rare)
-    _ = view.standings  # It needs the signs of the differences that are withheld next.
-    view.comparisons = _comparisons(view)
+    view.hidden_classes, view.reliability = rare, _reliability(view)
+    _ = view.standings, view.recommendations  # They need the numbers that are withheld next.
+    view.comparisons, view.verdicts = _comparisons(view), _verdicts(view)
     return view
 
 
@@ -132,6 +135,37 @@ def _class_rows(view: Run, rare: set[str]) -> pd.DataFrame:
     rows = view.subgroups[view.subgroups["column"] == CLASS]
     return rows.loc[
         [level not in hidden[tuple(key)] for *key, level in rows[[*SCORE_KEY, "level"]].to_numpy()]
+    ]
+
+
+def _reliability(view: Run) -> pd.DataFrame:
+    """Names a class only where the subgroups show it."""
+    table = view.reliability
+    shown = set(view.subgroups[["model", "metric", "level"]].itertuples(index=False, name=None))
+    alike = [
+        [name for name in names if name == EVERY_CLASS or (model, metric, name) in shown]
+        for model, metric, names in table[["model", "metric", "alike"]].itertuples(index=False)
+    ]
+    return table.assign(alike=pd.Series(alike, table.index, object))
+
+
+def _verdicts(view: Run) -> list[Verdict]:
+    """A mean that weighs the classes otherwise than the summary's would set the hidden classes apart."""
+    metric, key = view.study.metric_of(VERDICT_METHOD), ["model", "explainer"]
+    plain = view.summary[view.summary["metric"] == metric].set_index(key)
+    shown = view.subgroups[view.subgroups["metric"] == metric].groupby(key)["images"].sum()
+
+    def is_safe(verdict: Verdict) -> bool:
+        own = verdict.model, verdict.explainer
+        return shown.get(own) == verdict.images or np.isclose(
+            verdict.value, plain.loc[own, "value"], 0, 1e-12
+        )
+
+    return [
+        verdict
+        if is_safe(verdict)
+        else replace(verdict, value=np.nan, low=np.nan, high=np.nan, over_trainings=None)
+        for verdict in view.verdicts
     ]
 
 

@@ -1,7 +1,7 @@
 """A finished run, and what is derived from it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,12 +15,14 @@ from reports.schema import TABLES, VERDICT_METHOD, StudyInfo
 from reports.statistics.cohort import cohort_of
 from reports.statistics.comparisons import comparisons_of
 from reports.statistics.ranks import ranks_of
+from reports.statistics.recommendation import Recommendation, recommend
+from reports.statistics.reliability import reliability_of
 from reports.statistics.scores import ScoreMatrix, score_matrices, summarise
 from reports.statistics.shortcuts import Shortcuts, find_shortcuts
 from reports.statistics.standings import Standings
 from reports.statistics.subgroups import subgroups_of
 from reports.statistics.task import TaskMatrix, summarise_task, task_matrices
-from reports.statistics.verdict import Verdict, verdict_table, verdicts_of
+from reports.statistics.verdict import Verdict, verdict_rows, verdicts_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 class Run:
     """A finished run: its tables, its maps, and the statistics, findings and figures that follow from them.
 
-    In Jupyter it shows its findings and its leaderboard.
+    In Jupyter it shows its findings, its verdicts and its leaderboard.
 
     Args:
         folder: The output folder of `harness run`.
@@ -59,6 +61,8 @@ class Run:
     """
 
     is_anonymous = False
+    hidden_classes: Collection[str] = ()
+    """Those that an anonymous report must not name."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder: Path | None = Path(folder)
@@ -222,7 +226,7 @@ class Run:
 
         It is empty if the run has no `added_faithfulness`.
         """
-        return verdict_table(self.verdicts, self.study)
+        return verdict_rows(self.verdicts, self.study)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -230,6 +234,22 @@ class Run:
         scores = self.scores[self.scores["metric"] == self.study.metric_of(VERDICT_METHOD)]
         matrix = next(score_matrices(scores, self.study), None)
         return verdicts_of(scores, matrix, self.study) if matrix else []
+
+    @cached_property
+    def recommendations(self) -> dict[str, Recommendation]:
+        """For each model that has an informative explainer, the one to use and why."""
+        found = {}
+        for model in self.study.models:
+            costs = self.explainer_costs[self.explainer_costs["model"] == model].dropna()
+            seconds = costs.set_index("explainer")["seconds"].to_dict()
+            if chosen := recommend([v for v in self.verdicts if v.model == model], self.standings, seconds):
+                found[model] = chosen
+        return found
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        """For each model and metric, whether its order of the explainers can be believed."""
+        return reliability_of(self.matrices, self.ranks, self.study)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -254,7 +274,7 @@ class Run:
     @cached_property
     def standings(self) -> Standings:
         """Which explainer wins each metric, and which wins are significant."""
-        return Standings(self.summary, self.comparisons, self.matrices, self.study)
+        return Standings(self.summary, self.comparisons, self.matrices, self.verdicts, self.study)
 
     @cached_property
     def ranks(self) -> pd.DataFrame:

@@ -208,6 +208,10 @@ class StudyInfo(Record):
         """What the columns `model`, `explainer` and `metric` may hold, in the suite's order."""
         return {"model": list(self.models), "explainer": list(self.explainers), "metric": list(self.metrics)}
 
+    def family(self, name: str) -> list[str]:
+        """The labels of a family's metrics."""
+        return [label for label, metric in self.metrics.items() if metric.family == name]
+
     def metric_of(self, method: str) -> str | None:
         """The label of the first metric of this method."""
         return next((label for label, metric in self.metrics.items() if metric.method == method), None)

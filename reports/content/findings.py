@@ -1,42 +1,67 @@
 """What a run shows, in plain sentences. Each claim rests on a corrected test."""
 
 from collections.abc import Iterator
-from itertools import combinations, product
+from itertools import product
 from math import copysign, isfinite
 
 import pandas as pd
+from numpy.typing import NDArray
 
-from reports.content.wording import class_name, counted, joined, models_named, reduced_settings, sampling_unit
+from reports.content.reliability import metrics_to_believe
+from reports.content.verdicts import meaning, next_steps, recommendation
+from reports.content.wording import (
+    class_name,
+    classes_named,
+    counted,
+    joined,
+    models_named,
+    reduced_settings,
+    sampling_unit,
+)
 from reports.run import Run
-from reports.schema import BLIND_FAMILIES, StudyInfo
+from reports.schema import BLIND_FAMILIES
 from reports.statistics.intervals import LEVEL, MIN_GROUPS
-from reports.statistics.ranks import mean_ranks, metric_agreement
+from reports.statistics.ranks import mean_ranks
 from reports.statistics.scores import by_group
 from reports.statistics.shortcuts import CORNERS, REGIONS
 from reports.statistics.standings import Standings, SummaryRow
+from reports.statistics.verdict import INFORMATIVE
 
+NEXT = "What to do next"
 WARNING = "Possible shortcut"
 
 Findings = dict[str, list[str]]
 """Sentences by topic."""
 
 FEW_GROUPS = 30
-PROPERTIES = {"Randomisation": "dependence on the model's weights", "Complexity": "a concise map"}
+FEW_TRAININGS = 5
+PROPERTIES = {
+    "Randomisation": "dependence on the model's weights",
+    "Complexity": "a concise map",
+    "Ground truth": "finding a planted mark",
+}
+FAITHFULNESS = "Faithfulness"
 
 
 def findings(run: Run) -> Findings:
-    standings = run.standings
+    standings, judged = run.standings, dict.fromkeys(verdict.model for verdict in run.verdicts)
     topics: dict[str, Iterator[str]] = {
+        **{f"Recommendation for {models_named([m], run.study)}": recommendation(run, m) for m in judged},
+        **({NEXT: next_steps(run)} if judged else {}),
+        "What a verdict means" if judged else "Planted marks": meaning(run),
         "This run": limitations(run),
         WARNING: shortcut_warnings(run),
+        "Empty maps": empty_maps(run),
         **{_topic(run, model): advice(run, model) for model in run.study.models},
-        "No recommendation": without_advice(run),
+        "No leader" if judged else "No recommendation": without_advice(run),
+        **({} if judged else {NEXT: next_steps(run)}),
+        "Worse than a control": worse_than_controls(run),
         "Inherent or post-hoc": inherent_against_post_hoc(standings),
         "Cost in accuracy": accuracy_cost(run),
         "Across models": across_models(standings),
         "Too close to call": undecided(standings),
         "Where the evidence lies": no_shortcut(run),
-        "Agreement of the metrics": agreement_of_metrics(run),
+        "Which metrics to believe": metrics_to_believe(run),
     }
     return {topic: said for topic, sentences in topics.items() if (said := list(sentences))}
 
@@ -53,6 +78,13 @@ def limitations(run: Run) -> Iterator[str]:
         yield (
             f"Not shown to classify better than chance: {models_named(guessing, run.study, 'every model')}. "
             "A map of such a model may explain a guess."
+        )
+    if few := [key for key, model in run.study.models.items() if 1 < len(model.replicates) < FEW_TRAININGS]:
+        yield (
+            f"Tests on {models_named(few, run.study, 'every model')} also allow for the randomness of "
+            f"training, and fewer than {FEW_TRAININGS} trainings can show only large differences."
+            + " The verdicts take the trainings as given."
+            * bool(run.verdicts)
         )
     if failures := len(run.failures):
         yield f"{counted(failures, 'score')} failed; the notes say where."
@@ -81,20 +113,35 @@ def undecided(standings: Standings) -> Iterator[str]:
         )
 
 
-def agreement_of_metrics(run: Run) -> Iterator[str]:
-    agreement = metric_agreement(run.ranks)
-    pairs = {pair: value for pair in combinations(agreement, 2) if abs(value := agreement.loc[pair]) <= 1}
-    if not pairs:
-        return
-    mean = sum(pairs.values()) / len(pairs)
-    sentence = (
-        f"The metrics' rankings of the explainers agree with a mean rank correlation of {mean:z.2f}, "
-        "where 1 is the same order and 0 an unrelated one."
-    )
-    if len(pairs) > 1:
-        (a, b), lowest = min(pairs.items(), key=lambda item: item[1])
-        sentence += f" Furthest apart are {a} and {b} ({lowest:z.2f})."
-    yield sentence
+def empty_maps(run: Run) -> Iterator[str]:
+    """The classes for which an explainer's every map is zero."""
+    zero = run.scores["status"] == "zero_map"
+    keys = ["model", "target", "explainer", "image"]
+    images = zero.groupby([run.scores[key] for key in keys], sort=False).any().rename("zero").reset_index()
+    classes: dict[tuple[str, str], list[str]] = {}
+    for (model, name, label), rows in images[images["image"] != ""].groupby(keys[:3], sort=False):
+        flags = zip(rows["image"], rows["zero"], strict=True)
+        is_zero = (known or _is_zero(run.maps.map(model, label, image)) for image, known in flags)
+        if len(rows) > 1 and name not in run.hidden_classes and all(is_zero):
+            classes.setdefault((model, label), []).append(name)
+    models: dict[tuple[str, str], list[str]] = {}
+    for (model, label), names in classes.items():
+        models.setdefault((label, classes_named(names)), []).append(model)
+    explainers: dict[str, list[str]] = {}
+    for (label, which), own in models.items():
+        explainers.setdefault(f"{which}{_on(own, run, 'every model')}", []).append(label)
+    for where, labels in explainers.items():
+        yield f"Every map of {joined(labels)} is zero for {where}."
+    if explainers:
+        yield "Such a map shows nothing, and most metrics have no value for it."
+
+
+def _is_zero(map_: NDArray | None) -> bool:
+    return map_ is not None and not map_.any()
+
+
+def _on(models: list[str], run: Run, if_all: str = "any model") -> str:
+    return f" on {models_named(models, run.study, if_all)}" if run.has_model else ""
 
 
 def shortcut_warnings(run: Run) -> Iterator[str]:
@@ -124,41 +171,74 @@ def _evidence(rows: pd.DataFrame) -> str:
 
 
 def advice(run: Run, model: str) -> Iterator[str]:
-    order, standings = _order(run, model), run.standings
-    yield from filter(
-        None, (_advice(standings, model, f, order[f]) for f in order if f not in BLIND_FAMILIES)
-    )
-    yield from _among_the_faithful(standings, model, order)
+    order = _order(run, model)
+    yield from filter(None, (_advice(run, model, f, order[f]) for f in order if f not in BLIND_FAMILIES))
+    yield from _among_the_faithful(run, model, order)
+    yield from _outdone(run.standings, model)
 
 
 def without_advice(run: Run) -> Iterator[str]:
     standings = run.standings
-    undecidable: dict[str, list[str]] = {}
+    undecidable: dict[tuple[str, str], list[str]] = {}
     for model in run.study.models:
         for family, order in _order(run, model).items():
-            if _has_controls(standings, model, family) and not _advice(standings, model, family, order):
-                undecidable.setdefault(family, []).append(model)
-    for family, models in undecidable.items():
-        where = f" on {models_named(models, run.study)}" if run.has_model else ""
-        yield (
-            f"For {_property(family)}, no explainer can be recommended{where}: "
-            "none is shown to do better than the controls, which never saw the model."
-        )
+            if _has_controls(standings, model, family) and not _advice(run, model, family, order):
+                undecidable.setdefault((family, _why_none(standings, model, family)), []).append(model)
+    outcome = "leads" if run.verdicts else "can be recommended"
+    for (family, reason), models in undecidable.items():
+        yield f"For {_property(family)}, no explainer {outcome}{_on(models, run)}: {reason}."
+
+
+def _why_none(standings: Standings, model: str, family: str) -> str:
+    results = _results(standings, model, family)
+    worse = {result.explainer for result in results if standings.worse_than(result)}
+    if not worse:
+        return "it is undecided whether any does better than the controls, which never saw the model"
+    if worse == {result.explainer for result in results}:
+        return "every one is shown to be worse than a control, which never saw the model"
+    return "some are shown to be worse than a control, and for the others that is undecided"
+
+
+def worse_than_controls(run: Run) -> Iterator[str]:
+    """Explainers that lose to the controls on the same metrics share a clause."""
+    standings = run.standings
+    for model in run.study.models:
+        metrics: dict[str, list[str]] = {}
+        for metric in run.study.metrics:
+            results = [r for r in standings.results(model, metric) if r.kind != "control"]
+            if worse := [result.explainer for result in results if standings.worse_than(result)]:
+                who = "every explainer" if len(worse) == len(results) > 1 else joined(worse)
+                metrics.setdefault(who, []).append(metric)
+        if metrics:
+            clauses = "; ".join(f"{who} on {joined(labels)}" for who, labels in metrics.items())
+            whose = f"With {models_named([model], run.study)}, shown" if run.has_model else "Shown"
+            yield f"{whose} to be worse than a control: {clauses}."
+
+
+def _outdone(standings: Standings, model: str) -> Iterator[str]:
+    for metric in standings.study.metrics:
+        for winner in standings.winners(model, metric)[:1]:
+            if better := [result.explainer for result in standings.outdone_by(winner)]:
+                yield (
+                    f"On {metric}, {winner.explainer} is no winner: it is beaten by {joined(better)} on the "
+                    "images that both have."
+                )
 
 
 def _order(run: Run, model: str) -> dict[str, list[str]]:
-    """Each family's explainers, by mean rank."""
+    """Each family's explainers, by mean rank. Where there are verdicts, they speak for faithfulness."""
     ranks = mean_ranks(run.ranks[run.ranks["model"] == model])
-    return {family: list(ranks[family].dropna().sort_values(kind="stable").index) for family in ranks}
+    families = [family for family in ranks if not (run.verdicts and family == FAITHFULNESS)]
+    return {family: list(ranks[family].dropna().sort_values(kind="stable").index) for family in families}
 
 
-def _advice(standings: Standings, model: str, family: str, order: list[str]) -> str:
-    results = _results(standings, model, family)
-    unbeaten = _unbeaten(standings, results, order)
+def _advice(run: Run, model: str, family: str, order: list[str]) -> str:
+    standings, metrics = run.standings, run.study.family(family)
+    results, unbeaten = _results(standings, model, family), standings.unbeaten(model, metrics, order)
     if not _has_controls(standings, model, family):
         lead = f"For {_property(family)}, {_lead(unbeaten)}, but there is no control to check against."
         return lead if len(unbeaten) < len(order) else ""
-    if not (best := _unbeaten(standings, results, _trusted(standings, results, order))):
+    if not (best := standings.unbeaten(model, metrics, _trusted(standings, results, order))):
         return ""
     if family == "Randomisation":  # A control does not change at all, so beating it is no recommendation.
         behind = joined(label for label in order if label not in unbeaten)
@@ -166,55 +246,43 @@ def _advice(standings: Standings, model: str, family: str, order: list[str]) -> 
         rest = f"; those of {behind} are shown to stay further from it" if behind else ""
         return f"Under randomisation, the maps of {best[0]} come closest to chance{level}{rest}."
     passed = dict.fromkeys(r.metric for r in results if r.explainer in best and standings.beats_controls(r))
+    # A model has one recommendation, and where there are verdicts it comes from them.
+    choice = _lead(best) if run.verdicts else f"use {joined(best, 'or')}"
     if len(best) == 1:
-        return f"For {_property(family)}, use {best[0]}: it beats every control on {joined(passed)}."
+        return f"For {_property(family)}, {choice}: it beats every control on {joined(passed)}."
     return (
-        f"For {_property(family)}, use {joined(best, 'or')}: each beats every control on "
+        f"For {_property(family)}, {choice}: each beats every control on "
         f"{joined(passed, 'or')}, and none is clearly the best."
     )
 
 
-def _among_the_faithful(standings: Standings, model: str, order: dict[str, list[str]]) -> Iterator[str]:
+def _among_the_faithful(run: Run, model: str, order: dict[str, list[str]]) -> Iterator[str]:
     """Robustness and complexity only choose between explainers that are shown to follow the model."""
-    faithful = _trusted(standings, _results(standings, model, "Faithfulness"), order.get("Faithfulness", []))
+    standings = run.standings
+    if run.verdicts:
+        faithful = [v.explainer for v in run.verdicts if (v.model, v.verdict) == (model, INFORMATIVE)]
+    else:
+        faithful = _trusted(standings, _results(standings, model, FAITHFULNESS), order.get(FAITHFULNESS, []))
+    among = "the informative ones" if run.verdicts else "those shown to be faithful"
     for family in filter(order.__contains__, BLIND_FAMILIES):
         rivals = [label for label in order[family] if label in faithful]
-        if len(best := _unbeaten(standings, _results(standings, model, family), rivals)) < len(rivals):
-            yield f"For {_property(family)}, {_lead(best)} among those shown to be faithful."
+        if len(best := standings.unbeaten(model, run.study.family(family), rivals)) < len(rivals):
+            yield f"For {_property(family)}, {_lead(best)} among {among}."
 
 
 def _trusted(standings: Standings, results: list[SummaryRow], labels: list[str]) -> list[str]:
     """The explainers that beat every control on some metric, and lose to a control on none."""
     passing = {r.explainer for r in results if standings.beats_controls(r)}
-    failing = {
-        r.explainer for r in results for c in standings.controls(r.model, r.metric) if standings.beats(c, r)
-    }
+    failing = {r.explainer for r in results if standings.worse_than(r)}
     return [label for label in labels if label in passing - failing]
 
 
-def _unbeaten(standings: Standings, results: list[SummaryRow], labels: list[str]) -> list[str]:
-    """The explainers, without any that loses to another on some metric and beats it on none."""
-    rivals = [result for result in results if result.explainer in labels]
-    wins = {
-        (a.explainer, b.explainer)
-        for a in rivals
-        for b in rivals
-        if a.metric == b.metric and standings.beats(a, b)
-    }
-    beaten = {loser for winner, loser in wins if (loser, winner) not in wins}
-    return [label for label in labels if label not in beaten] or labels
-
-
 def _results(standings: Standings, model: str, family: str) -> list[SummaryRow]:
-    return [r for metric in _metrics(standings.study, family) for r in standings.contenders(model, metric)]
+    return [r for metric in standings.study.family(family) for r in standings.contenders(model, metric)]
 
 
 def _has_controls(standings: Standings, model: str, family: str) -> bool:
-    return any(standings.controls(model, metric) for metric in _metrics(standings.study, family))
-
-
-def _metrics(study: StudyInfo, family: str) -> list[str]:
-    return [label for label, metric in study.metrics.items() if metric.family == family]
+    return any(standings.controls(model, metric) for metric in standings.study.family(family))
 
 
 def _property(family: str) -> str:
@@ -278,7 +346,7 @@ def _outcomes(standings: Standings, label: str) -> Iterator[tuple[str, str, int]
             field = standings.contenders(model, metric)
             rivals = [result for result in field if result.kind == "post_hoc"]
             for own in (result for result in field if result.explainer == label and rivals):
-                lost = any(standings.beats(rival, own) for rival in rivals)
+                lost = any(standings.beats(rival, own) for rival in rivals + standings.outdone_by(own))
                 yield metric, model, -1 if lost else int(standings.beats_all(own, rivals))
 
 
@@ -308,9 +376,15 @@ def across_models(standings: Standings) -> Iterator[str]:
         gains and f"For {joined(gains)}, what is compared is the gain over each model's random control.",
         (rest := [m for m in fields if m not in compared])
         and f"Not comparable across models: {joined(rest)}.",
-        "Every claim about models rests on one training run of each.",
     ]
     yield from (sentence for sentence in sentences if sentence)
+    once = [key for key, model in study.models.items() if len(model.replicates) < 2]
+    if len(once) == len(study.models):
+        yield "Every claim about models rests on one training run of each."
+    elif once:
+        yield f"A claim about {models_named(once, study)} rests on one training run."
+    else:
+        yield "These claims allow for the randomness of training."
 
 
 def _bests(standings: Standings, metric: str) -> list[SummaryRow]:

@@ -10,14 +10,16 @@ from reports.content.document import Document, Notes, Table
 from reports.content.findings import Findings
 from reports.content.names import named_runs
 from reports.content.tables import PARTIAL, extra_tables, model_tables, overview
+from reports.content.verdicts import verdict_table
 from reports.content.wording import (
-    STATUSES,
     cohort_sentence,
     counted,
     listed,
     randomisation_reading,
     reduced_settings,
     sampling_unit,
+    status_explained,
+    what_is_covered,
 )
 from reports.run import Run
 from reports.schema import SCORE_KEY, StudyInfo
@@ -25,7 +27,6 @@ from reports.statistics.intervals import MIN_GROUPS
 from reports.statistics.scores import MIN_COVERAGE, outcomes
 
 MOST_REASONS = 15
-LONGEST_REASON = 300
 LEFT_OUT = {
     "Robustness": "Noise samples left out because they changed the prediction",
     "Randomisation": "Maps that turned constant under randomisation, which are not scored as a pass",
@@ -35,18 +36,20 @@ LEFT_OUT = {
 @dataclass(frozen=True)
 class Leaderboard:
     findings: dict[str, Findings]
+    verdicts: dict[str, Table]
+    """Of the runs that have any."""
     overview: Table
     notes: list[Notes]
     tables: list[Table]
 
     @property
     def for_reading(self) -> Document:
-        return [*self._listed, self.overview, *self.notes, *self.tables]
+        return [*self._listed, *self.verdicts.values(), self.overview, *self.notes, *self.tables]
 
     @property
     def for_scrolling(self) -> Document:
-        """The findings and Table 1 come last, since a terminal shows what was printed last."""
-        return [*self.tables, *self.notes, *self._listed, self.overview]
+        """Verdicts first; the findings and Table 1 last, since a terminal shows what was printed last."""
+        return [*self.verdicts.values(), *self.tables, *self.notes, *self._listed, self.overview]
 
     @property
     def _listed(self) -> list[Notes]:
@@ -64,6 +67,7 @@ def leaderboard(runs: Sequence[Run]) -> Leaderboard:
     ]
     return Leaderboard(
         {name: run.findings for name, run in named.items()},
+        {name: verdict_table(name, run) for name, run in named.items() if run.verdicts},
         overview(named),
         [*(run_notes(name, run) for name, run in named.items()), reading_notes(runs)],
         [replace(table, title=f"Table {number}: {table.title}") for number, table in enumerate(tables, 2)],
@@ -78,14 +82,13 @@ def run_notes(name: str, run: Run) -> Notes:
 def reading_notes(runs: Sequence[Run]) -> Notes:
     """How to read the intervals, marks and tests."""
     coverage = (
-        f"A value marked {PARTIAL} rests on fewer than {MIN_COVERAGE:.0%} as many images as the most "
-        "complete value of its metric in that run. It never wins, and Table 1 shows it only if the cell has "
-        "no other. Where some images have no value, n counts those that have one."
+        f"A value marked {PARTIAL} rests on fewer than {MIN_COVERAGE:.0%} as many images as another value "
+        "of its metric in that run, among those that it was given. It never wins, and Table 1 shows it only "
+        "if the cell has no other. Where some images have no value, n counts those that have one."
     )
     intervals = (
-        f"Intervals take the {sampling_unit(*runs)} as the unit. They cover the choice of images, not the "
-        f"randomness of training. A value from fewer than {MIN_GROUPS} {sampling_unit(*runs, plural=True)} "
-        "has none."
+        f"Intervals take the {sampling_unit(*runs)} as the unit. They cover {what_is_covered(*runs)}. "
+        f"A value from fewer than {MIN_GROUPS} {sampling_unit(*runs, plural=True)} has none."
     )
     tests = (
         "One value beats another if a paired test on the images that both have is significant at 5%, after "
@@ -132,6 +135,11 @@ def _settings(study: StudyInfo) -> Iterator[str]:
 def _cohort(run: Run) -> Iterator[str]:
     cohort, classes = run.study.cohort, run.study.dataset.classes
     yield cohort_sentence(run)
+    if cohort.looks and run.verdicts:
+        yield (
+            "Only the verdicts allow for the looks and keep the classes' weights of the first one. Other "
+            "tables count every image alike."
+        )
     if not run.is_grouped:
         yield "Without groups, images count as independent. If they are not, intervals are too narrow."
     if cohort.classes and len(classes) > 1:
@@ -153,17 +161,11 @@ def _missing(run: Run) -> Iterator[str]:
     )
     for status, count in counts.iloc[:MOST_REASONS].items():
         where = _where(missing[missing["status"] == status], run)
-        yield f"{count:,} missing with status {_reason(status)}, in {where}."
+        yield f"{count:,} missing with status {status_explained(status)}, in {where}."
     if len(rest := counts.iloc[MOST_REASONS:]):
         yield f"{rest.sum():,} missing for {counted(len(rest), 'other reason')}, given in scores.csv."
     if lacking := (run.pairs["status"] != "ok").sum():
         yield f"Missing values of agreement: {lacking:,} of {len(run.pairs):,}; pairs.csv gives the reasons."
-
-
-def _reason(status: str) -> str:
-    if status in STATUSES:
-        return f"{status} ({STATUSES[status]})"
-    return f'"{status[:LONGEST_REASON]}{"..." if len(status) > LONGEST_REASON else ""}"'
 
 
 def _left_out(run: Run) -> Iterator[str]:
@@ -184,7 +186,8 @@ def _left_out(run: Run) -> Iterator[str]:
 
 def _where(rows: pd.DataFrame, run: Run) -> str:
     """The models, explainers and metrics of these rows. "Every explainer" means all that they have."""
-    theirs = set(run.summary.loc[run.summary["model"].isin(rows["model"]), "explainer"])
+    scored = run.summary["model"].isin(rows["model"]) & run.summary["metric"].isin(rows["metric"])
+    theirs = set(run.summary.loc[scored, "explainer"])
     names = run.study.names | {"explainer": [label for label in run.study.explainers if label in theirs]}
     return "; ".join(_some(noun, set(rows[noun]), known) for noun, known in names.items())
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import isfinite
 
 import pandas as pd
 
 from reports.content.document import Cell, Column, Line, Mark, Row, Table
 from reports.content.names import NameParts, short_names
-from reports.content.wording import ARROWS, KINDS, NO_VALUE, TASK_TITLES, class_name, number
+from reports.content.reliability import reliability_table
+from reports.content.wording import ARROWS, HIDES_PIXELS, KINDS, NO_VALUE, TASK_TITLES, class_name, number
 from reports.run import Run
-from reports.schema import MetricInfo, ModelInfo, StudyInfo
+from reports.schema import VERDICT_METHOD, MetricInfo, ModelInfo, StudyInfo
 from reports.statistics.ranks import mean_ranks
 from reports.statistics.shortcuts import EVERY_CLASS, REGIONS
 from reports.statistics.standings import Standings, SummaryRow
@@ -18,22 +20,55 @@ from reports.statistics.standings import Standings, SummaryRow
 PARTIAL = "†"
 CLOSE = "≈"
 UNPROVEN = "°"
+WORSE = "✗"
+OUTDONE = "‡"
+FLAGS = {
+    UNPROVEN: "marks a value that cannot be told apart from some control",
+    WORSE: "one that is shown to be worse than a control",
+    OUTDONE: "one that another explainer beats on the images that both have, and so is no winner",
+    HIDES_PIXELS: "one whose explainer hides pixels as the metric does",
+}
 MODEL_COLUMNS = [Column(title, key=True) for title in ("Dataset", "ID", "Model")] + [Column("Pretraining")]
 TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_TITLES.values()]
 
 Tags = Mapping[NameParts, str]
-CAPTION = (
-    "Each value stands above its 95% interval. The best explainer is bold; controls do not compete. "
-    f"{CLOSE} marks a winner that is not separated from the runner-up, and {UNPROVEN} a value that is not "
-    "shown to beat every control."
-)
 MODEL, EXPLAINER = Column("Model", key=True), Column("Explainer", key=True)
 
 
-def result_line(result: SummaryRow, standings: Standings, remark: str, mark: Mark, close: bool) -> Line:
-    """A result's value and its flags, with a remark in brackets."""
-    unproven = result.kind != "control" and standings.beats_controls(result) is False
-    flags = PARTIAL if result.partial else UNPROVEN * unproven + CLOSE * close
+def detail_caption(run: Run) -> str:
+    return (
+        "Each value stands above its 95% interval. The best explainer is bold; controls do not compete. "
+        f"{CLOSE} marks a winner that is not separated from the runner-up. {_flags_explained([run])}"
+    )
+
+
+def _flags_explained(runs: Collection[Run]) -> str:
+    """The flags that these runs use, and always the first two."""
+    used = "".join(
+        _flags(result, run.standings) + OUTDONE * bool(run.standings.outdone_by(result))
+        for run in runs
+        for model, metric in product(run.study.models, run.study.metrics)
+        for result in run.standings.results(model, metric)
+    )
+    return "; ".join(f"{flag} {FLAGS[flag]}" for flag in FLAGS if flag in UNPROVEN + WORSE + used) + "."
+
+
+def _flags(result: SummaryRow, standings: Standings) -> str:
+    """What is to be said of a value, whether or not it wins."""
+    if result.kind == "control":
+        return PARTIAL * result.partial
+    study, unproven = standings.study, not result.partial and standings.beats_controls(result) is False
+    favoured = (
+        study.explainers[result.explainer].hides_pixels
+        and study.metrics[result.metric].method == VERDICT_METHOD
+    )
+    against_controls = WORSE if standings.worse_than(result) else UNPROVEN * unproven
+    return PARTIAL * result.partial + against_controls + HIDES_PIXELS * favoured
+
+
+def result_line(result: SummaryRow, standings: Standings, remark: str, mark: Mark, flag: str) -> Line:
+    """A result's value, its flags with one of the contest's, and a remark in brackets."""
+    flags = _flags(result, standings) + flag
     return Line(number(result.value), flags + (f" ({remark})" if remark else ""), mark)
 
 
@@ -90,12 +125,16 @@ def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list
     columns: list[list[Cell]] = [
         [[Line(name)] if position == 0 else [] for position in range(len(models))],
         [[Line(model.id)] for model in models],
-        [[Line(model.title)] for model in models],
+        [[Line(model.title), *_trainings(model)] for model in models],
         [[Line(model.pretraining or NO_VALUE)] for model in models],
         *(_task_cells(run, standings, score) for score in TASK_TITLES),
         *(_metric_cells(run, m.label, tags) if m.is_in(run) else absent for m in metrics),
     ]
     return list(zip(*columns, strict=True))
+
+
+def _trainings(model: ModelInfo) -> list[Line]:
+    return [Line(f"({len(model.replicates)} trainings)")] * (len(model.replicates) > 1)
 
 
 def _task_cells(run: Run, standings: Standings, score: str) -> list[Cell]:
@@ -119,15 +158,20 @@ def _metric_cells(run: Run, metric: str, tags: Tags) -> list[Cell]:
     def line(result: SummaryRow | None) -> Line:
         if result is None:
             return Line(NO_VALUE)
-        peers = [r for r in rivals if models[r.model].is_bcos == models[result.model].is_bcos]
-        wins = (
-            run.has_model
-            and result in peers
-            and all(sign * result.value >= sign * peer.value for peer in peers)
-        )
-        mark, close = _mark(models[result.model]), not standings.beats_all(result, peers)
         tag = _tag(standings, result, tags)
-        return result_line(result, standings, tag, mark if wins else None, wins and close)
+        if standings.outdone_by(result):
+            return result_line(result, standings, tag, None, "" if tag else OUTDONE)
+        alike = [key for key in models if models[key].is_bcos == models[result.model].is_bcos]
+        peers = [r for r in rivals if r.model in alike]
+        if (
+            not run.has_model
+            or result not in peers
+            or any(sign * r.value > sign * result.value for r in peers)
+        ):
+            return result_line(result, standings, tag, None, "")
+        barred = [r for key in alike for r in standings.results(key, metric) if r.partial]
+        close = not standings.is_clear(result, peers + [r for r in barred if r.model != result.model])
+        return result_line(result, standings, tag, _mark(models[result.model]), CLOSE * close)
 
     return [[line(result) for result in pair] for pair in shown]
 
@@ -147,8 +191,10 @@ def _mark(model: ModelInfo) -> Mark:
 def _tag(standings: Standings, result: SummaryRow, tags: Tags) -> str:
     if not (entry := _entries(standings.study).get(result.explainer)):
         return ""
-    rivals = [r for r in standings.contenders(result.model, result.metric) if r.kind == result.kind]
-    return tags[entry] + ("" if standings.beats_all(result, rivals) else CLOSE)
+    rivals = [r for r in standings.results(result.model, result.metric) if r.kind == result.kind]
+    if standings.outdone_by(result):
+        return tags[entry] + OUTDONE
+    return tags[entry] + CLOSE * (not standings.is_clear(result, rivals))
 
 
 def _count_inherent(study: StudyInfo) -> int:
@@ -183,7 +229,7 @@ def _caption(runs: Mapping[str, Run], tags: Tags, has_model: bool, has_metrics: 
         has_model and f"Per data set and column, the best ordinary model is underlined{bold}.",
         f"{CLOSE} marks a winner that is not separated from the runner-up"
         + (": after a tag the explainer, and after a value the model." if has_model and has_metrics else "."),
-        has_metrics and f"{UNPROVEN} marks a value that is not shown to beat every model-blind control.",
+        has_metrics and _flags_explained(runs.values()),
         f"{NO_VALUE} stands for no value"
         + (f", and {PARTIAL} for one from too few images to win." if has_metrics else "."),
     ]
@@ -206,17 +252,22 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
             columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
             blocks = _blocks(standings, key, list(rows["explainer"].unique()), scored)
             subject = f"model {key} (ID {model.id}, {model.title})" if run.has_model else "every explainer"
-            yield Table(f"{name}, {subject}", CAPTION, columns, blocks)
+            yield Table(f"{name}, {subject}", detail_caption(run), columns, blocks)
 
 
 def detail_cell(standings: Standings, model: str, explainer: str, metric: str) -> Cell:
-    result = next((r for r in standings.results(model, metric) if r.explainer == explainer), None)
-    if result is None:
+    results = standings.results(model, metric)
+    if (result := next((r for r in results if r.explainer == explainer), None)) is None:
         return [Line(NO_VALUE)]
-    wins = result in standings.winners(model, metric)
-    close = wins and not standings.beats_all(result, standings.contenders(model, metric))
-    remark = f"n={result.images}" if result.missing else ""
-    value = result_line(result, standings, remark, "bold" if wins else None, close)
+    remark = f"n={result.images}" if result.missing or result.images < max(r.images for r in results) else ""
+    if result not in standings.winners(model, metric):
+        value = result_line(result, standings, remark, None, "")
+    elif standings.outdone_by(result):
+        value = result_line(result, standings, remark, None, OUTDONE)
+    else:
+        value = result_line(
+            result, standings, remark, "bold", CLOSE * (not standings.is_clear(result, results))
+        )
     return estimate(value, result.low, result.high)
 
 
@@ -239,8 +290,14 @@ def _blocks(
 
 
 def extra_tables(name: str, run: Run) -> dict[str, Table]:
-    """Task scores, mean ranks, where the evidence lies, and cost. A table without rows is left out."""
-    makers = {"task": _task, "ranks": _ranks, "shortcuts": _shortcuts, "costs": _costs}
+    """The smaller tables by name. One without rows is left out."""
+    makers = {
+        "task": _task,
+        "ranks": _ranks,
+        "reliability": reliability_table,
+        "shortcuts": _shortcuts,
+        "costs": _costs,
+    }
     return {key: table for key, make in makers.items() if (table := make(name, run)).rows}
 
 

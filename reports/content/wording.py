@@ -8,6 +8,8 @@ from reports.schema import MetricInfo, StudyInfo
 from reports.statistics.shortcuts import EVERY_CLASS
 
 NO_VALUE = "–"
+HIDES_PIXELS = "§"
+LONGEST_REASON = 300
 ARROWS = {"higher": "↑", "lower": "↓"}
 KINDS = {"post_hoc": "post-hoc", "inherent": "inherent", "control": "control"}
 TASK_TITLES = {"balanced_accuracy": "(B)ACC", "f1": "F1", "auc": "AUC"}
@@ -40,6 +42,8 @@ STATUSES = {
     "full_mask": "the mask covers the whole image",
     "one_segment": "the image is a single segment",
     "rewritten_network": "the explainer's copy of the network cannot be shifted",
+    "too_few_cells": "hiding changes too few cells of the image",
+    "no_effect": "hiding a cell changes the model's output by no more than rounding",
     "not_finite": "the value is NaN or infinite",
     "withheld": "too few to show in an anonymous report",
 }
@@ -55,6 +59,12 @@ def number(value: float | None) -> str:
     digits, _, power = f"{value:.2e}".partition("e")
     exponent = int(power)
     return f"{value:.{2 - exponent}f}" if -3 <= exponent <= 2 else f"{digits}e{exponent}"
+
+
+def status_explained(status: str) -> str:
+    if status in STATUSES:
+        return f"{status} ({STATUSES[status]})"
+    return f'"{status[:LONGEST_REASON]}{"..." if len(status) > LONGEST_REASON else ""}"'
 
 
 def counted(count: int, noun: str) -> str:
@@ -99,8 +109,26 @@ def cohort_sentence(run: Run) -> str:
     return (
         f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
         f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
-        f"Each is explained for {TARGETS[cohort.target]}."
+        f"Each is explained for {TARGETS[cohort.target]}.{_growth(run)}"
     )
+
+
+def _growth(run: Run) -> str:
+    if not (looks := run.study.cohort.looks):
+        return ""
+    return (
+        f" The cohort grew until the verdicts were decided or no more could be added, with looks planned at "
+        f"{joined(map(str, looks))} images; an uninformative explainer got no further ones."
+    )
+
+
+def what_is_covered(*runs: Run) -> str:
+    """What the intervals and tests allow for."""
+    replicated = {len(model.replicates) > 1 for run in runs for model in run.study.models.values()}
+    if True not in replicated:
+        return "the choice of images, not the randomness of training"
+    whose = ", for a model with replicates," if False in replicated else ""
+    return f"the choice of images and{whose} the randomness of training"
 
 
 def reduced_settings(study: StudyInfo) -> Iterator[str]:
@@ -124,6 +152,10 @@ def similarity_name(similarity: str) -> str:
 
 def class_name(name: str) -> str:
     return "all classes" if name == EVERY_CLASS else name
+
+
+def classes_named(names: Collection[str]) -> str:
+    return f"class{'es' * (len(names) > 1)} {listed(names)}"
 
 
 def reduced_marks(study: StudyInfo) -> list[str]:

@@ -11,7 +11,9 @@ from reports.content.document import Cell, Document, Line, Mark, Notes, Table, p
 
 PLAIN_MARKS: dict[Mark, str] = {None: "{}", "bold": "*{}*", "underline": "_{}_"}
 PLAIN_LEGEND = "Here *x* stands for bold and _x_ for underlined."
-ASCII = str.maketrans({"↑": "^", "↓": "v", "–": "-", "†": "+", "×": "x", "≈": "~", "°": "o"})
+ASCII = str.maketrans(
+    {"↑": "^", "↓": "v", "–": "-", "†": "+", "×": "x", "≈": "~", "°": "o", "✗": "x", "‡": "#", "§": "S"}
+)
 PIPED_WIDTH = 200
 GAP = 2
 NARROWEST_NAME = 8

@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reports.schema import StudyInfo
-from reports.statistics.paired import Differences, compare, compare_replicates, holm
+from reports.statistics.paired import Differences, compare, compare_replicates, holm, usual_spread
 from reports.statistics.scores import Competitor, ScoreMatrix
 from reports.statistics.task import TaskMatrix
+from reports.statistics.trainings import TrainingSpread
 
 SIDES = ["model_a", "explainer_a", "model_b", "explainer_b"]
 NUMBERS = ["difference", "low", "high", "p_adjusted"]
@@ -43,7 +44,7 @@ def _of_task(task: TaskMatrix) -> Iterator[Comparison]:
             found = compare(task.values[row], task.values[row + 1 :], task.groups)
         else:
             one, others = task.replicates[row], task.replicates[row + 1 :]
-            found = compare_replicates(one, others, task.groups, same_trainings=False)
+            found = compare_replicates(one, others, task.groups)
         for other, *numbers in zip(task.models[row + 1 :], *found, strict=True):
             yield Competitor(model), Competitor(other), numbers
 
@@ -52,9 +53,12 @@ def _within_models(matrix: ScoreMatrix, study: StudyInfo) -> Iterator[Comparison
     """Every two explainers, so that the correction covers whichever wins. Two controls are not compared."""
     for model in study.models:
         explainers, controls = _rows(matrix, study, model)
+        rows, usual = explainers + (controls if matrix.metric.must_beat_controls else []), None
+        if matrix.replicates is not None and len(rows) > 1:
+            usual = usual_spread(matrix.replicates[rows], matrix.groups, matrix.metric.summary)
         for position, row in enumerate(explainers):
-            if rivals := explainers[position + 1 :] + (controls if matrix.metric.must_beat_controls else []):
-                for rival, *numbers in zip(rivals, *_compare(matrix, row, rivals), strict=True):
+            if rivals := rows[position + 1 :]:
+                for rival, *numbers in zip(rivals, *_compare(matrix, row, rivals, usual), strict=True):
                     yield matrix.competitors[row], matrix.competitors[rival], numbers
 
 
@@ -101,10 +105,10 @@ def _rows(matrix: ScoreMatrix, study: StudyInfo, model: str) -> tuple[list[int],
     return [r for r in rows if not rows[r].is_control], [r for r in rows if rows[r].is_control]
 
 
-def _compare(matrix: ScoreMatrix, row: int, rivals: list[int]) -> Differences:
-    """The rivals are all of one model."""
+def _compare(
+    matrix: ScoreMatrix, row: int, rivals: list[int], usual: TrainingSpread | None = None
+) -> Differences:
     groups, summary, replicates = matrix.groups, matrix.metric.summary, matrix.replicates
     if replicates is None:
         return compare(matrix.values[row], matrix.values[rivals], groups, summary)
-    same = matrix.competitors[row].model == matrix.competitors[rivals[0]].model
-    return compare_replicates(replicates[row], replicates[rivals], groups, summary, same_trainings=same)
+    return compare_replicates(replicates[row], replicates[rivals], groups, summary, usual)

@@ -33,22 +33,48 @@ def compare(one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean
 
 
 def compare_replicates(
-    one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean", *, same_trainings: bool
+    one: NDArray, others: NDArray, groups: NDArray, summary: str = "mean", usual: TrainingSpread | None = None
 ) -> Differences:
-    """`compare` over patients and trainings. `one` is shaped (trainings, images), as is each of `others`."""
+    """`compare` over patients and trainings. `one` is shaped (trainings, images), as is each of `others`.
+
+    Explainers of one model share its trainings, and come with its `usual_spread`. Without that, the sides
+    are of different models, and each one's trainings vary against the other's pooled values.
+    """
     own, theirs = pooled(one[None], summary), pooled(others, summary)
     found = compare(own[0], theirs, groups, summary)
-    # Two models were trained apart, so each one's trainings vary against the other's pooled values.
-    sides = [(one, others)] if same_trainings else [(one, theirs[:, None]), (own, others)]
+    sides = [(one, others)] if usual else [(one, theirs[:, None]), (own, others)]
 
-    def spread(subtract: Callable[[NDArray, NDArray], NDArray], summary: str) -> TrainingSpread:
-        flat = ([np.broadcast_to(a, others.shape).reshape(len(others), -1) for a in side] for side in sides)
-        spreads = (spread_of(subtract(*side).reshape(others.shape), groups, summary) for side in flat)
-        return reduce(TrainingSpread.plus, spreads)
+    def spread(subtract: Callable[..., NDArray], summary: str) -> TrainingSpread:
+        return reduce(TrainingSpread.plus, (spread_of(subtract(*side), groups, summary) for side in sides))
 
-    tested = np.subtract if summary == "mean" else _log_differences
-    p = p_values_over_both(jackknife(tested(own, theirs), groups), spread(tested, "mean"))
+    tested = _tested_difference(summary)
+    trainings = spread(tested, "mean").at_least(usual) if usual else spread(tested, "mean")
+    p = p_values_over_both(jackknife(tested(own, theirs), groups), trainings)
     return Differences(*widened(Interval(*found[:3]), spread(np.subtract, summary)), np.maximum(found.p, p))
+
+
+@np.errstate(all="ignore")
+def usual_spread(replicates: NDArray, groups: NDArray, summary: str = "mean") -> TrainingSpread:
+    """How much the difference of two of a model's explainers varies over trainings, pooled over them all.
+
+    Three trainings give one pair two degrees of freedom, with which nothing survives a correction. The
+    freedom here is Satterthwaite's, so it falls back to that where one explainer varies most.
+    """
+    centre = pooled(replicates.transpose(1, 0, 2), summary)
+    each = spread_of(_tested_difference(summary)(centre, replicates), groups)
+    variances, rows = each.variance, len(replicates)
+    worth = np.fmax(variances.sum() ** 2 / (variances**2).sum() * (rows - 1) / rows, 1)
+    return TrainingSpread(2 * variances.sum() / (rows - 1), np.zeros(()), each.freedom.min() * worth)
+
+
+def _tested_difference(summary: str) -> Callable[..., NDArray]:
+    """What subtracts two arrays of any shape on the scale of this summary's test."""
+
+    def on_logarithms(one: NDArray, others: NDArray) -> NDArray:
+        one, others = np.broadcast_arrays(one, others)
+        return _log_differences(one.reshape(len(one), -1), others.reshape(len(one), -1)).reshape(one.shape)
+
+    return np.subtract if summary == "mean" else on_logarithms
 
 
 @np.errstate(all="ignore")

@@ -113,7 +113,8 @@ def _matrix(label: str, scores: pd.DataFrame, study: StudyInfo) -> ScoreMatrix:
     present, rows = np.unique(model * len(study.explainers) + explainer, return_inverse=True)
     images = by_group(scores)
     columns, shape = pd.Index(images["image"]).get_indexer(scores["image"]), (len(present), len(images))
-    metric, replicates = study.metrics[label], by_replicate(scores, rows, columns, shape)
+    metric = study.metrics[label]
+    replicates = by_replicate(scores, scores["value"].to_numpy(), rows, columns, shape)
     values, targets = pooled(replicates, metric.summary), np.full(shape, None)
     targets[rows[::-1], columns[::-1]] = scores["target"].to_numpy()[::-1]  # The first replicate's stays.
     competitors, is_binary = [everyone[i] for i in present], set(scores["value"].dropna().unique()) <= {0, 1}

@@ -1,14 +1,16 @@
 """Decide which value wins, and whether the win is real."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 import pandas as pd
 
-from reports.schema import SCORE_KEY, StudyInfo
+from reports.schema import SCORE_KEY, VERDICT_METHOD, StudyInfo
 from reports.statistics.comparisons import SIDES
 from reports.statistics.intervals import LEVEL
 from reports.statistics.scores import Competitor, ScoreMatrix
+from reports.statistics.verdict import INFORMATIVE, Verdict
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,12 @@ class Standings:
     """A run's results, and which of their differences are significant."""
 
     def __init__(
-        self, summary: pd.DataFrame, comparisons: pd.DataFrame, matrices: list[ScoreMatrix], study: StudyInfo
+        self,
+        summary: pd.DataFrame,
+        comparisons: pd.DataFrame,
+        matrices: list[ScoreMatrix],
+        verdicts: Sequence[Verdict],
+        study: StudyInfo,
     ) -> None:
         self.study = study
         self._results: dict[tuple[str, str], list[SummaryRow]] = {}
@@ -50,6 +57,12 @@ class Standings:
             result = SummaryRow(**row, kind=kind, partial=bool(partial[model, explainer, metric]))
             self._results.setdefault((model, metric), []).append(result)
         self._wins = set(self._significant(comparisons))
+        # A verdict has tested these already, unless there are trainings to allow for.
+        self._above_controls = {
+            (verdict.model, verdict.explainer, study.metric_of(VERDICT_METHOD))
+            for verdict in verdicts
+            if verdict.verdict == INFORMATIVE and not verdict.over_trainings
+        }
         self._model_wins = {(metric, a.model, b.model) for metric, a, b in self._wins if a.explainer}
 
     def results(self, model: str, metric: str) -> list[SummaryRow]:
@@ -87,10 +100,42 @@ class Standings:
     def beats_controls(self, result: SummaryRow) -> bool | None:
         """None where there is no control to beat."""
         controls = self.controls(result.model, result.metric)
-        return self.beats_all(result, controls) if controls else None
+        is_informative = (result.model, result.explainer, result.metric) in self._above_controls
+        return (is_informative or self.beats_all(result, controls)) if controls else None
+
+    def worse_than(self, result: SummaryRow) -> list[str]:
+        """The controls that are shown to beat the result."""
+        return [c.explainer for c in self.controls(result.model, result.metric) if self.beats(c, result)]
+
+    def outdone_by(self, result: SummaryRow) -> list[SummaryRow]:
+        """The explainers that beat the result on the images that both have, yet are not ranked above it."""
+        rivals = (r for r in self.results(result.model, result.metric) if r.kind != "control")
+        return [r for r in rivals if self.beats(r, result) and (r.partial or not self._is_ahead(r, result))]
+
+    def is_clear(self, result: SummaryRow, rivals: Iterable[SummaryRow]) -> bool:
+        """Whether it beats the rivals that compete, and no partial one has a better value."""
+        return all(
+            not self._is_ahead(rival, result) if rival.partial else self.beats(result, rival)
+            for rival in rivals
+            if rival != result and rival.kind != "control"
+        )
+
+    def unbeaten(self, model: str, metrics: Sequence[str], labels: Sequence[str]) -> list[str]:
+        """The explainers, without any that loses to another on one of the metrics and beats it on none."""
+        wins = {
+            (a.explainer, b.explainer)
+            for metric in metrics
+            for a, b in permutations([r for r in self.results(model, metric) if r.explainer in labels], 2)
+            if self.beats(a, b)
+        }
+        beaten = {loser for winner, loser in wins if (loser, winner) not in wins}
+        return [label for label in labels if label not in beaten] or list(labels)
 
     def beats_at_task(self, score: str, model: str, other: str) -> bool:
         return (score, Competitor(model), Competitor(other)) in self._wins
+
+    def _is_ahead(self, one: SummaryRow, other: SummaryRow) -> bool:
+        return self.study.metrics[one.metric].sign * (one.value - other.value) > 0
 
     def _ranked(self, results: Iterable[SummaryRow]) -> list[SummaryRow]:
         return sorted(results, key=lambda r: -self.study.metrics[r.metric].sign * r.value)

@@ -84,7 +84,7 @@ def _accuracies(predictions: pd.DataFrame, levels: dict[str, pd.Series], multila
     if predictions.empty:
         return
     images = by_group(predictions)
-    models, hits = by_model(predictions.assign(value=predictions["correct"]), images["image"])
+    models, hits = by_model(predictions, predictions["correct"].to_numpy(float), images["image"])
     classes = np.full(len(images), None) if multilabel else images["label"].to_numpy()
     for column, level, chosen in _choices(classes, images["image"].to_numpy(), levels):
         part, groups = hits[..., chosen], images["group"].to_numpy()[chosen]

@@ -63,25 +63,28 @@ def task_matrices(predictions: pd.DataFrame, task: pd.DataFrame, study: StudyInf
     """A score of `task` that the predictions do not reproduce is left out, and so gets no interval."""
     images, stated = by_group(predictions), task.set_index(["model", "replicate"]).to_dict("index")
     predictions = predictions.drop_duplicates(["model", "replicate", "image"], ignore_index=True)
-    values, reproduced = pd.DataFrame(np.nan, predictions.index, TASK_SCORES), set()
+    values, reproduced = {score: np.full(len(predictions), np.nan) for score in TASK_SCORES}, set()
     for training, rows in predictions.groupby(["model", "replicate"]):
         for score, found in _from_predictions(rows, study.dataset).items() if training in stated else ():
-            values.loc[rows.index, score] = found.per_image
+            values[score][rows.index] = found.per_image
             if np.isclose(found.value, stated[training][score], rtol=0, atol=1e-6, equal_nan=True):
                 reproduced.add((*training, score))
     for score in TASK_SCORES:
         unlike = {model for model, replicate in stated if (model, replicate, score) not in reproduced}
-        rows = predictions.assign(value=values[score]).dropna(subset="value")
-        if len(rows := rows[~rows["model"].isin(unlike)]):
-            models, replicates = by_model(rows, images["image"])
-            yield TaskMatrix(score, models, images["group"].to_numpy(), replicates)
+        models, replicates = by_model(predictions, values[score], images["image"])
+        if kept := [
+            row for row, m in enumerate(models) if m not in unlike and not np.isnan(replicates[row]).all()
+        ]:
+            yield TaskMatrix(
+                score, [models[row] for row in kept], images["group"].to_numpy(), replicates[kept]
+            )
 
 
-def by_model(rows: pd.DataFrame, images: pd.Series) -> tuple[list[str], NDArray]:
-    """The models of these predictions, and their `value` shaped (models, trainings, images)."""
+def by_model(rows: pd.DataFrame, values: NDArray, images: pd.Series) -> tuple[list[str], NDArray]:
+    """The models of these predictions, and a value for each row, shaped (models, trainings, images)."""
     positions, models = pd.factorize(rows["model"])
     columns = pd.Index(images).get_indexer(rows["image"])
-    return list(models), by_replicate(rows, positions, columns, (len(models), len(images)))
+    return list(models), by_replicate(rows, values, positions, columns, (len(models), len(images)))
 
 
 def summarise_task(matrices: list[TaskMatrix], task: pd.DataFrame) -> pd.DataFrame:

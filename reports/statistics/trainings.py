@@ -36,6 +36,10 @@ class TrainingSpread(NamedTuple):
             np.minimum(self.freedom, other.freedom),
         )
 
+    def at_least(self, usual: "TrainingSpread") -> "TrainingSpread":
+        """No less than the variance pooled over a model's explainers, and with the freedom of that."""
+        return self._replace(variance=np.maximum(self.variance, usual.variance), freedom=usual.freedom)
+
     def squared_reach(self, tail: NDArray | float) -> NDArray:
         """What the trainings add to the square of an interval's half width, with this error on each side."""
         from scipy.special import ndtri, stdtrit
@@ -44,14 +48,16 @@ class TrainingSpread(NamedTuple):
         return np.maximum(whole - ndtri(tail) ** 2 * self.from_patients, 0)
 
 
-def by_replicate(table: pd.DataFrame, rows: NDArray, columns: NDArray, shape: tuple[int, int]) -> NDArray:
-    """The table's `value` as `replicates`, given the row and the column that each belongs in.
+def by_replicate(
+    table: pd.DataFrame, values: NDArray, rows: NDArray, columns: NDArray, shape: tuple[int, int]
+) -> NDArray:
+    """A value for each row of a run's table, as `replicates`. Each goes to its `rows` and `columns`.
 
     A value without a replicate holds for every training, so it adds no spread.
     """
-    named = (table["replicate"] != "").to_numpy()
-    slots = table[named].groupby("model")["replicate"].rank(method="dense").to_numpy(int) - 1
-    values = table["value"].to_numpy(float)
+    named, slots = table["replicate"].to_numpy() != "", np.zeros(0, int)
+    if named.any():
+        slots = table[named].groupby("model")["replicate"].rank(method="dense").to_numpy(int) - 1
     replicates = np.full((shape[0], slots.max(initial=0) + 1, shape[1]), np.nan)
     replicates[rows[~named], :, columns[~named]] = values[~named, None]
     replicates[rows[named], slots, columns[named]] = values[named]
@@ -119,7 +125,9 @@ def widened_score(interval: Interval, trainings: TrainingSpread, replicates: NDA
 
 def share_over_both(replicates: NDArray, groups: NDArray) -> Interval:
     """Each row's share or task score, with its interval over patients and trainings."""
-    value, low, high = widened(share_interval(pooled(replicates), groups), spread_of(replicates, groups))
+    value, low, high = interval = share_interval(pooled(replicates), groups)
+    if replicates.shape[1] > 1:
+        value, low, high = widened(interval, spread_of(replicates, groups))
     return Interval(value, low.clip(0, 1), high.clip(0, 1))
 
 

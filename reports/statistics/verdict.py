@@ -1,7 +1,7 @@
 """Whether each explainer tells something about its model that a blind map does not, and how sure that is."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil, comb
 
 import numpy as np
@@ -47,6 +47,8 @@ class Verdict:
     """The control that alone keeps the explainer from being informative."""
     over_trainings: tuple[float, float] | None = None
     """The 95% interval over both patients and trainings, for a model with replicates."""
+    place: int = 0
+    """Among the run's verdicts, from the highest score down. It stays where the score is withheld."""
     beaten_by: list[str] = field(default_factory=list)
     """For an informative explainer, the informative ones that are shown to score higher."""
 
@@ -67,10 +69,13 @@ def verdicts_of(scores: pd.DataFrame, matrix: ScoreMatrix, study: StudyInfo) -> 
         rows = [row for row in judged if found[row].model == model and found[row].verdict == INFORMATIVE]
         for row, winner in _losses(matrix, rows, study, LEVEL / looks):
             found[row].beaten_by.append(found[winner].explainer)
-    return list(found.values())
+    places = pd.Series([v.value for v in found.values()], dtype=float).rank(
+        ascending=False, na_option="bottom"
+    )
+    return [replace(verdict, place=int(place)) for verdict, place in zip(found.values(), places, strict=True)]
 
 
-def verdict_table(verdicts: Sequence[Verdict], study: StudyInfo) -> pd.DataFrame:
+def verdict_rows(verdicts: Sequence[Verdict], study: StudyInfo) -> pd.DataFrame:
     """The rows of verdict.csv."""
     rows = [vars(verdict) | {"dataset": study.dataset.name} for verdict in verdicts]
     return pd.DataFrame(rows, columns=list(TYPES)).astype(TYPES)
@@ -155,7 +160,9 @@ def _images_needed(spread: Spread, level: float, images: int) -> int | None:
     root = np.sqrt(growths)
     grown = Spread(mean, error / root, spread.skew / root, patients * growths - 1, spread.groups)
     decides = np.logical_or(*_decisions(_interval(grown, level))) & (GROWTHS * spread.groups[0] >= MIN_GROUPS)
-    return ceil(images * GROWTHS[decides.argmax()]) if decides.any() else None
+    needed = ceil(images * GROWTHS[decides.argmax()])
+    step = 10 ** max(len(str(needed)) - 2, 0)  # Two digits are more than the estimate is good for.
+    return ceil(needed / step) * step if decides.any() else None
 
 
 def _losses(

@@ -202,7 +202,7 @@ def tables(markdown):
     The marks of the statistical tests are dropped unless asked for."""
 
     def parse(*runs, tested=False):
-        text = markdown(*runs) if tested else re.sub("[≈°]", "", markdown(*runs))
+        text = markdown(*runs) if tested else re.sub("[≈°✗]", "", markdown(*runs))
         html = MarkdownIt().enable("table").render(text)
         return [parse_table(table) for table in re.findall(r"<table>.*?</table>", html, re.S)]
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from reports.content.paper.bibliography import Citation, model_works, works
-from reports.content.wording import cohort_sentence, joined, reduced_settings, sampling_unit
+from reports.content.verdicts import procedure
+from reports.content.wording import cohort_sentence, joined, reduced_settings, sampling_unit, what_is_covered
 from reports.run import Run
 from reports.schema import ExplainerInfo, MetricInfo, ModelInfo, StudyInfo
 
@@ -27,9 +28,13 @@ STATISTICS = (
     "Intervals are at 95% and treat the {unit} as the unit of sampling: means by the "
     "leave-one-out jackknife with Student's quantile and a correction for skew (on the log scale for "
     "positive scores, and the logit scale for those between 0 and 1), medians by Woodruff's "
-    "method, and shares and task scores by Wilson's. They cover the choice of images, not the randomness of "
-    "training. Explainers and models were compared by paired two-sided t tests on the images that both had, "
+    "method, and shares and task scores by Wilson's. They cover {covered}. {replicates}"
+    "Explainers and models were compared by paired two-sided t tests on the images that both had, "
     "with Holm's correction within each metric"
+)
+REPLICATES = (
+    "A model's replicates were pooled on each image; in intervals and tests, the jackknife's error over "
+    "trainings was added to that over images, each with its own Student's quantile. "
 )
 
 
@@ -109,7 +114,8 @@ def _readings(study: StudyInfo) -> Iterator[Part]:
 def _origin(model: ModelInfo, study: StudyInfo) -> str:
     parents = {other.id: key for key, other in study.models.items()}
     start = parents.get(model.pretraining, model.pretraining)
-    return f"trained from {start or 'scratch'}" if model.training else "used as given"
+    origin = f"trained from {start or 'scratch'}" if model.training else "used as given"
+    return origin + (f" in {len(model.replicates)} replicates" if len(model.replicates) > 1 else "")
 
 
 def _explainers(study: StudyInfo) -> Iterator[Part]:
@@ -140,8 +146,11 @@ def _relation_to_quantus(metrics: Mapping[str, MetricInfo]) -> Iterator[Part]:
 
 
 def _closing(run: Run) -> Iterator[Part]:
-    study, statistics = run.study, STATISTICS.format(unit=sampling_unit(run))
-    yield from (statistics, works("tool:holm"), f". The seed was {study.suite.seed}")
+    study = run.study
+    replicates = REPLICATES * any(len(model.replicates) > 1 for model in study.models.values())
+    yield STATISTICS.format(unit=sampling_unit(run), covered=what_is_covered(run), replicates=replicates)
+    yield works("tool:holm")
+    yield " ".join([".", *procedure(run), f"The seed was {study.suite.seed}"])
     yield f", and arithmetic was {study.suite.arithmetic}." if study.suite.arithmetic != "exact" else "."
     yield "".join(f" {sentence}" for sentence in reduced_settings(study))
 

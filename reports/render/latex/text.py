@@ -37,7 +37,8 @@ REPLACEMENTS = {
     **{character: f"{{{character}}}" for character in "[]*"},
     **{"^": r"\^{}", '"': r"\texttt{\char34}", "`": r"\texttt{\char18}", "‘": "{`}", "’": "{'}"},
     **{"“": "{``}", "”": "{''}", "–": "{--}", "—": "{---}", "−": "$-$", "…": r"\ldots{}"},
-    **{"†": r"$^\dagger$", "°": r"$^\circ$"},
+    **{"†": r"$^\dagger$", "‡": r"$^\ddagger$", "°": r"$^\circ$"},
+    **{"✗": r"$^\times$", "§": r"$^\mathsection$"},
 }
 MINUS = re.compile(r"(?<![^\s\[])-(?=\d)")
 LIGATURE = re.compile(r"([-'])(?=\1)")

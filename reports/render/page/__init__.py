@@ -9,10 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from reports.content.charts import Charts
 from reports.content.document import printable
-from reports.content.findings import WARNING
+from reports.content.findings import NEXT, WARNING
 from reports.content.leaderboard import Leaderboard
 from reports.content.paper.methods import methods
-from reports.content.tables import CAPTION, detail_cell, extra_tables, metric_columns
+from reports.content.tables import detail_caption, detail_cell, extra_tables, metric_columns
 from reports.content.wording import KINDS, number, sampling_unit
 from reports.render.page.data import as_json, run_data
 from reports.render.page.gallery import gallery
@@ -27,6 +27,7 @@ FAMILIES = {
     "Complexity": "Is the map concise, or spread over the whole image?",
     "Localisation": "Does the map point at the lesion, or at the image of the right class?",
     "Randomisation": "Does the map change when the model's weights are replaced by random ones?",
+    "Ground truth": "Does the map find a mark that a twin of the model is known to read?",
     "Axiomatic": "Does the map keep the rules that an attribution should, such as adding up to the output?",
 }
 
@@ -42,6 +43,7 @@ def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Cha
         board=board,
         sections=sections,
         warning=WARNING,
+        before_verdicts=NEXT,
         scored=bool(measured),
         grouped=any(run.is_grouped for run in runs.values()),
         units=sampling_unit(*runs.values(), plural=True),
@@ -113,7 +115,7 @@ def ranking_table(run: Run) -> dict[str, Any]:
         for model, label in run.summary[["model", "explainer"]].drop_duplicates().itertuples(index=False)
     ]
     return {
-        "caption": CAPTION,
+        "caption": detail_caption(run),
         "columns": columns,
         "rows": rows,
         "chance": [number(c.metric.chance) for c in columns],

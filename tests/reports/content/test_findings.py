@@ -59,8 +59,35 @@ def test_equals_are_recommended_together(found):
 )
 def test_no_explainer_is_recommended_when(found, levels):
     said = found(levels)
-    assert PLAIN not in said
+    assert "use" not in said.get(PLAIN, "")
     assert "For localisation, no explainer can be recommended on plain" in said["No recommendation"]
+
+
+@pytest.mark.parametrize(
+    ("gradient", "gradcam", "reason", "worse"),
+    [
+        (0.7, 0.7, "it is undecided whether", None),
+        (0.2, 0.7, "some are shown to be worse", "gradient on focus"),
+        (0.2, 0.3, "every one is shown to be worse", "every explainer on focus"),
+    ],
+)
+def test_worse_than_a_control_is_told_from_a_tie(found, gradient, gradcam, reason, worse):
+    said = found(of("focus", gradient=gradient, gradcam=gradcam, centre=0.7))
+    assert reason in said["No recommendation"]
+    assert worse in said["Worse than a control"] if worse else "Worse than a control" not in said
+
+
+def test_a_class_whose_maps_are_all_zero_is_named_and_so_is_the_explainer_that_it_bars(make_judged):
+    cells = of("focus", gradient=[0.5] * 20, gradcam=["zero_map"] * 6 + [0.9] * 14, random=[0.1] * 20)
+    said = make_judged(cells, targets=["VASC"] * 5 + ["NV"] * 15).findings
+    assert said["Empty maps"][0] == "Every map of gradcam is zero for class VASC on plain (ID 1)."
+    assert "gradient is no winner: it is beaten by gradcam" in said[PLAIN][-1]
+
+
+def test_zero_maps_are_found_where_no_status_tells_of_them(make_run, add_maps):
+    run = make_run(of("added_faithfulness", gradient=0.3, gradcam=0.0))
+    run = add_maps(run, lambda explainer, _: np.full((8, 8), explainer == "gradient", float))
+    assert run.findings["Empty maps"][0].startswith("Every map of gradcam is zero for class NV")
 
 
 def test_robustness_and_complexity_choose_only_among_faithful_explainers(found):

@@ -54,7 +54,7 @@ def test_no_value_is_a_dash_and_zero_is_a_value(make_run, tables):
     assert column(tables(make_run(focus(values)))[0], "Focus ↑") == expected
 
 
-@pytest.mark.parametrize(("missing", "cell"), [(1, "<ins>0.900</ins> (GC)"), (2, "<ins>0.500</ins> (G)")])
+@pytest.mark.parametrize(("missing", "cell"), [(1, "<ins>0.900</ins> (GC)"), (2, "0.500 (G‡)")])
 def test_an_explainer_cannot_win_on_the_easy_remainder(make_run, tables, missing, cell):
     patchy = ["zero_map"] * missing + [0.9] * (10 - missing)
     run = make_run(focus({("plain", "gradient"): 0.5, ("plain", "gradcam"): patchy}))
@@ -121,7 +121,7 @@ NOISE = np.random.default_rng(0).normal(0, 0.01, (4, 12))
 
 @pytest.mark.parametrize(
     ("rival", "control", "cell"),
-    [(0.5, 0.5, " (G)"), (0.8, 0.5, " (G≈)"), (0.5, 0.8, "° (G)"), (0.5, 0.9, "° (G)")],
+    [(0.5, 0.5, " (G)"), (0.8, 0.5, " (G≈)"), (0.5, 0.8, "° (G)"), (0.5, 0.9, "✗ (G)")],
 )
 def test_a_winner_is_marked_unless_it_beats_the_runner_up_and_every_control(
     make_run, tables, rival, control, cell
@@ -143,6 +143,33 @@ def test_the_best_model_is_marked_unless_it_is_separated_from_the_next(make_run,
         focus({("plain", "gradient"): list(0.8 + first), ("next", "gradient"): list(other + second)})
     )
     assert column(tables(run, tested=True)[0], "Focus ↑")[0] == f"<ins>0.800</ins>{mark} (G)"
+
+
+@pytest.mark.parametrize(
+    ("patchy", "cell", "detail"),
+    [
+        (0.9, "0.500 (G‡)", "0.500‡"),
+        (0.501, "<ins>0.500</ins> (G≈)", "<strong>0.500</strong>≈"),
+        (0.1, "<ins>0.500</ins> (G)", "<strong>0.500</strong>"),
+    ],
+)
+def test_a_winner_is_not_clear_of_an_explainer_that_is_barred_for_missing_values(
+    make_run, tables, patchy, cell, detail
+):
+    own, other = NOISE[0] - NOISE[0].mean(), NOISE[1, :8] - NOISE[1, :8].mean()
+    values = {
+        ("plain", "gradient"): [*(0.5 + own)],
+        ("plain", "gradcam"): [*(patchy + other), *["zero_map"] * 4],
+    }
+    overview, details, *_ = tables(make_run(focus(values)), tested=True)
+    assert (overview[0]["Focus ↑"], details[0]["Focus ↑"].split("<br>")[0]) == (cell, detail)
+
+
+def test_an_explainer_that_stopped_early_is_not_taken_for_one_that_failed(make_run, tables):
+    values = {("plain", "gradient"): [0.5] * 30, ("plain", "gradcam"): [0.9] * 10}
+    overview, details, *_ = tables(make_run(focus(values)), tested=True)
+    assert overview[0]["Focus ↑"] == "<ins>0.900</ins> (GC)"
+    assert "(n=10)" in details[1]["Focus ↑"]
 
 
 def test_agreement_has_no_column(make_thesis, tables):

@@ -97,3 +97,12 @@ def test_marks_are_set_as_underline_and_bold(make_run, tmp_path):
 
 def test_accents_are_composed_and_dashes_stay_apart():
     assert escape("Škoda Mu\u0308ller --quick") == r"\v{S}koda M\"{u}ller -{}-quick"
+
+
+def test_the_verdicts_and_every_mark_are_typeset(make_judged, compiled):
+    levels = {"gradient": [0.3] * 20, "occlusion": [0.1] * 20, "gradcam": [0.9] * 12 + ["no_effect"] * 8}
+    cells = {("plain", e, "added_faithfulness"): own for e, own in (levels | {"edges": [0.2] * 20}).items()}
+    text = "".join(compiled(make_judged(cells, explainers={"occlusion": {"hides_pixels": True}})))
+    assert "Verdicts on ISIC" in text
+    assert "[U+" not in text
+    assert all(mark in text for mark in "†‡§×")

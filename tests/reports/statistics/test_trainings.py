@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from pytest import approx
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
+from reports.statistics.comparisons import comparisons_of
 from reports.statistics.intervals import mean_interval, median_interval
 from reports.statistics.paired import compare_replicates
 from reports.statistics.trainings import pooled, spread_of, widened
@@ -36,14 +39,37 @@ def test_intervals_cover_patients_and_trainings(clustered, layout, between, summ
     assert 0.93 <= np.mean((low < 0) & (high > 0)) < 1
 
 
-@pytest.mark.parametrize("same_trainings", [True, False])
 @pytest.mark.parametrize("between", [0, 0.5, 5])
 @pytest.mark.parametrize("layout", ["seeds", "folds"])
-def test_equals_differ_at_most_5_times_in_100(clustered, layout, between, same_trainings):
+def test_equal_models_differ_at_most_5_times_in_100(clustered, layout, between):
     replicates, groups = draw(np.random.default_rng(0), clustered, layout, between, 1000)
-    found = compare_replicates(0 * replicates[0], replicates, groups, same_trainings=same_trainings)
+    found = compare_replicates(0 * replicates[0], replicates, groups)
     assert np.mean(found.p < 0.05) <= 0.065
     assert np.mean((found.low > 0) | (found.high < 0)) <= 0.065
+
+
+@pytest.mark.parametrize("between", [[1] * 5, [2, 0, 0, 0, 0]], ids=["all vary", "one varies"])
+def test_among_equal_explainers_of_a_replicated_model_few_runs_declare_a_difference(
+    make_judged, clustered, between
+):
+    run = make_judged({("plain", label, "focus"): by_seed(0, 0, 0) for label in "abcde"})
+    generator, false = np.random.default_rng(0), 0
+    for _ in range(100):
+        replicates, groups = draw(generator, clustered, "seeds", np.reshape(between, (5, 1, 1)), 5)
+        matrix = replace(run.matrices[0], values=pooled(replicates), replicates=replicates, groups=groups)
+        matrix = replace(matrix, images=groups, targets=np.full(matrix.values.shape, "NV"))
+        false += (comparisons_of([matrix], [], run.study)["p_adjusted"] < 0.05).any()
+    assert false <= stats.binom.ppf(0.99, 100, 0.05)
+
+
+def test_three_trainings_are_enough_to_show_a_plain_difference_among_many_explainers(make_judged):
+    generator, levels = np.random.default_rng(0), {"random": 0, **{f"e{n}": 0.25 for n in range(9)}}
+    cells = {
+        ("plain", label, "own"): {seed: generator.normal(level, 0.2, 64) for seed in "abc"}
+        for label, level in levels.items()
+    }
+    comparisons = make_judged(cells).comparisons
+    assert (comparisons["p_adjusted"] < 0.05).tolist() == (comparisons["explainer_b"] == "random").tolist()
 
 
 def by_seed(*levels):

@@ -138,3 +138,15 @@ def test_a_run_without_a_model_or_metrics_has_its_gallery(visit, make_bare, lack
     page = visit(make_bare(**{lacking: False}))
     assert len(texts(page, "#gallery tbody tr")) == 5
     assert bool(texts(page, ".ranking")) == bool(texts(page, "#gallery-metric")) == (lacking == "model")
+
+
+def test_the_page_has_the_verdicts_and_copes_with_explainers_that_lack_rows(visit, make_run, add_maps):
+    scores = {"gradient": [0.3, 0.4] * 10, "gradcam": [0.0] * 10}
+    cells = {("plain", e, m): own for e, own in scores.items() for m in ("focus", "added_faithfulness")}
+    cells["plain", "darkness", "added_faithfulness"] = [0.01] * 20
+    run = make_run(cells, explainers={"darkness": {"kind": "control"}})
+    page = visit(add_maps(run, lambda *_: [[0.0, 1.0], [1.0, 0.0]]))
+    assert texts(page, ".verdicts tbody tr:first-child td")[:3] == ["plain", "gradient", "informative"]
+    click(page, "#gallery-controls")
+    choose(page, "gallery-explainer", "darkness")
+    assert texts(page, "#gallery tbody tr:first-child small")[-1] == "–"
