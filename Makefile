@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python -m harness run demo
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 bench: .venv/installed
 	$(BIN)/python -m pytest -q benchmarks --benchmark-quiet
