@@ -77,7 +77,7 @@ def score_charts(run: Run) -> Iterator[Chart[Dots]]:
     caption = "Scores with their 95% intervals. A dotted line is the chance level."
     zeros = " A logarithmic axis leaves out zeros."
     for number, panels in enumerate(parts, 1):
-        name = "scores" if len(parts) == 1 else f"scores-{number}"
+        name = "scores" if number == 1 else f"scores-{number}"
         yield Chart(name, caption + zeros * any(p.logarithmic for p in panels), panels)
     for label in (label for label in metrics if run.study.metrics[label].method == "road"):
         rows = summary[summary["metric"] == label]
