@@ -74,13 +74,13 @@ def growing(
         yield so_far
         if so_far is steps[-1] or any(scoring.scores_left for scoring in scorings):
             continue
-        verdicts = assemble(study, so_far, scorings, predictions).verdict
-        if not (verdicts["verdict"] == "undecided").any():
+        verdicts = assemble(study, so_far, scorings, predictions).verdicts
+        # Where most images have no value, more images would not help.
+        if all(found.verdict != "undecided" or found.cause for found in verdicts):
             return
-        for model, explainer in verdicts.query("verdict == 'uninformative'")[
-            ["model", "explainer"]
-        ].to_numpy():
-            stopped[model].add(explainer)
+        for found in verdicts:
+            if found.verdict == "uninformative":
+                stopped[found.model].add(found.explainer)
 
 
 def _pool(study: Study) -> AbstractContextManager[Pool]:

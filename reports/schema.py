@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "run.json"
 STORE_MARKER = "store/study.txt"
 """Holds the study's name. A run's folder has it from the start, and run.json only once it is finished."""
