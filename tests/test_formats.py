@@ -46,7 +46,7 @@ def epochs(monkeypatch):
 
 
 def assert_same_predictions(run, stored):
-    expected = pd.read_csv(stored / "predictions.csv")
+    expected = pd.read_csv(stored / "predictions.csv", keep_default_na=False).query("model == 'cnn'")
     found = run.predictions.query("model == 'cnn'")[expected.columns].reset_index(drop=True)
     assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
 
@@ -66,7 +66,8 @@ def test_every_table_is_read_whole(stored, name):
 
 def test_every_map_and_picture_is_read(stored):
     run = Run(stored)
-    for model, explainer, image in run.scores[["model", "explainer", "image"]].drop_duplicates().to_numpy():
+    shown = run.scores.query("metric == 'sparseness'")[["model", "explainer", "image"]]
+    for model, explainer, image in shown.drop_duplicates().to_numpy():
         expected = np.load(stored / "maps" / model / explainer / f"{image}.npy")
         assert np.array_equal(run.maps.map(model, explainer, image), expected)
         assert run.maps.thumbnail(image).size == run.maps.mask(image).size == expected.shape
@@ -89,9 +90,19 @@ def test_every_report_gives_the_stored_numbers(stored, copy):
     assert {"gallery-cnn", "curves-selectivity", "cascade-randomisation-cnn", "agreement-agreement"} <= drawn
 
 
+def test_the_verdicts_are_the_stored_ones(stored):
+    found = Run(stored).verdict
+    if (stored / "verdict.csv").exists():
+        assert_frame_equal(found, pd.read_csv(stored / "verdict.csv").astype(found.dtypes))
+    else:
+        assert found.empty
+
+
 def test_its_weights_give_the_stored_predictions(stored, copy, epochs):
     given = {"init": False, "weights": "run/models/cnn.safetensors"}
-    assert_same_predictions(harness.run("suite.yaml", out="other", set={"models.cnn": given}), stored)
+    assert_same_predictions(
+        harness.run("suite.yaml", out="other", set={"models.cnn": given, "models.seeded": False}), stored
+    )
     assert not epochs
 
 
@@ -104,7 +115,7 @@ def test_its_maps_go_when_their_explainer_does(copy, epochs):
 def test_going_on_trains_only_the_epoch_that_was_left(stored, copy, epochs):
     run = harness.run("suite.yaml", out=copy, set={"models.tuned.init": "cnn"})
     assert epochs == [3]
-    assert set(run.task["model"]) == {"cnn", "tuned"}
+    assert set(run.task["model"]) == {*Run(stored).study.models, "tuned"}
     assert run.failures.empty
     assert_same_predictions(run, stored)
 
