@@ -108,7 +108,9 @@ def test_its_weights_give_the_stored_predictions(stored, copy, epochs):
 
 def test_its_maps_go_when_their_explainer_does(copy, epochs):
     assert (copy / "maps/cnn/gradcam").is_dir()
-    harness.run("suite.yaml", out=copy, set={"explainers": ["gradient"], "metrics": ["sparseness"]})
+    harness.run(
+        "suite.yaml", out=copy, set={"explainers": ["gradient"], "metrics": ["sparseness"], "cohort.limit": 6}
+    )
     assert not (copy / "maps/cnn/gradcam").exists()
 
 
@@ -123,5 +125,7 @@ def test_going_on_trains_only_the_epoch_that_was_left(stored, copy, epochs):
 def test_a_network_that_has_changed_since_trains_again(copy, epochs):
     network = Path("tiny.py")
     network.write_text(network.read_text().replace("nn.ReLU()", "nn.Tanh()"))
-    harness.run("suite.yaml", out=copy, set={"explainers": ["gradient"], "metrics": ["sparseness"]})
+    harness.run(
+        "suite.yaml", out=copy, set={"explainers": ["gradient"], "metrics": ["sparseness"], "cohort.limit": 6}
+    )
     assert epochs[0] == 1

@@ -35,7 +35,7 @@ def test_a_folder_that_is_no_finished_run_is_refused(tmp_path):
 
 def test_a_newer_format_is_refused_before_anything_else_is_read(tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 99}')
-    with pytest.raises(ValueError, match=r"version 2 is newer.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 99 is newer.*Upgrade"):
         Run(tmp_path)
 
 
