@@ -233,7 +233,7 @@ class _Rewriter:
             return []
         if isinstance(module, nn.BatchNorm2d | UncentredNorm):
             return _norm_and_activation(deepcopy(module))
-        if node.target in POOLS:
+        if node.target in POOLS and len(node.all_input_nodes) == 1:
             options = {key: value for key, value in node.kwargs.items() if key != "return_indices"}
             return [POOLS[node.target](*node.args[1:], **options)]
         if node.target in ("mean", torch.mean) and _is_over_places(node):

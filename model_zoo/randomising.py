@@ -49,6 +49,10 @@ def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:
         stage = copy_of(model, {key: _unless_buffer(tensor) for key, tensor in shared.items()})
         stage.is_short_lived = True
         _calibrate(stage, blocks[:count])
+        if not block and torch.equal(*(one.network(model.example()[:1]) for one in (stage, model))):
+            raise ValueError(
+                "the model runs a network that it does not hold, so it cannot be randomised"
+            )
         yield stage
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from model_zoo.inspection.recording import Call, Edge, Recording, Value, has_step, is_weighted, upstream
 from model_zoo.inspection.taps import INPUT, TOGETHER, is_module
@@ -59,7 +59,8 @@ def find_layers(network: nn.Module, recording: Recording, grids_of: Grids) -> La
     skipped = {grids.get(value.names[0]) for value in nearest} - found - {None}
     doubts = {
         "the places of its last map do not answer to the image's": None in found,
-        "it crops the image, so that no map covers the whole": _is_cropped(recording.image_gradient),
+        "it crops the image, so that no map covers the whole": recording.is_cropped(last),
+        "it pads the image, so that its maps cover more": recording.is_padded(),
         "part of the evidence goes past its feature maps": is_bypassed,
         "its head reads maps of several depths": skipped
         or _layers_behind(recording, last) > MOST_LAYERS_BEHIND,
@@ -123,7 +124,9 @@ def _is_view(recording: Recording, value: Value) -> bool:
 
 
 def _is_inside_pool(recording: Recording, value: Value) -> bool:
-    """Whether it is a working value of a single pooling layer, or of an attention that pools."""
+    """Whether it is a working value of a generalised mean, a pooling layer, or an attention that pools."""
+    if has_step([value.edge], "^Pow"):
+        return True
     around = (c for c in recording.calls if c.output and c.first <= value.order < c.output.order)
     call = next((call for call in around if call.pools), None)
     if not (call and call.input and call.output) or any(inner.pools for inner in reversed(call.inner)):
@@ -136,11 +139,6 @@ def _layers_behind(recording: Recording, last: list[Value]) -> int:
     behind = upstream([recording.logits], (edges := {value.edge for value in last}).__contains__) - edges
     outputs = (call.output for call in recording.calls if call.has_matrix and not call.inner)
     return sum(value.edge in behind and value.is_spread for value in outputs if value)
-
-
-def _is_cropped(image_gradient: Tensor) -> bool:
-    is_read = (image_gradient[0] != 0).any(0).cpu()
-    return any(not (lines[:2].any() or lines[-2:].any()) for lines in (is_read, is_read.T))
 
 
 def _is_scripted_convolution(module: nn.Module) -> bool:
@@ -179,7 +177,9 @@ def _pooled(recording: Recording, features: Value | None) -> str | None:
     )
     if first is None:
         return features.names[0] if features else None
-    return first.name + INPUT * (next(first.module.parameters(recurse=False), None) is not None)
+    has_weights = next(first.module.parameters(recurse=False), None) is not None
+    is_past_pool = first.has_matrix or (has_weights and not first.pools)
+    return first.name + INPUT * is_past_pool
 
 
 def _blocks(network: nn.Module, called: list[str]) -> tuple[str, ...]:

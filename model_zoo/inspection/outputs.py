@@ -60,7 +60,8 @@ class Output:
 
     def as_logits(self, scores: Tensor) -> Tensor:
         """(N, width), also where the network has squeezed away a batch of one."""
-        scores = scores.reshape(-1, self.width)
+        # A network under its own autocast gives half precision.
+        scores = scores.reshape(-1, self.width).to(torch.promote_types(scores.dtype, torch.float32))
         if self.kind == "logits" or self.before_link:
             return scores
         precision = torch.finfo(scores.dtype)
@@ -88,7 +89,12 @@ class _LastLink(TorchFunctionMode):
 def read_output(body: nn.Module, encoded: Tensor, returned: Any, classes: int | None) -> Output:
     """How to read what `body` has `returned` for these images. `classes` is None where it is not known."""
     key, scores = _scores_in(returned, len(encoded), classes)
-    if sum(size > 1 for size in scores.shape[1:]) > 1:
+    if scores.ndim == 3 and _is_map(scores):
+        raise ValueError(
+            f"for {len(encoded)} images the network gives the shape {tuple(scores.shape)}, as with several "
+            "heads or members. It must give one logit a class: average them, or choose one."
+        )
+    if _is_map(scores):
         raise ValueError(
             f"the network gives a map of shape {tuple(scores.shape[1:])} for each image, as in segmentation. "
             "Only classifiers can be explained: it must give one logit a class."
@@ -116,6 +122,10 @@ def read_output(body: nn.Module, encoded: Tensor, returned: Any, classes: int | 
     return replace(output, kind=kind)
 
 
+def _is_map(tensor: Tensor) -> bool:
+    return sum(size > 1 for size in tensor.shape[1:]) > 1
+
+
 def _scores_in(returned: Any, images: int, classes: int | None) -> tuple[str | int | None, Tensor]:
     if isinstance(returned, Tensor):
         return None, returned
@@ -128,13 +138,14 @@ def _scores_in(returned: Any, images: int, classes: int | None) -> tuple[str | i
         parts = dict(enumerate(returned)) if isinstance(returned, tuple | list) else {}
     tensors = {key: part for key, part in parts.items() if isinstance(part, Tensor)}
     widths = (classes, 1) if classes == 2 else (classes,)
-    fitting = [key for key, part in tensors.items() if part.numel() / images in widths]
-    if len(keys := ["logits"] if "logits" in tensors else fitting or list(tensors)) == 1:
+    rows = [key for key, part in tensors.items() if part.is_floating_point() and not _is_map(part)]
+    fitting = [key for key in rows if tensors[key].numel() / images in widths]
+    if len(keys := ["logits"] if "logits" in tensors else fitting or rows or list(tensors)) == 1:
         return keys[0], tensors[keys[0]]
     held = ", ".join(f"{key}: {tuple(part.shape)}" for key, part in tensors.items()) or "no tensor"
     raise ValueError(
         f"the network returns a {type(returned).__name__} ({held}), and it is unclear where its logits are. "
-        "Return the logits alone, or a mapping with `logits`."
+        f"Return the logits alone, or a mapping with `logits`{', or list dataset.classes' * (not classes)}."
     )
 
 

@@ -17,6 +17,8 @@ from model_zoo.inspection.taps import INPUT, POOL, PoolInputs, first_tensor
 Edge = tuple[Any, int]
 """A tensor in the autograd graph: the step that made it, and which of that step's results it is."""
 WEIGHTED_STEP = re.compile(r"Convolution|(Add|B|Addb)mm|Mm|Linear")
+WIDE_MARGIN = 16
+"""Pixels, on both sides together."""
 
 
 @dataclass(eq=False)
@@ -84,7 +86,8 @@ class Recording:
         self.logits: Edge = (logits.grad_fn, logits.output_nr)
         self.classes = logits.numel()
         self._name_values(pooled)
-        self.image_gradient = self._send_gradient(logits, image)
+        self._ends = logits, image
+        self._keep_gradients()
 
     def _value(self, tensor: Tensor | None) -> Value | None:
         if tensor is None or tensor.grad_fn is None:
@@ -115,18 +118,50 @@ class Recording:
             if value:
                 value.names.append(name)
 
-    def _send_gradient(self, logits: Tensor, image: Tensor) -> Tensor:
+    def _keep_gradients(self) -> None:
         def keep(value: Value, gradients: tuple[Tensor | None, ...]) -> None:
             value.gradient = gradients[value.edge[1]]
 
         with ExitStack() as hooks:
             for value in self.values.values():
                 hooks.enter_context(value.edge[0].register_prehook(partial(keep, value)))
-            weights = torch.arange(1.0, 1 + self.classes).sin().to(logits).view_as(logits)
-            (gradient,) = torch.autograd.grad(logits, image, weights, retain_graph=True)
-            if not gradient.any():  # A new head may be all zeros, which do not stop a NaN.
-                (gradient,) = torch.autograd.grad(logits, image, weights * torch.nan)
-        return gradient
+            if not self._image_gradient().any():
+                self._image_gradient(torch.nan)  # A new head may be all zeros, which do not stop a NaN.
+
+    def _image_gradient(self, factor: float = 1) -> Tensor:
+        logits, image = self._ends
+        weights = factor * torch.arange(1.0, 1 + self.classes).sin().to(logits).view_as(logits)
+        return torch.autograd.grad(logits, image, weights, retain_graph=True)[0]
+
+    def is_cropped(self, maps: Collection[Value]) -> bool:
+        """Whether a border of the image reaches no place of these maps."""
+
+        def everywhere(gradients: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+            return tuple(None if gradient is None else gradient + torch.nan for gradient in gradients)
+
+        with ExitStack() as hooks:
+            for value in maps:
+                hooks.enter_context(value.edge[0].register_prehook(everywhere))
+            is_read = (self._image_gradient()[0] != 0).any(0).cpu()
+        return any(not (lines[:2].any() or lines[-2:].any()) for lines in (is_read, is_read.T))
+
+    def is_padded(self) -> bool:
+        """Whether the image itself is given a wider margin than any convolution needs."""
+        pads = [edge for edge in upstream([self.logits]) if has_step([edge], "Pad")]
+        pads = [edge for edge in pads if not any(map(is_weighted, upstream([edge])))]
+        margins = [0]
+
+        def keep(of_inputs: Any, of_outputs: Any) -> None:
+            margins.extend(
+                new - old for old, new in zip(of_inputs[0].shape, of_outputs[0].shape, strict=True)
+            )
+
+        with ExitStack() as hooks:
+            for step, _ in pads:
+                hooks.enter_context(step.register_hook(keep))
+            if pads:
+                self._image_gradient()
+        return max(margins) >= WIDE_MARGIN
 
 
 def upstream(edges: Iterable[Edge], stop: Callable[[Edge], object] = lambda _: False) -> set[Edge]:

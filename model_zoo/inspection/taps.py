@@ -42,7 +42,8 @@ def first_tensor(value: Any) -> Tensor | None:
 
 def submodule(network: nn.Module, name: str) -> nn.Module:
     try:
-        return network.get_submodule(name)
+        # TorchScript has no `get_submodule` of its own.
+        return nn.Module.get_submodule(network, name)
     except AttributeError:
         names = (name for name, _ in network.named_modules() if name)
         raise ValueError(f'the model has no layer "{name}". {suggestion(name, names)}') from None

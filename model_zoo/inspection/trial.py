@@ -79,6 +79,8 @@ def _why_it_fails(classifier: Classifier, error: Exception) -> str:
         return "the network reads volumes: it has 3D convolutions. Only 2D images are supported."
     if isinstance(error, TypeError) and "argument" in str(error):
         return f"the network needs more than the images ({cause}). Wrap it in a module that takes only those."
+    if "Half" in cause or "BFloat16" in cause:
+        return f"the network casts to half precision, but runs here in float32 ({cause}). Remove the cast."
     if isinstance(first, nn.Conv2d) and first.in_channels not in (1, 3) and "channels" in str(error):
         return f"the network reads {first.in_channels} channels. Only grey and RGB images are supported."
     if _takes(classifier, size):

@@ -110,6 +110,31 @@ def test_channels_are_told_by_what_runs():
     assert [len(read(network).card.mean) for network in (depthwise, grey)] == [3, 1]
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda y: functional.adaptive_max_pool2d(y, 1).flatten(1),
+        lambda y: y.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3),
+        lambda y: functional.avg_pool2d(y, y.size()[2:]).flatten(1),
+    ],
+    ids=["largest", "generalised mean", "window of the map's size"],
+)
+def test_the_last_map_lies_before_any_pool(pool):
+    network = Plain(lambda net, x: net.head(pool(net.trunk(x))))
+    network.trunk = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU())
+    model = read(network)
+    assert model.layers.features == "trunk"
+    assert not lacking(model, {"relu"})
+
+
+def test_logits_are_found_beside_a_segmentation_and_in_half_precision():
+    def around(net, x):
+        with torch.autocast("cpu"):
+            return net.features(x), net.logits(x)
+
+    assert_close(read(Plain(around), classes=())(BATCH), Plain()(BATCH), atol=0.01, rtol=0)
+
+
 class Ensemble(nn.Module):
     def __init__(self, *members):
         super().__init__()
@@ -146,6 +171,7 @@ def test_branches_that_cannot_be_joined_have_no_feature_map(network):
         (lambda net, x: net.logits(x.flip(2)), "do not answer"),
         (lambda net, x: net.logits(x.mT), "do not answer"),
         (lambda net, x: net.logits(x[..., 8:-8, 8:-8]), "crops the image"),
+        (lambda net, x: net.logits(functional.pad(x, (0, 16, 0, 16))), "pads the image"),
         (lambda net, x: net.logits(x) + x.mean((2, 3)), "goes past"),
         (
             lambda net, x: net.head((y := net.first(x)).mean((2, 3)) + net.last(y).mean((2, 3))),
@@ -223,6 +249,8 @@ class NeedsAge(Plain):
             "volumes",
         ),
         (nn.Sequential(nn.Conv2d(4, 3, 1), Plain()), "reads 4 channels"),
+        (Plain(lambda net, x: torch.stack([net.logits(x)] * 2, 1)), "several heads or members"),
+        (Plain(lambda net, x: net.logits(x.half())), "casts to half precision"),
         (NeedsAge(), "needs more than the images"),
         (nn.Sequential(nn.AvgPool2d(56), nn.Flatten(), nn.Linear(48, 3)), "It takes 224 px"),
         (Plain(lambda net, x: net.pooled(x)), "lacks its head"),
