@@ -18,6 +18,7 @@ from model_zoo.card import Card
 State = dict[str, Tensor]
 CARD_KEY = "harness"
 DEEPEST = 8
+STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Weights:
             raise ValueError(f"{path} cannot be read as weights ({cause}). {SAVE_ADVICE}") from error
         if not (states := dict(_states_in(content))):
             raise ValueError(f"{path} holds no state dict. {SAVE_ADVICE}")
+        states = {name: _named_like(states.values(), state) for name, state in states.items()}
         return cls(states.pop("", {}), card, nested=states)
 
     def trained_on(self, fingerprints: Iterable[str]) -> Self:
@@ -107,7 +109,9 @@ def _unpickled(path: Path) -> Any:
 
 
 def _states_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, State]]:
-    """The tensors of each mapping in it."""
+    """The tensors of each mapping and list in it."""
+    if isinstance(content, list | tuple):
+        content = {str(position): item for position, item in enumerate(content)}
     if isinstance(content, Mapping) and len(keys) < DEEPEST:
         if state := {
             key: value for key, value in content.items() if isinstance(key, str) and torch.is_tensor(value)
@@ -115,3 +119,13 @@ def _states_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, 
             yield ".".join(keys), state
         for key, value in content.items():
             yield from _states_in(value, (*keys, str(key)))
+
+
+def _named_like(states: Iterable[State], listed: State) -> State:
+    """A moving average may be a bare list. It gets the names, and any statistics, of the set that it fits."""
+    shapes = [tensor.shape for tensor in listed.values()]
+    for state in states if len(listed) > 1 and all(map(str.isdigit, listed)) else ():
+        for keys in (list(state), [key for key in state if not key.endswith(STATISTICS)]):
+            if [state[key].shape for key in keys] == shapes and not keys[0].isdigit():
+                return state | dict(zip(keys, listed.values(), strict=True))
+    return listed

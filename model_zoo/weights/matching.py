@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from torch import nn
@@ -19,6 +20,10 @@ OF_TRAINING = re.compile(
     re.IGNORECASE,
 )
 """Tensors beside a network that only its training used. Any other could change its answers."""
+TOP = "top_level"
+"""The name of a set that lies in the file under no key or prefix."""
+LEAST_SHARE = 0.4
+"""Of the best set's keys. An average may lack the norms' statistics, which are up to three fifths of them."""
 USUAL_SETS = ("state_dict", "model_state_dict", "model")
 # Other libraries' names for the same tensors, and ours.
 OLD_DENSENET = [(r"(denselayer\d+\.(?:norm|conv))\.([12])\.", r"\1\2.")]
@@ -52,24 +57,13 @@ class Chosen(NamedTuple):
 def chosen_set(weights: Weights, keys: Collection[str], heads: Sequence[str], choice: str | None) -> Chosen:
     """The file's weights for a network with these keys. Several that differ need a `choice`."""
     sets = _best_sets(weights, keys)
-    names = [found.name for found in sets]
-    if choice is not None:
-        matching = [found for found in sets if f".{choice}." in f".{found.name}."]
-        matching = [found for found in matching if found.name == choice] or matching
-        if len(matching) != 1:
-            raise ValueError(
-                f'weights_key "{choice}" is not one set of the file. {suggestion(choice, names)}'
-            )
-        usual = next(
-            (name for usual in USUAL_SETS for name in names if name.split(".")[0] == usual), names[0]
-        )
-        sets = [matching[0]._replace(is_usual=matching[0].name == usual)]
-    if not all(_are_equal(sets[0].state, other.state) for other in sets[1:]):
+    if choice is None and not all(_are_equal(sets[0].state, other.state) for other in sets[1:]):
+        names = [found.name or TOP for found in sets]
         raise ValueError(
-            f"the file holds several sets of weights: {', '.join(name or '(top level)' for name in names)}. "
+            f"the file holds several sets of weights: {', '.join(names)}. "
             f"Choose the one that you evaluated, as in `weights_key: {names[-1]}`."
         )
-    state, name, beside, is_usual = sets[0]
+    state, name, beside, is_usual = sets[0] if choice is None else _set_named(choice, sets)
     for head in heads:
         # A head wrapped in a Sequential, with dropout before it or a sigmoid after.
         inner = [key for key in state if re.fullmatch(rf"{re.escape(head)}\.\d+\.weight", key)]
@@ -83,6 +77,17 @@ def chosen_set(weights: Weights, keys: Collection[str], heads: Sequence[str], ch
             f"If it does not, add `weights_key: {name}`."
         )
     return Chosen({key: value for key, value in state.items() if key not in beside}, name, beside, is_usual)
+
+
+def _set_named(choice: str, sets: list[Chosen]) -> Chosen:
+    """By its whole name, or by a part that no other has."""
+    by_name = {found.name or TOP: found for found in sets}
+    wanted = WRAPPER.sub("", f"{choice}.").removesuffix(".") or TOP
+    fitting = [wanted] if wanted in by_name else [name for name in by_name if f".{wanted}." in f".{name}."]
+    if len(fitting) != 1:
+        raise ValueError(f'weights_key "{choice}" is not one set of the file. {suggestion(choice, by_name)}')
+    usual = [name for first in USUAL_SETS for name in by_name if name.split(".")[0] == first] or [*by_name]
+    return by_name[fitting[0]]._replace(is_usual=fitting[0] == usual[0])
 
 
 def strangers(weights: Weights, keys: Collection[str]) -> int:
@@ -101,18 +106,19 @@ def _best_sets(weights: Weights, keys: Collection[str]) -> list[Chosen]:
     most = max(overlap(found.state, keys) for found in sets)
     if not most:
         return [max(sets, key=lambda found: len(found.state))]
-    # An average of the weights may lack the norms' statistics, which are up to three fifths of the keys.
-    return [found for found in sets if overlap(found.state, keys) >= 0.4 * most]
+    return [found for found in sets if overlap(found.state, keys) >= LEAST_SHARE * most]
 
 
 def _sets_in(nest: str, state: State, keys: Collection[str]) -> Iterator[Chosen]:
     """The tensors behind each prefix, such as a LightningModule's, after which the network's keys follow."""
-    own = {WRAPPER.sub("", key): key for key in keys}
+    own = _without_wrappers(keys)
     plain = {WRAPPER.sub("", key): value for key, value in state.items()}
     plain = plain if len(plain) == len(state) else state
     starts = ((key, end.end()) for key in plain for end in re.finditer(r"^|\.", key))
     votes = Counter(key[:start] for key, start in starts if key[start:] in own)
-    prefixes = [prefix for prefix, count in votes.items() if count >= 0.4 * max(votes.values())] or [""]
+    prefixes = [prefix for prefix, count in votes.items() if count >= LEAST_SHARE * max(votes.values())] or [
+        ""
+    ]
     # A network's inner parts may be named as it is: `layer1.0.conv1` is no second `conv1`.
     best = max(prefixes, key=votes.__getitem__)
     prefixes = [
@@ -128,6 +134,14 @@ def _sets_in(nest: str, state: State, keys: Collection[str]) -> Iterator[Chosen]
         beside = tuple(key for key in plain if not key.startswith(tuple(prefixes)))
         name = ".".join(filter(None, [nest, prefix.removesuffix(".")]))
         yield Chosen({own.get(key, key): value for key, value in inside.items()}, name, beside)
+
+
+def _without_wrappers(keys: Collection[str]) -> dict[str, str]:
+    """A network's keys, by what they are without wrappers and without the modules that hold all of them."""
+    plain = {WRAPPER.sub("", key): key for key in keys}
+    levels = zip(*(key.split(".")[:-1] for key in plain), strict=False)
+    shared = list(takewhile(lambda names: len(set(names)) == 1, levels))
+    return {key.split(".", len(shared))[-1]: own for key, own in plain.items()}
 
 
 def _are_equal(first: State, second: State) -> bool:

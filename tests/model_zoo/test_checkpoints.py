@@ -12,7 +12,9 @@ from torch.testing import assert_close
 from torchvision.transforms.functional import normalize
 
 from model_zoo import Request, initial_classifier, stored_classifier
-from tests.networks import CLASSES, fresh, images
+from model_zoo.weights.files import Weights
+from model_zoo.weights.matching import chosen_set
+from tests.networks import CLASSES, fresh, images, small_cnn
 
 BATCH = images(2, 64)
 NORMALISED = normalize(BATCH, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -62,6 +64,7 @@ WRAPPINGS = {
     "the same twice": lambda state: {"model": state, "best": {"model": state}},
     "beside an optimiser": lambda state: {"net": state, "optim": {"state": {0: {"exp_avg": torch.ones(3)}}}},
     "flat with its epoch": lambda state: {**state, "epoch": 3},
+    "in a tuple": lambda state: (state, {"lr": 0.1}),
     "bare": lambda state: state,
     "parallel": lambda state: prefixed(state, "module."),
     "compiled": lambda state: prefixed(state, "_orig_mod.module."),
@@ -82,6 +85,10 @@ def test_checkpoints_give_the_saved_networks_logits(wrapping, resnet, load):
 TWO_SETS = {
     "state_dict_ema": lambda state, ema: {"state_dict": state, "state_dict_ema": ema},
     "ema": lambda state, ema: {"state_dict": prefixed(state, "model.") | prefixed(ema, "ema.module.")},
+    "shadow_params": lambda state, ema: {
+        "model": state,
+        "ema": {"shadow_params": [v for k, v in ema.items() if k.endswith(("weight", "bias"))]},
+    },
     "ema_model": lambda state, ema: state | prefixed(ema, "ema_model."),
 }
 
@@ -96,6 +103,13 @@ def test_two_sets_of_weights_need_a_choice(key, resnet, tmp_path):
     model = stored_classifier(Request("resnet18", CLASSES, 64, weights_key=key), file)
     assert_close(model(BATCH), resnet(NORMALISED) + 1, atol=1e-4, rtol=0)
     assert key in model.weights_note
+
+
+@pytest.mark.parametrize("prefix", ["", "net.", "model."])
+def test_a_wrapper_takes_the_weights_of_the_network_that_it_holds(prefix):
+    state, wrapper = small_cnn().state_dict(), torch.nn.ModuleDict({"model": small_cnn()})
+    found = chosen_set(Weights(prefixed(state, prefix)), wrapper.state_dict(), [], None)
+    assert_close(found.state, prefixed(state, "model."))
 
 
 def test_safetensors_give_the_saved_networks_logits(resnet, tmp_path):
