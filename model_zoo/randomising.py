@@ -50,9 +50,7 @@ def _stages(model: Classifier, seed: int) -> Iterator[Classifier]:
         stage.is_short_lived = True
         _calibrate(stage, blocks[:count])
         if not block and torch.equal(*(one.network(model.example()[:1]) for one in (stage, model))):
-            raise ValueError(
-                "the model runs a network that it does not hold, so it cannot be randomised"
-            )
+            raise ValueError("the model runs a network that it does not hold, so it cannot be randomised")
         yield stage
 
 

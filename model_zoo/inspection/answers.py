@@ -16,7 +16,7 @@ Answers = dict[str, list[float]]
 FIXED = "logits"
 """The key of the answers on fixed images, which do not depend on the data set."""
 IMAGES = 4
-ROUNDING = {"gradient": 5e-2, "training": 2e-3}
+ROUNDING = {"gradient": 5e-2, "bright": 5e-2, "training": 2e-3, "statistics": 2e-3}
 """How far answers may differ between machines, as a share of the largest. ReLUs tip a gradient."""
 ROUNDING_OF_LOGITS = 5e-5
 
@@ -38,15 +38,20 @@ def answers_of(model: Classifier) -> Answers:
 
 @torch.no_grad()
 def answers_in_training(model: Classifier) -> Answers:
-    """Those of an untrained network, with its dropout and its batch statistics at work."""
+    """Those of an untrained network, also with its dropout and its batch statistics at work.
+
+    Far too bright images show a ceiling, such as ReLU6's, that only trained weights would reach.
+    """
     model = copy_of(model)
     for weight in model.parameters():
         if not weight.any():  # A layer that starts at zero would hide all that lies before it.
             weight.copy_(torch.arange(weight.numel()).sin().view(weight.shape) / 10)
-    answers = answers_of(model)
+    answers, images = answers_of(model), patterns(model.size, IMAGES).to(model.encode.mean)
     with seeded_globally(0):
-        training = model.train()(patterns(model.size, IMAGES).to(model.encode.mean))
-    return answers | {"training": training.flatten().tolist()}
+        more = {"bright": model(100 * images), "training": model.train()(images)}
+    variances = [value.mean() for name, value in model.named_buffers() if name.endswith("running_var")]
+    more["statistics"] = torch.tensor(variances or [0.0])
+    return answers | {key: values.flatten().tolist() for key, values in more.items()}
 
 
 def are_alike(first: Answers, second: Answers) -> bool:

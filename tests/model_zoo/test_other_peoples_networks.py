@@ -16,6 +16,7 @@ from model_zoo.architectures.lookup import Architecture
 from model_zoo.building import read_network
 from model_zoo.devices import on_device
 from model_zoo.fast.fusing import fuse
+from model_zoo.inspection.answers import answers_in_training, are_alike
 from model_zoo.inspection.description import describe
 from model_zoo.inspection.traits import lacking
 from tests.networks import CLASSES, fresh, images
@@ -233,6 +234,17 @@ def test_torchscript_gets_gradients_but_no_layers():
     model = read(torch.jit.script(eager))
     assert_close(maps(model, "gradient"), maps(read(plain), "gradient"))
     assert lacking(model, {"feature_map", "eager"}) == {"feature_map", "eager"}
+
+
+def test_settings_that_show_only_in_training_change_a_networks_answers():
+    def answers(activation=nn.ReLU, momentum=0.1):
+        torch.manual_seed(0)
+        stem = nn.Conv2d(3, 3, 3), nn.BatchNorm2d(3, momentum=momentum), nn.Conv2d(3, 3, 1), activation()
+        return answers_in_training(read(nn.Sequential(*stem, Plain())))
+
+    assert are_alike(answers(), answers())
+    assert not are_alike(answers(), answers(nn.ReLU6))
+    assert not are_alike(answers(), answers(momentum=0.5))
 
 
 class NeedsAge(Plain):
