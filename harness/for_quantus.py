@@ -13,10 +13,13 @@ from quantus.helpers.enums import DataType, EvaluationCategory, ModelType, Score
 from adapters import EXPLAINERS
 from adapters.options import defaults
 from harness.evaluation import calls
-from harness.evaluation.arrays import as_tensor
+from harness.evaluation.arrays import ROUNDING, as_tensor
 from harness.evaluation.live import LiveModel
 from harness.metrics import METRICS
 from harness.refusal import Refusal, refusing
+
+ONLY_PRINTING = ("disable_warnings", "display_progressbar")
+"""Options that Quantus scripts give every metric."""
 
 
 def _with_normalisation(model: Any, mean: Any, std: Any) -> Any:
@@ -59,8 +62,11 @@ class HarnessMetric(quantus.Metric):
     model_applicability = {ModelType.TORCH}  # noqa: RUF012
 
     def __init__(self, name: str, mean: Any, std: Any, options: Mapping[str, Any]) -> None:
+        options = {key: value for key, value in options.items() if key not in ONLY_PRINTING}
         with refusing(name):
             (entry := METRICS[name]).resolve(options)
+        if entry.per != "image":
+            raise Refusal(f"{name} does not score one explainer image by image. Name it in a suite.")
         if (mean is None) != (std is None):
             raise Refusal(f"{name}: give both `mean` and `std`, or neither.")
         super().__init__(
@@ -74,7 +80,15 @@ class HarnessMetric(quantus.Metric):
         vars(self).update(
             name=name, score_direction=ScoreDirection(entry.better), evaluation_category=category
         )
+        self.__name__ = name
         self.statuses: list[str] = []
+
+    @property
+    def suite_entry(self) -> dict[str, Any]:
+        return {"method": self.name, **self.options}
+
+    def interpret_scores(self) -> None:
+        print(METRICS[self.name].function.__doc__)
 
     def __call__(
         self,
@@ -99,8 +113,10 @@ class HarnessMetric(quantus.Metric):
         elif explain_func is not None:
             explainer, keywords = partial(_called_as_in_quantus, explain_func, keywords), {}
         live = _with_normalisation(model, *((self.mean, self.std) if is_normalised else (0, 1)))
-        if live is None:
-            x_batch = None
+        if live is None or (a_batch is not None and not METRICS[self.name].needs_model):
+            live, x_batch = None, None
+        elif not is_normalised and not isinstance(model, LiveModel) and x_batch is not None:
+            _refuse_if_normalised(self.name, x_batch)
         scores = calls.score(
             self.name, a_batch, self.options, model=live, images=x_batch, targets=y_batch, masks=s_batch,
             explainer=explainer, explainer_options=keywords, normalised=is_normalised,
@@ -111,6 +127,14 @@ class HarnessMetric(quantus.Metric):
 
     def evaluate_batch(self, **arguments: Any) -> list[float]:
         return self(**arguments)
+
+
+def _refuse_if_normalised(name: str, images: Any) -> None:
+    if as_tensor(images, "x_batch").min() < -ROUNDING:
+        raise Refusal(
+            f"{name}: the values of x_batch are not within [0, 1]. Say how they were normalised: "
+            f'`harness.quantus.metric("{name}", mean=…, std=…)`.'
+        )
 
 
 def _called_as_in_quantus(

@@ -19,20 +19,29 @@ from model_zoo.spelling import suggestion
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 ROUNDING = 5e-3
 """How far outside [0, 1] half precision may leave a value."""
-MOST_LABELS_IN_A_MASK = 16
+MOST_LABELS_IN_A_MASK, LARGEST_LABEL = 32, 127
 
 
 def as_tensor(values: Any, what: str) -> Tensor:
     """On the CPU. A list of tensors, arrays or pictures is stacked."""
+    if isinstance(values, Tensor):
+        return values.detach().cpu().as_subclass(Tensor)
+    if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
+        parts = [as_tensor(value, what) for value in values]
+        if len(kinds := {f"{tuple(part.shape)} of {part.dtype}" for part in parts}) > 1:
+            raise Refusal(f"{what}: give all one shape and type, not {' and '.join(sorted(kinds)[:2])}.")
+        return torch.stack(parts)
+    # Converting would clip a deep grey picture, and turn a mask's labels into colours.
+    if isinstance(values, Image.Image) and (
+        values.getbands()[1:] or (values.mode == "P" and what != "masks")
+    ):
+        values = values.convert("RGB")
     try:
-        if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
-            return torch.stack([as_tensor(value, what) for value in values])
-        if isinstance(values, Image.Image):
-            values = values if values.mode in ("L", "1", "RGB") else values.convert("RGB")
-        return values.detach().cpu() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        return torch.from_numpy(np.array(values))
     except (RuntimeError, TypeError, ValueError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise Refusal(f"{what}: give numbers in one tensor or array ({cause}).") from error
+        is_paths = isinstance(values, list | tuple) and isinstance(values[0], str)
+        found = "text. Files are read through a suite" if is_paths else f"a {type(values).__name__}"
+        raise Refusal(f"{what}: give numbers in one tensor or array, not {found}.") from error
 
 
 def checked_images(
@@ -46,7 +55,7 @@ def checked_images(
 
     With `is_batch`, three axes are known to be grey images, and not one in colour.
     """
-    images = _channels_first(as_tensor(images, "images"), is_batch)
+    images = _channels_first(as_tensor(images, "images"), is_batch or isinstance(images, list | tuple))
     if images.dtype == torch.uint8 and normalisation is None:
         return images.expand(-1, 3, -1, -1)
     if images.dtype == torch.uint8:
@@ -59,8 +68,8 @@ def checked_images(
         return _denormalised(images, normalisation, low, high)
     if not any_range and (low < -ROUNDING or high > 1 + ROUNDING):
         raise Refusal(
-            f"images: their values run from {low:.3g} to {high:.3g}, not within [0, 1]. Divide 0 to 255 by "
-            "255. If they are normalised, pass `normalised=True` and a model from "
+            f"images: their values run from {low:.3g} to {high:.3g}, not within [0, 1]. Divide them as in "
+            "training, such as by 255. If they are normalised, pass `normalised=True` and a model from "
             "`harness.classifier(network, mean, std)`."
         )
     return images.expand(-1, 3, -1, -1)
@@ -118,7 +127,7 @@ def checked_masks(masks: Any, count: int, size: int | None) -> list[NDArray[np.b
     if masks is None:
         return [None] * count
     _require_length(masks, count, "masks")
-    planes = [None if mask is None else as_tensor(mask, "masks").squeeze() for mask in masks]
+    planes = [None if mask is None else _plane(as_tensor(mask, "masks")) for mask in masks]
     given = [plane for plane in planes if plane is not None]
     for plane in given:
         if plane.shape != (size or len(plane),) * 2 or plane.shape != given[0].shape:
@@ -126,14 +135,22 @@ def checked_masks(masks: Any, count: int, size: int | None) -> list[NDArray[np.b
             raise Refusal(
                 f"masks: each must be {wanted}, not {tuple(plane.shape)}. Resize them as the images were."
             )
-    inside = [None if plane is None else _inside(plane) for plane in planes]
+    top = max((float(plane.float().max()) for plane in given), default=0)
+    inside = [None if plane is None else _inside(plane, top) for plane in planes]
     if given and all(mask.all() for mask in inside if mask is not None):
         raise Refusal("masks: each covers its whole image. Give 0 outside the region, as in `masks == 2`.")
     return [mask if mask is not None and mask.any() else None for mask in inside]
 
 
-def _inside(mask: Tensor) -> NDArray[np.bool_]:
-    """Every label but 0 is inside; a soft edge is cut at half its height."""
+def _plane(mask: Tensor) -> Tensor:
+    """A grey mask may come with one channel, or with three that are equal."""
+    mask = mask.squeeze()
+    channels = mask.movedim(2, 0) if mask.shape[2:] == (3,) else mask
+    return channels[0] if mask.ndim == 3 and (channels == channels[0]).all() else mask
+
+
+def _inside(mask: Tensor, top: float) -> NDArray[np.bool_]:
+    """Every label but 0 is inside. Soft edges and probabilities are cut at half of all masks' `top`."""
     if mask.dtype == torch.bool:
         return mask.numpy()
     values = mask.float()
@@ -141,16 +158,27 @@ def _inside(mask: Tensor) -> NDArray[np.bool_]:
         raise Refusal(
             "masks: some values are negative or NaN. Give 0 outside the region, and do not normalise them."
         )
-    levels = values.unique()
-    is_labels = len(levels) <= MOST_LABELS_IN_A_MASK and bool((levels == levels.round()).all())
-    return (values > (0 if is_labels else levels[-1] / 2)).numpy()
+    # `ToTensor` divides labels by 255 too.
+    levels = values.unique() * (255 if top <= 1 else 1)
+    is_labels = len(levels) <= MOST_LABELS_IN_A_MASK and bool(((levels - levels.round()).abs() < 1e-3).all())
+    if not is_labels:
+        return (values > top / 2).numpy()
+    if levels[-1] > LARGEST_LABEL and ((levels > 0) & (levels < levels[-1] / 10)).any():
+        raise Refusal(
+            "masks: one has both faint and full values, as from compression or a label to ignore. "
+            "Say what is inside, as in `masks > 127` or `masks == 1`."
+        )
+    return (values > 0).numpy()
 
 
 def checked_maps(maps: Any, count: int | None, size: int | None, what: str = "maps") -> Tensor:
     """(N, H, W). Channels are summed, and a coarser map is resized."""
     maps = as_tensor(maps, what).float()
+    if maps.ndim == 4 and maps.shape[3] in (1, 3) and maps.shape[1] == maps.shape[2] > 3:
+        maps = maps.movedim(3, 1)
     if (
         maps.ndim not in (3, 4)
+        or not maps.numel()
         or maps.shape[-1] != maps.shape[-2]
         or maps.shape[-1] > (size or maps.shape[-1])
     ):

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from adapters import EXPLAINERS, Undefined
 from adapters.passes import batches, default_batch_size
 from harness.evaluation.arrays import (
     ArrayImages,
-    as_tensor,
     checked_images,
     checked_maps,
     checked_masks,
@@ -25,6 +26,7 @@ from harness.evaluation.samples import Sample, Samples, as_images
 from harness.evaluation.scoring import Evaluation, Explained, Scored, WorkLeft
 from harness.evaluation.selection import ChosenExplainer, ChosenMetric, Combination, look_up_metric
 from harness.metrics import Metric
+from harness.metrics.case import require_finite
 from harness.refusal import Refusal, refusing
 from model_zoo import Classifier
 from model_zoo.building import absent_classifier
@@ -44,6 +46,8 @@ def explain(
     seed: int = 0,
     batch_size: int | None = None,
 ) -> Tensor:
+    if isinstance(explainer, nn.Module) or not (isinstance(explainer, str) or callable(explainer)):
+        raise Refusal(f"explainer: first give a name or a function, not a {type(explainer).__name__}.")
     pixels = checked_images(images, normalisation_of(model) if normalised else None, any_range=any_range)
     with _chosen(explainer, options, pixels.shape[-1]) as chosen, borrowed(model, pixels) as classifier:
         _refuse_unless_it_applies(chosen, classifier)
@@ -55,7 +59,8 @@ def explain(
         for rows in batches(len(samples), batch_size, CPU):
             probe = source.probe(classifier, [samples[row] for row in rows.tolist()], batch_size)
             try:
-                maps.append(probe.explain(chosen.entry.name, **chosen.options))
+                with refusing(chosen.label):
+                    maps.append(require_finite(probe.explain(chosen.entry.name, **chosen.options)))
             except Undefined as reason:
                 raise Refusal(
                     f"{chosen.label} has no map of these images with these options: {reason}."
@@ -118,7 +123,7 @@ def _inputs_of_score(
 ) -> tuple[Tensor, Tensor | None, list[Any]]:
     """Without images, the maps stand in for them, to give each its own seed."""
     pixels = None if images is None else checked_images(images, normalisation)
-    count = len(as_tensor(maps, "maps") if pixels is None else pixels)
+    count = len(checked_maps(maps, None, None) if pixels is None else pixels)
     masks = checked_masks(masks, count, None if pixels is None else pixels.shape[-1])
     sizes = [mask.shape[-1] for mask in (pixels, *masks) if mask is not None]
     maps = None if maps is None else checked_maps(maps, count, sizes[0] if sizes else None)
@@ -153,6 +158,8 @@ def _chosen(
 ) -> Iterator[ChosenExplainer]:
     """A name, a function, or `count` finished maps."""
     ids = [str(row) for row in range(count)]
+    if callable(explainer) and (own := {key: value for key, value in options.items() if key != "sign"}):
+        explainer, options = partial(explainer, **own), {key: options[key] for key in options.keys() - own}
     given = [] if isinstance(explainer, str) else [given_explainer("explainer", explainer, ids, size)]
     with EXPLAINERS.including(given):
         with refusing("explainer" if given else explainer):
@@ -170,7 +177,7 @@ def _refuse_unless_it_applies(explainer: ChosenExplainer, model: Classifier) -> 
 
 
 def _batch_size(given: int | None, model: Classifier) -> int:
-    if given is not None and given < 1:
+    if given is not None and (not isinstance(given, Integral) or given < 1):
         raise Refusal(f"batch_size: give 1 or more, not {given}.")
     return given or default_batch_size(model.device, model.size)
 

@@ -1,6 +1,6 @@
 """A network that lives in the caller's program. It is borrowed for a call, and given back as it was."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
+from harness.digests import fingerprint
 from harness.evaluation.arrays import Normalisation, checked_images
 from harness.evaluation.samples import as_images
 from harness.refusal import Refusal
@@ -54,23 +56,49 @@ class LiveModel(nn.Module):
         super().__init__()
         if not isinstance(network, nn.Module):
             raise Refusal(f"model: give a torch.nn.Module, not a {type(network).__name__}.")
+        if isinstance(network, LiveModel):
+            raise Refusal("model: it comes from `harness.classifier` already. Give its `network`.")
         self.network, self.training = unwrapped(network), False
         self.normalisation: Normalisation = _per_channel(mean, "mean"), _per_channel(std, "std")
         if min(self.normalisation[1]) <= 0:
             raise Refusal("model: `std` must be positive.")
-        names = tuple(map(str, () if classes is None else classes))
-        if isinstance(classes, str) or len(set(names)) != len(names):
-            raise Refusal("model: `classes` lists each class's name once, in the order of the logits.")
+        if min(self.normalisation[0]) > 1:
+            raise Refusal("model: `mean` and `std` apply to images in [0, 1]. Divide both by 255.")
+        if not isinstance(layers or {}, Mapping) or not all(
+            isinstance(name, str) for name in tree_leaves(layers or {})
+        ):
+            raise Refusal('model: `layers` gives modules by name, as in {"features": "layer4"}.')
         try:
             require_among(["softmax", "sigmoid"], link or "softmax")
             require_among(["features", "middle", "pooled", "blocks"], *layers or ())
         except ValueError as error:
             raise Refusal(f"model: {error}") from None
-        self.request = Request("", names, 0, False, 0, *self.normalisation, link, dict(layers or {}))
+        self.request = Request(
+            "", _class_names(classes), 0, False, 0, *self.normalisation, link, dict(layers or {})
+        )
 
     def forward(self, images: Tensor) -> Tensor:
-        with borrowed(self, checked_images(images, any_range=True)) as classifier:
-            return classifier(images.expand(-1, 3, -1, -1).to(classifier.device))
+        pixels = checked_images(images, any_range=True)
+        # Floats go in themselves, so that a gradient reaches them.
+        if not (
+            isinstance(images, Tensor) and images.is_floating_point() and images.shape[2:] == pixels.shape[2:]
+        ):
+            images = pixels if pixels.is_floating_point() else pixels / 255
+        with borrowed(self, pixels) as classifier:
+            return classifier(images.expand(-1, 3, -1, -1).to(classifier.encode.mean))
+
+
+def _class_names(classes: Any) -> tuple[str, ...]:
+    """From a list of names, or a mapping between names and indices, in either direction."""
+    if isinstance(classes, Mapping):
+        by_index = classes if 0 in classes else {index: name for name, index in classes.items()}
+        classes = [by_index.get(index) for index in range(len(classes))]
+    is_list = isinstance(classes, Iterable) and not isinstance(classes, str | Set)
+    names = list(classes) if is_list else [] if classes is None else [None]
+    # A number in another place than its own would be taken for an index when it stands as a label.
+    if len(set(names)) < len(names) or any(not isinstance(n, str) and n != i for i, n in enumerate(names)):
+        raise Refusal("model: `classes` lists each class's name once, as text, in the order of the logits.")
+    return tuple(map(str, names))
 
 
 def _per_channel(values: Any, name: str) -> tuple[float, ...]:
@@ -106,6 +134,8 @@ def borrowed(
             return
         live = model if isinstance(model, LiveModel) else LiveModel(model)
         network, request = live.network, replace(live.request, size=images.shape[-1], **asked)
+        if any(map(nn.parameter.is_lazy, network.parameters())):
+            raise Refusal("model: its lazy layers have no weights yet. Load or train them first.")
         weights = [
             tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()
         ]
@@ -143,10 +173,13 @@ def _tried(network: nn.Module, request: Request, images: Tensor) -> Classifier:
 
 @contextmanager
 def _given_back(network: nn.Module) -> Iterator[None]:
-    """Inside, the network is in eval mode and its weights take no gradient."""
+    """Inside, the network is in eval mode, its weights take no gradient, and theirs are put aside."""
     modes = {module: module.training for module in network.modules()}
     unfrozen = [weight for weight in network.parameters() if weight.requires_grad]
+    gradients = {weight: weight.grad for weight in network.parameters()}
     try:
+        for weight in gradients:
+            weight.grad = None
         if any(modes.values()):
             network.eval()
         for weight in unfrozen:
@@ -159,6 +192,17 @@ def _given_back(network: nn.Module) -> Iterator[None]:
             module.training = was_training
         for weight in unfrozen:
             weight.requires_grad_()
+        for weight, gradient in gradients.items():
+            weight.grad = gradient
+
+
+def code_of(network: nn.Module) -> str:
+    """A hash of its classes and settings: a change to those may show on few images."""
+    return fingerprint([(type(module), _settings(module)) for module in network.modules()])
+
+
+def _settings(module: nn.Module) -> list[object]:
+    return [value for name, value in vars(module).items() if type(value) in PLAIN and name != "training"]
 
 
 def _structure(network: nn.Module) -> list[object]:
@@ -167,7 +211,7 @@ def _structure(network: nn.Module) -> list[object]:
         (
             id(module),
             type(module).__dict__.get("forward"),
-            [value for name, value in vars(module).items() if type(value) in PLAIN and name != "training"],
+            _settings(module),
             [weight.shape for weight in module._parameters.values() if weight is not None],
             [*module._forward_hooks, *module._forward_pre_hooks],
         )

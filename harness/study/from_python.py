@@ -5,12 +5,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from torch import nn
 
 from adapters import EXPLAINERS, Explainer
 from harness.evaluation.arrays import ArrayImages, checked_masks
 from harness.evaluation.given import given_explainer
-from harness.evaluation.live import LiveModel, borrowed, normalisation_of
+from harness.evaluation.live import LiveModel, borrowed, code_of, normalisation_of
 from harness.refusal import Refusal
 from harness.study.choosing import selection_of
 from harness.study.data import Data
@@ -79,6 +80,8 @@ def live_study(
             classifiers[key] = stack.enter_context(
                 borrowed(network, data.images, device=machine.device, **asked)
             )
+            if out is not None and isinstance(network, LiveModel):
+                classifiers[key].code = code_of(network.network)
         classes = _classes(list(classifiers.values()), data.classes, data.labels)
         dataset = dataset_of(data.labels, classes, ids, groups, size)
         origins = [Origin(*key, source=classifier) for key, classifier in classifiers.items()] or [
@@ -130,6 +133,7 @@ def _classes(
         widths = (
             len(x) if isinstance(x, list) and x[1:] else int(x[0] if isinstance(x, list) else x) + 1
             for x in labels
+            if isinstance(x, list) or not pd.isna(x)  # A missing label is refused later.
         )
         return of_source or tuple(map(str, range(max(widths, default=1))))
     found = {classifier.card.classes for classifier in classifiers}
@@ -168,6 +172,8 @@ def _labelled(given: Any, what: str) -> dict[str, Any]:
 
 
 def _spec(entry: Any) -> Mapping[str, Any]:
+    """What `harness.quantus` has wrapped for Quantus is ours again."""
+    entry = getattr(entry, "suite_entry", entry)
     return {} if entry is None else entry if isinstance(entry, Mapping) else {"method": entry}
 
 
@@ -177,7 +183,7 @@ def _explainer_specs(
     """The suite's entries, and the explainers to register for those that are not names."""
     specs, entries = {}, []
     for label, given in _labelled(explainers, "explainers").items():
-        specs[label] = dict(_spec(getattr(given, "suite_entry", given)))
+        specs[label] = dict(_spec(given))
         if not isinstance(method := specs[label].get("method", label), str):
             entries.append(given_explainer(label, method, ids, size, is_stored=is_stored))
             specs[label]["method"] = entries[-1].name

@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from harness.data import Dataset
 from harness.data.labels import JOINER, check_classes
@@ -51,7 +58,7 @@ def gather(
     for batch, batch_labels, batch_masks in _batches(images, has_companions or labels is not None):
         parts.append(as_bytes_if_exact(checked_images(batch, normalisation, is_batch=True)))
         own_labels += batch_labels
-        masks += batch_masks
+        masks += batch_masks or [None] * len(parts[-1])
         count, size = count + len(parts[-1]), size + parts[-1].nbytes
         if parts[-1].shape[2:] != parts[0].shape[2:]:
             raise Refusal(
@@ -68,26 +75,43 @@ def gather(
         parts = [part if part.is_floating_point() else part / 255 for part in parts]
     if labels is None and not own_labels:
         raise Refusal("labels: give one for each image, or let each item be (image, label).")
-    classes = tuple(map(str, getattr(getattr(images, "dataset", images), "classes", ())))
-    return Gathered(
-        torch.cat(parts), own_labels if labels is None else _listed(labels), masks or None, classes
-    )
+    labels = own_labels if labels is None else _listed(labels)
+    return Gathered(torch.cat(parts), labels, masks, _classes_of(images))
+
+
+def _classes_of(source: Any) -> tuple[str, ...]:
+    """Also through loaders and subsets."""
+    while not hasattr(source, "classes") and hasattr(source, "dataset"):
+        source = source.dataset
+    classes = getattr(source, "classes", ())
+    return tuple(map(str, classes)) if isinstance(classes, Iterable) else ()
 
 
 def _listed(values: Any) -> list[Any]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    """Each label as a plain value, or as a flat list of them."""
+    if isinstance(values, pd.DataFrame):
+        raise Refusal(
+            "labels: give the table's columns in the model's order, as `table[classes].to_numpy()`."
+        )
+    if isinstance(values, str) or not isinstance(labels := _plain(values), list):
         raise Refusal(f"labels: give one for each image, not {values!r}.")
-    return (
-        values.tolist()
-        if hasattr(values, "tolist")
-        else [v.tolist() if hasattr(v, "tolist") else v for v in values]
-    )
+    for label in labels:
+        is_row = isinstance(label, list) and len(label) > 1
+        if is_row and not all(isinstance(cell, int | float) and cell in (0, 1) for cell in label):
+            raise Refusal("labels: each is a class's index or name, or a row with 0 or 1 for each class.")
+    return labels
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return [_plain(part) for part in value] if is_many else value
 
 
 def _batches(source: Any, has_companions: bool) -> Iterator[tuple[Any, list[Any], list[Any]]]:
     """Each batch's images, labels and masks. It refuses a source that ends before its stated length."""
     if (not isinstance(source, Iterable) and not hasattr(source, "__getitem__")) or isinstance(
-        source, str | Path
+        source, str | Path | Mapping | pd.DataFrame
     ):
         raise Refusal(
             f"images: give a tensor, an array, a Dataset or a DataLoader, not a {type(source).__name__}."
@@ -100,7 +124,8 @@ def _batches(source: Any, has_companions: bool) -> Iterator[tuple[Any, list[Any]
         length = 0
     is_indexed = length and not isinstance(source, Iterable)
     done = 0
-    for done, item in enumerate((source[i] for i in range(length)) if is_indexed else source, 1):  # noqa: B007
+    for item in _read((source[i] for i in range(length)) if is_indexed else source):
+        done += 1
         image, label, mask = _parts(item)
         if is_batched or as_tensor(image, "images").ndim == 4:
             yield image, [] if label is None else _listed(label), [] if mask is None else list(mask)
@@ -110,25 +135,40 @@ def _batches(source: Any, has_companions: bool) -> Iterator[tuple[Any, list[Any]
         raise Refusal(f"images: the {type(source).__name__} ended after {done} of its {length} items.")
 
 
+def _read(items: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from items
+    except Exception as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise Refusal(f"images: reading them raised {type(error).__name__}: {cause}") from error
+
+
 def _in_order(loader: DataLoader[Any], has_companions: bool) -> DataLoader[Any]:
-    """A shuffling loader is read whole, and in its data set's order, to which masks and groups belong."""
+    """Each of a loader's images once, and in its data set's order, to which masks and groups belong."""
     if isinstance(loader.dataset, IterableDataset):
         return loader
-    sampler = loader.sampler
-    if isinstance(sampler, SequentialSampler | RandomSampler) and loader.batch_size:
-        return DataLoader(
-            loader.dataset,
-            loader.batch_size,
-            num_workers=loader.num_workers,
-            collate_fn=loader.collate_fn,
-            generator=torch.Generator(),
-        )
-    if has_companions and not (isinstance(sampler, SequentialSampler) and loader.batch_sampler is None):
+    rows = _rows_of(loader)
+    if has_companions and (rows is None or len(rows) < len(loader.dataset)):  # type: ignore[arg-type]
         raise Refusal(
             "images: this DataLoader draws its own order, so masks, groups, ids and maps could not be "
             "matched to its images. Give its data set, or a `Subset` of it."
         )
-    return loader
+    if rows is None:
+        return loader
+    options: dict[str, Any] = {"num_workers": loader.num_workers, "collate_fn": loader.collate_fn}
+    return DataLoader(loader.dataset, loader.batch_size, sampler=rows, generator=torch.Generator(), **options)
+
+
+def _rows_of(loader: DataLoader[Any]) -> Sequence[int] | None:
+    """All that torch's own samplers can draw. None for any other."""
+    sampler: Any = loader.sampler
+    if loader.batch_sampler is not None and not loader.batch_size:
+        return None
+    if isinstance(sampler, SequentialSampler | RandomSampler):
+        return range(len(sampler.data_source))
+    if isinstance(sampler, WeightedRandomSampler):
+        return sampler.weights.nonzero().flatten().tolist()
+    return sorted(set(map(int, sampler.indices))) if isinstance(sampler, SubsetRandomSampler) else None
 
 
 def _parts(item: Any) -> tuple[Any, Any, Any]:
@@ -138,7 +178,7 @@ def _parts(item: Any) -> tuple[Any, Any, Any]:
             raise Refusal(f'images: an item has the keys {", ".join(map(str, item))}, and none is "image".')
         return (
             image,
-            next((item[key] for key in ("label", "labels", "lab") if key in item), None),
+            next((item[key] for key in ("label", "labels", "lab", "target") if key in item), None),
             item.get("mask"),
         )
     if isinstance(item, tuple | list):
@@ -160,7 +200,7 @@ def dataset_of(
     if len(labels) != len(ids):
         raise Refusal(f"labels: there are {len(ids)} images, so give {len(ids)}, not {len(labels)}.")
     if any(isinstance(row, list) and len(row) > 1 for row in labels):
-        if any(not isinstance(row, list) or len(row) != len(classes) or set(row) - {0, 1} for row in labels):
+        if any(not isinstance(row, list) or len(row) != len(classes) for row in labels):
             raise Refusal(
                 f"labels: a row for an image holds 0 or 1 for each of the model's {len(classes)} classes."
             )
@@ -190,12 +230,11 @@ def dataset_of(
 
 def names_for(values: Any, count: int, what: str) -> list[str]:
     """Ids or patients, as text."""
-    values = values.tolist() if hasattr(values, "tolist") else list(values)
+    if not isinstance(values := _plain(values), list):
+        raise Refusal(f"{what}: there are {count} images, so give a list of {count}, not {values!r}.")
     if len(values) != count:
         raise Refusal(f"{what}: there are {count} images, so give {count}, not {len(values)}.")
-    names = [
-        "" if pd.isna(value) else str(value.item() if hasattr(value, "item") else value) for value in values
-    ]
+    names = ["" if pd.isna(value) is True else str(value) for value in values]
     if "" in names:
         raise Refusal(f"{what}: that of image {names.index('')} is missing.")
     return names

@@ -7,7 +7,7 @@ import torch
 from captum.attr import InputXGradient
 from pandas.testing import assert_frame_equal
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 import harness
 from adapters import EXPLAINERS
@@ -124,6 +124,8 @@ def test_a_shuffling_normalising_loader_keeps_images_with_their_masks(
     items = ({"image": x, "label": y, "mask": m} for x, y, m in zip(normalised, labels, masks, strict=True))
     for source, given in [
         (DataLoader(dataset, 4, shuffle=True, drop_last=True), masks),
+        (DataLoader(dataset, 4, sampler=WeightedRandomSampler([9, 1, 1, 1, 1, 1], 20)), masks),
+        (DataLoader(dataset, None, shuffle=True), masks),
         (dataset, masks),
         (items, None),
     ]:
@@ -174,6 +176,8 @@ def test_with_a_folder_only_what_has_changed_is_computed(network, pictures, labe
     assert len(again()) == 12
     network[2] = torch.nn.Tanh()
     assert len(again()) == 12
+    network.threshold = 0.9  # It shows on none of these images, but might on others.
+    assert len(again()) == 12
     assert len(Run(tmp_path / "run").scores) == 12
 
 
@@ -201,6 +205,25 @@ def test_no_metrics_makes_maps_only(finished):
     assert len(list((run.folder / "maps/cnn/gradcam").iterdir())) == 3
 
 
+def test_a_data_sets_class_order_is_seen_through_a_subset_and_a_loader(network, pictures, labels):
+    dataset = TensorDataset(pictures, labels)
+    dataset.classes = ["a", "b", "c"]
+    model = harness.classifier(network, classes={"a": 2, "b": 1, "c": 0})
+    with pytest.raises(harness.Refusal, match="as a, b, c, and the model as c, b, a"):
+        harness.evaluate(model, DataLoader(Subset(dataset, range(4)), 2), **SMALL)
+
+
+def test_what_was_wrapped_for_quantus_is_ours_again(network, pictures, labels):
+    model, keys = harness.classifier(network, MEAN, STD), SMALL | {"metrics": ["deletion"]}
+    wrapped = {
+        "metrics": [harness.quantus.metric("deletion", disable_warnings=True)],
+        "explainers": [harness.quantus.explain_func("gradient")],
+    }
+    assert_frame_equal(
+        *(harness.evaluate(model, pictures, labels, **k).scores for k in (keys, keys | wrapped))
+    )
+
+
 class EndsEarly(torch.utils.data.IterableDataset):
     def __len__(self):
         return 6
@@ -214,6 +237,11 @@ class EndsEarly(torch.utils.data.IterableDataset):
     [
         (lambda x, y: {"labels": y[:5]}, "labels: there are 6 images, so give 6, not 5"),
         (lambda x, y: {"labels": y + 1}, "labels: .* from 0 to 2"),
+        (lambda x, y: {"labels": [["a", "b"]] * 6}, "or a row with 0 or 1"),
+        (lambda x, y: {"labels": pd.get_dummies(y.numpy())}, "columns in the model's order"),
+        (lambda x, y: {"images": ["a.png"] * 6}, "Files are read through a suite"),
+        (lambda x, y: {"images": DataLoader([x[0], x[1, :1]], 2)}, "reading them raised"),
+        (lambda x, y: {"groups": 6}, "give a list of 6"),
         (lambda x, y: {"labels": None}, "labels: give one"),
         (lambda x, y: {"groups": "abc"}, "groups: there are 6 images"),
         (lambda x, y: {"groups": [1, 1, 2, 2, 3, np.nan]}, "image 5 is missing"),
@@ -221,7 +249,7 @@ class EndsEarly(torch.utils.data.IterableDataset):
         (lambda x, y: {"images": iter([])}, "there are none"),
         (lambda x, y: {"images": EndsEarly(), "labels": None}, "ended after 1 of its 6"),
         (
-            lambda x, y: {"images": DataLoader(x, sampler=WeightedRandomSampler([1] * 6, 6))},
+            lambda x, y: {"images": DataLoader(x, sampler=SubsetRandomSampler([0, 2]))},
             "draws its own order",
         ),
         (lambda x, y: {"explainers": [x[:2, 0]]}, "maps: there are 6 images"),

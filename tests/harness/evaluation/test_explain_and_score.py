@@ -6,6 +6,7 @@ import pytest
 import quantus
 import torch
 from captum.attr import IntegratedGradients, LayerGradCam
+from PIL import Image
 from torch import nn
 from torch.nn.functional import interpolate
 from torch.testing import assert_close
@@ -134,6 +135,9 @@ def test_a_quantus_object_gives_its_own_numbers(network, pictures, normalised, l
         (lambda given: {"masks": given["masks"][:2]}, "masks: there are 6 images"),
         (lambda given: {"masks": given["masks"][:, :8, :8]}, r"must be \(16, 16\)"),
         (lambda given: {"masks": given["masks"] + 1}, "covers its whole image"),
+        (lambda given: {"masks": given["masks"] * 250 + torch.eye(16)}, "both faint and full"),
+        (lambda given: {"images": [Image.new("I;16", (16, 16), 4000)] * 6}, "from 4e.03"),
+        (lambda given: {"maps": 5, "images": None}, "give maps shaped"),
         (lambda given: {"maps": given["maps"][:2]}, "maps: there are 6 images"),
         (lambda given: {"maps": given["maps"] / 0}, "NaN or infinity"),
         (lambda given: {"model": None}, "Give `model` and `images`"),
@@ -154,3 +158,55 @@ def test_bad_input_gets_one_refusal(change, message, network, pictures, masks):
     }
     with pytest.raises(harness.Refusal, match=message):
         harness.score(**given | change(given))
+
+
+def test_masks_of_any_type_mark_the_same_region(masks, pictures):
+    def scores(masks, maps=pictures):
+        return harness.score("relevance_mass_accuracy", maps, masks=masks)["value"].tolist()
+
+    masks[0] = False
+    two_labels = (masks * (1 + torch.arange(16) % 2)).byte()
+    for given in (
+        two_labels / 255,
+        masks * 0.9 + 0.05 * pictures[:, 0],
+        masks[:, None].expand(-1, 3, -1, -1),
+        [Image.fromarray(mask.numpy()).convert("P") for mask in two_labels],
+        [Image.fromarray(mask.numpy()).convert("RGB") for mask in masks],
+    ):
+        np.testing.assert_equal(scores(given), scores(masks))
+    np.testing.assert_allclose(scores(masks, pictures.movedim(1, 3)), scores(masks), rtol=1e-5)
+
+
+def test_a_function_gets_its_options_and_a_bad_map_is_refused(network, pictures):
+    def scaled(model, images, targets, factor=1.0):
+        return images[:, 0] * factor
+
+    assert harness.explain(scaled, network, pictures, factor=2).equal(2 * pictures[:, 0])
+    with pytest.raises(harness.Refusal, match="NaN"):
+        harness.explain(scaled, network, pictures, factor=np.nan)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mean": [124, 116, 104], "std": [58, 57, 57]}, "Divide both by 255"),
+        ({"classes": [1, 2, 3]}, "as text"),
+        ({"classes": {"a", "b", "c"}}, "in the order of the logits"),
+        ({"classes": 3}, "each class's name"),
+        ({"layers": {"features": torch.nn.ReLU()}}, "by name"),
+    ],
+)
+def test_what_would_misread_a_network_is_refused(options, message, network):
+    with pytest.raises(harness.Refusal, match=message):
+        harness.classifier(network, **options)
+
+
+def test_gradients_outlive_a_function_that_clears_them(network, pictures):
+    def clearing(model, images, targets):
+        model.zero_grad(set_to_none=False)
+        return images
+
+    network(pictures).square().sum().backward()
+    before = [weight.grad.clone() for weight in network.parameters()]
+    harness.explain(clearing, network, pictures)
+    assert all(old.equal(weight.grad) for old, weight in zip(before, network.parameters(), strict=True))
