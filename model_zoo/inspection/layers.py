@@ -52,15 +52,16 @@ def find_layers(network: nn.Module, recording: Recording, grids_of: Grids) -> La
     values = stages | {value.names[0]: value for value in (*nearest, *last)}
     convolutional = [name for name, value in values.items() if _keeps_places(recording, value)]
     grids = grids_of([*values, *(pooled.split(TOGETHER) if pooled else ())], convolutional)
-    middle = _middle(recording, stages, grids)
+    is_cropped, is_padded = recording.is_cropped(last), recording.is_padded()
+    middle = None if last and (is_cropped or is_padded) else _middle(recording, stages, grids)
     found = {grids.get(value.names[0]) for value in last}
     if not last or (len(last) > 1 and (len(found) > 1 or None in found)):
         return Layers(None, middle, pooled, blocks)
     skipped = {grids.get(value.names[0]) for value in nearest} - found - {None}
     doubts = {
         "the places of its last map do not answer to the image's": None in found,
-        "it crops the image, so that no map covers the whole": recording.is_cropped(last),
-        "it pads the image, so that its maps cover more": recording.is_padded(),
+        "it crops the image, so that no map covers the whole": is_cropped,
+        "it pads the image, so that its maps cover more": is_padded,
         "part of the evidence goes past its feature maps": is_bypassed,
         "its head reads maps of several depths": skipped
         or _layers_behind(recording, last) > MOST_LAYERS_BEHIND,
@@ -68,12 +69,15 @@ def find_layers(network: nn.Module, recording: Recording, grids_of: Grids) -> La
     }
     if causes := [cause for cause, holds in doubts.items() if holds]:
         names = [*dict.fromkeys([*(value.names[0] for value in (*nearest, *last)), *stages])]
-        sure = [name for name in names if name in grids or name == names[0]]
-        listed = [f"{name} ({'×'.join(map(str, grids.get(name, ['places unclear'])))})" for name in sure]
-        doubt = f"{causes[0]}. Candidates: {', '.join(listed[:MOST_CANDIDATES]) or 'none'}"
-        return Layers(None, middle, pooled, blocks, doubt)
+        return Layers(None, middle, pooled, blocks, f"{causes[0]}. Candidates: {_listed(names, grids)}")
     features = _joined([value.names[0] for value in last])
     return Layers(features, middle or features, pooled, blocks)
+
+
+def _listed(names: list[str], grids: dict[str, Grid]) -> str:
+    """The first, and those that are feature maps, each with its grid."""
+    shown = [name for name in names if name in grids or name == names[0]][:MOST_CANDIDATES]
+    return ", ".join(f"{name} ({'×'.join(map(str, grids.get(name, ['places unclear'])))})" for name in shown)
 
 
 def _joined(names: Sequence[str | None]) -> str | None:
@@ -162,19 +166,22 @@ def _middle(recording: Recording, stages: dict[str, Value], grids: dict[str, Gri
 
 def _pooled(recording: Recording, features: Value | None) -> str | None:
     """After a map, the first vector that a module gives; after tokens, what the head reads."""
-    read = upstream([recording.logits], lambda edge: has_step([edge], "Bmm|Attention"))
-    later = [
-        call
-        for call in recording.calls
-        if call.input and call.output and call.output.edge in read and not _gives_places(call)
-        if features is None or call.output.order > features.order
-    ]
-    later = [c for c in later if not features or (c.output and features.edge in upstream([c.output.edge]))]
-    vectors = [call for call in later if call.output and sum(size > 1 for size in call.output.shape) < 2]
+    since_attention = upstream([recording.logits], lambda edge: has_step([edge], "Bmm|Attention"))
+
+    def gives_later_vector(call: Call) -> bool:
+        if not (call.input and (output := call.output)) or output.edge not in since_attention:
+            return False
+        is_later = not features or (
+            output.order > features.order and features.edge in upstream([output.edge])
+        )
+        return is_later and sum(size > 1 for size in output.shape) < 2
+
+    vectors = list(filter(gives_later_vector, recording.calls))
     heads = [call for call in vectors if call.has_matrix and call.input and len(call.input.shape) < 3]
-    first = next(
-        iter(heads[-1:] if features is None else heads if len(features.shape) == 3 else vectors), None
-    )
+    if features is None:
+        first = next(reversed(heads), None)
+    else:
+        first = next(iter(heads if len(features.shape) == 3 else vectors), None)
     if first is None:
         return features.names[0] if features else None
     has_weights = next(first.module.parameters(recurse=False), None) is not None

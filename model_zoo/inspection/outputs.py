@@ -117,7 +117,7 @@ def read_output(body: nn.Module, encoded: Tensor, returned: Any, classes: int | 
     if (logits := direct.scores(body, encoded.clone())).numel() == scores.numel():
         logits = direct.as_logits(logits)
         linked = logits.sigmoid() if kind == "sigmoid" else getattr(logits, kind)(1)
-        if torch.allclose(linked, scores, rtol=1e-5, atol=1e-7):
+        if torch.allclose(linked, scores.to(linked), rtol=1e-5, atol=1e-7):
             return direct
     return replace(output, kind=kind)
 
@@ -150,10 +150,12 @@ def _scores_in(returned: Any, images: int, classes: int | None) -> tuple[str | i
 
 
 def _kind(scores: Tensor) -> Kind:
-    def sum_to_one(values: Tensor) -> bool:
-        return values.shape[1] > 1 and bool(((values.sum(1) - 1).abs() < ROUNDING).all())
+    rounding = max(ROUNDING, 2 * torch.finfo(scores.dtype).eps)
 
-    if not ((scores < 0) | (scores > 1 + ROUNDING)).any():
+    def sum_to_one(values: Tensor) -> bool:
+        return values.shape[1] > 1 and bool(((values.float().sum(1) - 1).abs() < rounding).all())
+
+    if not ((scores < 0) | (scores > 1 + rounding)).any():
         return "softmax" if sum_to_one(scores) else "sigmoid"
     return "log_softmax" if sum_to_one(scores.exp()) else "logits"
 

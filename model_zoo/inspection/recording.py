@@ -143,7 +143,9 @@ class Recording:
             for value in maps:
                 hooks.enter_context(value.edge[0].register_prehook(everywhere))
             is_read = (self._image_gradient()[0] != 0).any(0).cpu()
-        return any(not (lines[:2].any() or lines[-2:].any()) for lines in (is_read, is_read.T))
+        # Strides without padding, as in Inception, leave a few of the last rows and columns over.
+        left_over = max(2, len(is_read) // 8)
+        return not all(lines[:2].any() and lines[-left_over:].any() for lines in (is_read, is_read.T))
 
     def is_padded(self) -> bool:
         """Whether the image itself is given a wider margin than any convolution needs."""

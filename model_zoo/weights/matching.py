@@ -114,16 +114,7 @@ def _sets_in(nest: str, state: State, keys: Collection[str]) -> Iterator[Chosen]
     own = _without_wrappers(keys)
     plain = {WRAPPER.sub("", key): value for key, value in state.items()}
     plain = plain if len(plain) == len(state) else state
-    starts = ((key, end.end()) for key in plain for end in re.finditer(r"^|\.", key))
-    votes = Counter(key[:start] for key, start in starts if key[start:] in own)
-    prefixes = [prefix for prefix, count in votes.items() if count >= LEAST_SHARE * max(votes.values())] or [
-        ""
-    ]
-    # A network's inner parts may be named as it is: `layer1.0.conv1` is no second `conv1`.
-    best = max(prefixes, key=votes.__getitem__)
-    prefixes = [
-        p for p in prefixes if p == best or not any(key.startswith(p) for key in (best + k for k in own))
-    ]
+    prefixes = _prefixes(plain, own)
     for prefix in prefixes:
         others = tuple(other for other in prefixes if other != prefix and not prefix.startswith(other))
         inside = {
@@ -134,6 +125,19 @@ def _sets_in(nest: str, state: State, keys: Collection[str]) -> Iterator[Chosen]
         beside = tuple(key for key in plain if not key.startswith(tuple(prefixes)))
         name = ".".join(filter(None, [nest, prefix.removesuffix(".")]))
         yield Chosen({own.get(key, key): value for key, value in inside.items()}, name, beside)
+
+
+def _prefixes(in_file: Collection[str], own: Collection[str]) -> list[str]:
+    """The beginnings of the file's keys that many of the network's keys follow."""
+    cuts = ((key, dot.end()) for key in in_file for dot in re.finditer(r"^|\.", key))
+    votes = Counter(key[:cut] for key, cut in cuts if key[cut:] in own) or Counter([""])
+    ((best, most),) = votes.most_common(1)
+
+    def is_inner(prefix: str) -> bool:
+        """A network's inner parts may be named as it is: `layer1.0.conv1` is no second `conv1`."""
+        return prefix != best and any((best + key).startswith(prefix) for key in own)
+
+    return [prefix for prefix, count in votes.items() if count >= LEAST_SHARE * most and not is_inner(prefix)]
 
 
 def _without_wrappers(keys: Collection[str]) -> dict[str, str]:

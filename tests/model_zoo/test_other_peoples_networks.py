@@ -185,6 +185,15 @@ def test_an_unclear_last_map_is_refused_with_the_candidates(around, cause):
         maps(read(Plain(around)))
 
 
+def test_what_strides_leave_over_is_no_crop_but_a_crop_has_no_middle_layer():
+    assert read(nn.Sequential(nn.MaxPool2d(10), Plain())).layers.features
+    assert lacking(read(nn.Sequential(nn.ZeroPad2d(-8), Plain())), {"middle_layer"})
+
+
+def test_a_softmax_in_half_precision_is_still_one():
+    assert read(Plain(lambda net, x: net.logits(x).bfloat16().softmax(1))).card.link == "softmax"
+
+
 class Transformer(nn.Module):
     """The same network with its class token first or last, and its batch first or second."""
 
