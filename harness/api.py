@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from harness.refusal import refusing
+from harness.refusal import Refusal, refusing
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -205,11 +205,16 @@ def evaluate(
         ['gradient', 'gradcam']
     """
     arguments = locals()
+    from harness.evaluation.live import in_python_terms
     from harness.runner import run_study
     from harness.study.from_python import live_study
 
-    with live_study(**arguments) as study:
-        return run_study(study)
+    try:
+        with live_study(**arguments) as study:
+            return run_study(study)
+    except Refusal as refusal:
+        refusal.args = (in_python_terms(refusal),)
+        raise
 
 
 def plot(images: Any, maps: Any, **options: Any) -> Figure:

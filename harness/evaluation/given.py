@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from adapters import Explainer, Probe, Undefined
 from adapters.cost import FREE
@@ -57,12 +57,16 @@ def _of_probe(function: Callable[..., Any], label: str) -> Callable[..., Any]:
             f"{required}."
         )
 
+    def network(probe: Probe) -> nn.Module:
+        """Grad-CAM by hooks needs weights that take a gradient. The probe puts them back afterwards."""
+        return probe.model.own_network().requires_grad_()
+
     def as_in_quantus(probe: Probe) -> Any:
         inputs, targets = probe.encoded.contiguous().cpu().numpy(), probe.targets.cpu().numpy()
-        return function(model=probe.model.own_network(), inputs=inputs, targets=targets)
+        return function(model=network(probe), inputs=inputs, targets=targets)
 
     def on_tensors(probe: Probe) -> Any:
-        return function(probe.model.own_network(), probe.encoded.contiguous(), probe.targets)
+        return function(network(probe), probe.encoded.contiguous().clone(), probe.targets)
 
     takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
     return as_in_quantus if takes_more and set(required) == {"model", "inputs", "targets"} else on_tensors

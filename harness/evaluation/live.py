@@ -28,6 +28,8 @@ IN_PYTHON = {
     "dataset.classes": "`classes`",
     "set dataset.size": "resize the images",
     "dataset.size": "the images' size",
+    "--device": "device",
+    "--batch-size": "batch_size",
 }
 _LAST_READING: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKeyDictionary()
 """Spares a second call the trial. The classifier is kept without its network, which so can be freed."""
@@ -165,10 +167,15 @@ def _tried(network: nn.Module, request: Request, images: Tensor) -> Classifier:
                 network, request, images, own, note="those of the given module", is_borrowed=True
             )
     except ValueError as error:
-        message = str(error)
-        for in_suite, in_python in IN_PYTHON.items():
-            message = message.replace(in_suite, in_python)
-        raise Refusal(f"model: {message}") from error
+        raise Refusal(f"model: {in_python_terms(error)}") from error
+
+
+def in_python_terms(error: Exception) -> str:
+    """A message names a suite's keys and the command's options, which a caller does not have."""
+    message = str(error)
+    for in_suite, in_python in IN_PYTHON.items():
+        message = message.replace(in_suite, in_python)
+    return message
 
 
 @contextmanager

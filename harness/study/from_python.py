@@ -140,10 +140,11 @@ def _classes(
     indices = tuple(map(str, range(len(classifiers[0].card.classes))))
     if len(named := found - {indices}) > 1 or len({len(classes) for classes in found}) > 1:
         raise Refusal("model: the models must have the same classes, in the same order.")
-    if named and of_source not in named and set(of_source) == set(*named):
+    is_by_name = all(isinstance(label, str) for label in labels)
+    if named and of_source not in named and set(of_source) == set(*named) and not is_by_name:
         raise Refusal(
             f"labels: the data set numbers its classes as {', '.join(of_source)}, and the model as "
-            f"{', '.join(*named)}. Give labels in the model's order, or by name."
+            f"{', '.join(*named)}. Give `labels` by name."
         )
     return next(iter(named), of_source if len(of_source) == len(indices) else indices)
 

@@ -241,6 +241,7 @@ class EndsEarly(torch.utils.data.IterableDataset):
         (lambda x, y: {"labels": pd.get_dummies(y.numpy())}, "columns in the model's order"),
         (lambda x, y: {"images": ["a.png"] * 6}, "Files are read through a suite"),
         (lambda x, y: {"images": DataLoader([x[0], x[1, :1]], 2)}, "reading them raised"),
+        (lambda x, y: {"batch_size": 0}, "^batch_size 0"),
         (lambda x, y: {"groups": 6}, "give a list of 6"),
         (lambda x, y: {"labels": None}, "labels: give one"),
         (lambda x, y: {"groups": "abc"}, "groups: there are 6 images"),

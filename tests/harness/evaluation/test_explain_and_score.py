@@ -210,3 +210,17 @@ def test_gradients_outlive_a_function_that_clears_them(network, pictures):
     before = [weight.grad.clone() for weight in network.parameters()]
     harness.explain(clearing, network, pictures)
     assert all(old.equal(weight.grad) for old, weight in zip(before, network.parameters(), strict=True))
+
+
+def test_a_grad_cam_by_hooks_runs_as_in_a_notebook(network, pictures, labels):
+    def by_hooks(model, images, targets):
+        kept = []
+        with model[0].register_forward_hook(lambda _, __, output: kept.append(output)):
+            logits = model(images.mul_(1))
+        (gradient,) = torch.autograd.grad(logits.gather(1, targets[:, None]).sum(), kept)
+        return (gradient.mean((2, 3), keepdim=True) * kept[0]).sum(1).relu()
+
+    network.requires_grad_(False)
+    expected = harness.explain("gradcam", network, pictures, labels, layer="0")
+    torch.testing.assert_close(harness.explain(by_hooks, network, pictures, labels), expected)
+    assert not any(weight.requires_grad for weight in network.parameters())
