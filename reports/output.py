@@ -56,15 +56,8 @@ def write_reports(
         ValueError: A format is unknown, `out` holds another run, or a file of yours is in the way.
 
     Example:
-        >>> import harness, tempfile
-        >>> suite = {
-        ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
-        ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-        ...     "cohort": {"select": "all", "limit": 2},
-        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
-        ... }
-        >>> run = harness.run(suite, out=tempfile.mkdtemp())
-        >>> write_reports([run], tempfile.mkdtemp(), formats=["tex"])[-1].name
+        >>> run = harness.run(suite)
+        >>> write_reports([run], "paper", formats=["tex"])[-1].name
         'references.bib'
     """
     if unknown := [name for name in formats if name not in FORMATS]:
@@ -101,14 +94,7 @@ def print_leaderboard(runs: Sequence[Run]) -> None:
         runs: One or more runs. Several make one table.
 
     Example:
-        >>> import harness, tempfile
-        >>> suite = {
-        ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
-        ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-        ...     "cohort": {"select": "all", "limit": 2},
-        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
-        ... }
-        >>> run = harness.run(suite, out=tempfile.mkdtemp())
+        >>> run = harness.run(suite)
         >>> print_leaderboard([run])  # doctest: +ELLIPSIS
         <BLANKLINE>
         ...Findings on...

@@ -48,14 +48,7 @@ class Run:
         ValueError: The folder holds no finished run, or a damaged one.
 
     Example:
-        >>> import harness, tempfile
-        >>> suite = {
-        ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
-        ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-        ...     "cohort": {"select": "all", "limit": 2},
-        ...     "explainers": ["gradient"], "metrics": ["sparseness"],
-        ... }
-        >>> run = harness.run(suite, out=tempfile.mkdtemp())
+        >>> run = harness.run(suite)
         >>> Run(run.folder).summary["metric"].unique().tolist()
         ['sparseness']
     """
@@ -200,14 +193,7 @@ class Run:
             `savefig` writes it to a file.
 
         Example:
-            >>> import harness, tempfile
-            >>> suite = {
-            ...     "name": "tiny", "dataset": {"name": "phantoms", "size": 32, "images": 30},
-            ...     "models": {"net": {"arch": "test_resnet", "init": "scratch", "epochs": 1}},
-            ...     "cohort": {"select": "all", "limit": 2},
-            ...     "explainers": ["gradient"], "metrics": ["sparseness"],
-            ... }
-            >>> run = harness.run(suite, out=tempfile.mkdtemp())
+            >>> run = harness.run(suite)
             >>> run.plot(explainers=["gradient", "edges"]).savefig(run.folder / "maps.png")
         """
         from reports.render.plotting import plot_run

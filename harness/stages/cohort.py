@@ -60,6 +60,8 @@ def select_cohort(
     for name, predicted in predictions.items() if spec.select != "all" else ():
         eligible[predicted.positions] &= right[name]
         margins[predicted.positions] = np.minimum(margins[predicted.positions], _margins(predicted, labels))
+    if predictions:  # Of folds, there may be only some.
+        eligible &= np.isin(np.arange(len(ids)), np.concatenate([p.positions for p in predictions.values()]))
     if not eligible.any():
         raise ValueError(_why_empty(right, predictions, labels))
     by_chance = np.array([derive_seed(seed, "cohort", image) for image in ids])

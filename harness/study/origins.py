@@ -106,7 +106,9 @@ def with_folds(found: list[Origin], suite: Suite, dataset: Dataset, place: str) 
     folded: dict[Origin, Origin] = {}
     for name, spec in suite.models.items():
         own = [origin for origin in found if origin.model == name]
-        if column := fold_column(spec, dataset, f"{place}: models.{name}.folds"):
+        if isinstance(own[0].source, Path) and not own[0].trains and isinstance(spec.weights, str):
+            _refuse_one_file_for_all_folds(spec, dataset, f"{place}: models.{name}.weights")
+        elif column := fold_column(spec, dataset, f"{place}: models.{name}.folds"):
             folded |= dict(
                 zip(own, _in_folds(own, spec, column, dataset, f"{place}: models.{name}"), strict=True)
             )
@@ -116,6 +118,18 @@ def with_folds(found: list[Origin], suite: Suite, dataset: Dataset, place: str) 
                 f"{place}: models.{name}.init: {spec.init} is several folds. Start from one's file."
             )
     return [folded.get(origin, origin) for origin in found]
+
+
+def _refuse_one_file_for_all_folds(spec: ModelSpec, dataset: Dataset, place: str) -> None:
+    """Without a split, every row is a test image, and most will have been in this file's training."""
+    column = next(filter(FOLD_COLUMN.fullmatch, dataset.subgroups), None)
+    is_unsplit = len(dataset.rows("test")) == len(dataset.table)
+    if column and is_unsplit and spec.folds is not False and dataset.table[column].nunique() > 1:
+        raise Refusal(
+            f'{place}: the table has the folds "{column}" and no split, so these weights would be tested on '
+            f"every fold. Name their test fold, as in `weights: {{{dataset.table[column].iloc[0]}: FILE}}`, "
+            "or give `folds: false` if they were trained on none of these images."
+        )
 
 
 def fold_column(spec: ModelSpec, dataset: Dataset, place: str) -> str | None:
@@ -136,7 +150,7 @@ def _in_folds(
     # By length first, so that fold 10 comes after fold 9.
     folds = sorted(test[column].unique(), key=lambda fold: (len(fold), fold))
     names = [origin.replicate for origin in own] if isinstance(spec.weights, dict) else folds
-    if sorted(names) != sorted(folds) or len(folds) != len(own) or "" in folds:
+    if not set(names) <= set(folds) or len(names) != len(own) or "" in folds:
         raise Refusal(
             f"{place}.weights: there are {len(own)} files, and the test images have the folds {folds} under "
             f'"{column}". Give one file for each fold, or `folds: false` if none of the files was trained on '

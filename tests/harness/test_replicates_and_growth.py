@@ -67,6 +67,8 @@ def test_each_fold_is_tested_and_explained_on_its_own_images(folds):
     }
     assert run.summary["images"].item() == len(list((run.folder / "maps/m/gradient").iterdir())) == 12
     assert len(harness.run(folds[1], set=SMALL | {"models.m.folds": False}).predictions) == 36
+    one = harness.run(folds[1], set=SMALL | {"models.m.weights": {"1": "1.pt"}})
+    assert sorted(one.scores["image"]) == sorted(one.predictions["image"]) == ["4", "5", "6", "7"]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +76,7 @@ def test_each_fold_is_tested_and_explained_on_its_own_images(folds):
     [
         ({"models.m.weights": ["0.pt", "1.pt"]}, "2 files, and the test images have the folds"),
         ({"models.m.weights": ["0.pt", "0.pt", "1.pt"]}, "each of them once"),
+        ({"models.m.weights": "0.pt"}, "would be tested on every fold"),
         ({"models.m.folds": "round"}, 'no column "round"'),
         ({"models.m.seeds": [0, 1]}, "give it with `init`"),
         ({}, "lie in several folds"),
