@@ -56,7 +56,10 @@ def test_the_dependencies_are_what_the_code_imports():
         for name in providers[module]
     }
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in PROJECT["dependencies"]}
-    assert imported - declared <= {"pydantic-core"}  # Pydantic pins it.
+    assert imported - declared <= {
+        "pydantic-core",
+        "transformers",
+    }  # Pydantic pins one; the other is an extra.
     assert declared - imported == {"cryptography", "pylibjpeg"}  # Dask and pydicom import them.
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ import adapters
 import harness
 from adapters import EXPLAINERS
 from harness.execution.cluster import Cluster
+from harness.execution.pool import WorkerContext
 from model_zoo.classifier import Network
 from tests.harness.test_running import assert_same_scores
 
@@ -131,7 +133,12 @@ def test_a_lack_of_memory_halves_the_batch_and_moves_no_score(project, reference
             raise torch.OutOfMemoryError
         return forward(self, encoded)
 
-    monkeypatch.setattr(Network, "forward", small_device)
+    def on_small_device(*arguments, work=WorkerContext.within_memory):
+        """A network's trial, which comes before, runs on the CPU."""
+        with mock.patch.object(Network, "forward", small_device):
+            work(*arguments)
+
+    monkeypatch.setattr(WorkerContext, "within_memory", on_small_device)
     given = {"models.cnn": {"init": False, "weights": reference.folder / "models/cnn.safetensors"}}
     assert_same_scores(project.run(given, batch_size=16).scores, reference.scores)
     most[0] = 0

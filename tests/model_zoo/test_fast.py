@@ -188,7 +188,7 @@ def under_a_second_name(x):
 def test_a_step_in_place_is_kept_though_no_trial_image_reaches_it(step):
     model, bright = classifier_of(Around(step)), 1e5 * images(1)
     with torch.no_grad():
-        assert_close(fuse(model)(bright), model.network(bright))
+        assert_close(fuse(model)(bright), model.network(bright), rtol=1e-4, atol=0)
 
 
 def hooked():

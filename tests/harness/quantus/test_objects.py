@@ -22,6 +22,7 @@ from harness.metrics.metric import MetricCall
 from harness.quantus.corrections import REFUSED
 from harness.quantus.objects import from_quantus
 from model_zoo import Classifier
+from model_zoo.inspection.trial import try_out
 from model_zoo.seeding import seeded_globally
 from tests.harness.metrics.bare import captum_map
 from tests.networks import classifier_of, fresh, images, linear, small_cnn
@@ -278,7 +279,7 @@ def test_a_grey_network_gets_its_one_channel():
     network[0] = nn.Conv2d(1, 8, 3, padding=1)
     card = classifier_of(small_cnn()).card.model_copy(update={"mean": (MEAN,), "std": (STD,)})
     model = Classifier(network, card).eval()
-    model.layers = classifier_of(small_cnn()).layers
+    try_out(model.requires_grad_(False), images(2))
     case, metric = case_of(model), quantus.AvgSensitivity(nr_samples=3)
     with seeded_globally(case.seed("quantus.AvgSensitivity")):
         (expected,) = metric(network, case.probe.encoded.numpy(), np.array([1]), explain_func=captum_map)

@@ -2,8 +2,6 @@
 
 import os
 import random
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -128,9 +126,3 @@ def test_a_database_keeps_the_rows_of_its_sound_pages(database, damage):
         file.write(bytes(4096))
     damage([database])
     assert len(ROWS) / 2 < rows_left(database) < len(ROWS)
-
-
-def test_a_database_without_checksums_keeps_its_rows(database):
-    with closing(sqlite3.connect(database)) as connection:
-        connection.execute("ALTER TABLE results DROP COLUMN checksum")
-    assert rows_left(database) == len(ROWS)

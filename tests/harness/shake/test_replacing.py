@@ -94,13 +94,13 @@ def test_replaced_weights_are_scored_again(project, given):
 
 
 def test_weights_replaced_during_a_run_are_not_scored_as_the_old_ones(project, given, monkeypatch):
-    (settings, twice), score = given, runner._score
+    (settings, twice), predict = given, runner.predict_on_test
 
     def replacing_first(*arguments):
         replace_unseen(project.folder / "mine.safetensors", twice)
-        score(*arguments)
+        predict(*arguments)
 
-    monkeypatch.setattr(runner, "_score", replacing_first)
+    monkeypatch.setattr(runner, "predict_on_test", replacing_first)
     assert "mine.safetensors has changed since the run began. Run again" in project.refusal(settings)
 
 
