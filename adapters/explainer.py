@@ -29,6 +29,8 @@ ROUNDING = 1e-5
 
 @dataclass(frozen=True, kw_only=True)
 class Explainer(Entry):
+    title: str
+    """Its one name in reports."""
     tag: str
     kind: Kind
     needs: Needs
@@ -116,6 +118,8 @@ def claim_of(map_: Tensor, explainer: str, options: Mapping[str, Any]) -> Claim:
 def register(
     name: str,
     *,
+    title: str | None = None,
+    meaning: str = "",
     tag: str | None = None,
     kind: Kind = "post_hoc",
     needs: Needs = (),
@@ -133,7 +137,10 @@ def register(
 
     Args:
         name: Its name in a suite.
-        tag: Its short name in a leaderboard's cells. By default, the name.
+        title: Its name in reports. By default, the name.
+        meaning: One plain sentence that tells a clinician what its map shows. By default, the first line of
+            the function's docstring.
+        tag: Its abbreviation, where a printed table has no room for the title. By default, the name.
         kind: `post_hoc`, `inherent` for a model's own explanation, or `control` if it ignores the model.
         needs: The traits that a model must have, such as `feature_map`.
         claims: What its values stand for: `signed` evidence for and against the class, only the `positive`
@@ -164,7 +171,7 @@ def register(
         explainer = Explainer(
             name=name, function=function, revision=revision, tag=tag or name, kind=kind, needs=needs,
             claims=claims, hides_pixels=hides_pixels, one_image=one_image, cost=cost, from_file=from_file,
-            reference=reference,
+            reference=reference, title=title or name, meaning=meaning,
         )  # fmt: skip
         EXPLAINERS.add(explainer)
         return function

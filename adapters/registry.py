@@ -25,6 +25,8 @@ class Entry:
     """Raise it when a built-in's values change, so that stored results are computed again."""
     content: str = ""
     """For a function that was handed over from Python: a hash of its code and of all that it reads."""
+    meaning: str = ""
+    """One plain sentence for a clinician. Without it, reports give the `summary`."""
 
     @property
     def summary(self) -> str:

@@ -3,6 +3,7 @@
 A key that a later release added to run.json has a default, so that every run of this format version opens.
 """
 
+from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -135,6 +136,9 @@ class ModelInfo(Record):
 
 class ExplainerInfo(Record):
     method: str
+    title: str = ""
+    meaning: str = ""
+    """One plain sentence for a clinician."""
     tag: str
     remark: str = ""
     kind: Literal["post_hoc", "inherent", "control"]
@@ -151,6 +155,8 @@ class ExplainerInfo(Record):
 class MetricInfo(Record):
     method: str
     title: str
+    meaning: str = ""
+    """One plain sentence for a clinician."""
     family: str
     better: Literal["higher", "lower"]
     chance: float | None
@@ -208,6 +214,14 @@ class StudyInfo(Record):
         """What the columns `model`, `explainer` and `metric` may hold, in the suite's order."""
         return {"model": list(self.models), "explainer": list(self.explainers), "metric": list(self.metrics)}
 
+    def explainer_name(self, label: str) -> str:
+        """The one name that reports give an explainer, such as "Grad-CAM"."""
+        return _name_of(label, self.explainers)
+
+    def metric_name(self, label: str) -> str:
+        """The one name that reports give a metric, such as "Added faithfulness"."""
+        return _name_of(label, self.metrics)
+
     def family(self, name: str) -> list[str]:
         """The labels of a family's metrics."""
         return [label for label, metric in self.metrics.items() if metric.family == name]
@@ -215,6 +229,13 @@ class StudyInfo(Record):
     def metric_of(self, method: str) -> str | None:
         """The label of the first metric of this method."""
         return next((label for label, metric in self.metrics.items() if metric.method == method), None)
+
+
+def _name_of(label: str, entries: Mapping[str, ExplainerInfo | MetricInfo]) -> str:
+    """Its title, unless the run recorded none or it could be taken for another entry."""
+    title = entries[label].title
+    is_shared = any(title in (other, entry.title) for other, entry in entries.items() if other != label)
+    return label if is_shared or not title else title
 
 
 def file_name(text: str) -> str:

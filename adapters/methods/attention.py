@@ -1,13 +1,12 @@
 """Explainers that follow a vision transformer's attention from the patches to the class."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from adapters.cost import Cost
-from adapters.explainer import Claim, register
+from adapters.explainer import register
 from adapters.passes import of_targets
 from adapters.probe import Probe
 from model_zoo.inspection.attention import AttentionWeights, tokens_of
@@ -34,13 +33,14 @@ def _rolled_out(probe: Probe, mixings: list[Tensor]) -> Tensor:
     return tokens.layout.as_map(share - start)
 
 
-def _attention(name: str, tag: str, claims: Claim, cost: Cost, reference: str) -> Callable[[Any], Any]:
-    return register(
-        name, tag=tag, claims=claims, needs=["attention"], cost=cost, reference=reference, revision=2
-    )
+_attention = partial(register, needs=["attention"], revision=2)
 
 
-@_attention("attention_rollout", "Roll", "magnitude", Cost(1), "Abnar and Zuidema 2020")
+@_attention(
+    "attention_rollout", title="Attention rollout", tag="Roll", claims="magnitude", cost=Cost(1),
+    reference="Abnar and Zuidema 2020",
+    meaning="Shows which parts of the image a transformer attends to, whatever its answer.",
+)  # fmt: skip
 def attention_rollout(probe: Probe) -> Tensor:
     """How much attention flows from each patch to the output, through all blocks, whatever the class."""
     with AttentionWeights() as attention, torch.no_grad():
@@ -49,7 +49,11 @@ def attention_rollout(probe: Probe) -> Tensor:
     return _rolled_out(probe, mixings) / 2 ** len(mixings)
 
 
-@_attention("attention_relevance", "AR", "positive", Cost(gradient=1), "Chefer et al., ICCV 2021")
+@_attention(
+    "attention_relevance", title="Attention relevance", tag="AR", claims="positive", cost=Cost(gradient=1),
+    reference="Chefer et al., ICCV 2021",
+    meaning="Shows the parts that a transformer attends to and that support its answer.",
+)  # fmt: skip
 def attention_relevance(probe: Probe) -> Tensor:
     """Attention rollout for one class: each attention weight counts by how much it raises the logit."""
     with AttentionWeights() as attention:

@@ -25,6 +25,8 @@ OPEN = 5.0
 
 @register(
     "iba",
+    title="IBA",
+    meaning="Information bottleneck attribution marks what noise cannot drown without changing the answer.",
     tag="IBA",
     claims="positive",
     needs=layer_needs,

@@ -1,7 +1,6 @@
 """Class activation maps, from the probe's shared pass."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from pydantic import NonNegativeFloat
@@ -18,16 +17,7 @@ from model_zoo.inspection.traits import layer_needs
 PLACES = (2, 3)
 
 
-def _cam(name: str, tag: str, reference: str, revision: int = 1) -> Callable[[Any], Any]:
-    return register(
-        name,
-        tag=tag,
-        claims="positive",
-        needs=layer_needs,
-        cost=SHARED,
-        reference=reference,
-        revision=revision,
-    )
+_cam = partial(register, claims="positive", needs=layer_needs, cost=SHARED)
 
 
 def _weighted(activation: Tensor, weights: Tensor) -> Tensor:
@@ -39,13 +29,19 @@ def _total(activation: Tensor) -> Tensor:
     return activation.abs().sum(PLACES, keepdim=True)
 
 
-@_cam("gradcam", "GC", "Selvaraju et al. 2017")
+@_cam(
+    "gradcam", title="Grad-CAM", tag="GC", reference="Selvaraju et al. 2017",
+    meaning="A coarse map of where the network found the features that support its answer.",
+)  # fmt: skip
 def gradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     """The positive part of a layer's feature maps, each weighted by its mean gradient."""
     return _weighted(probe.activation(layer), probe.activation_gradient(layer).mean(PLACES, keepdim=True))
 
 
-@_cam("gradcam_plus_plus", "GC++", "Chattopadhay et al. 2018", revision=2)
+@_cam(
+    "gradcam_plus_plus", title="Grad-CAM++", tag="GC++", reference="Chattopadhay et al. 2018", revision=2,
+    meaning="A coarse map like Grad-CAM's, meant to show every place where a finding occurs.",
+)  # fmt: skip
 def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNegativeFloat = 0) -> Tensor:
     """Grad-CAM on positive gradients, each place weighted by the second and third derivatives."""
     activation, gradient = probe.activation(layer), probe.activation_gradient(layer)
@@ -54,19 +50,28 @@ def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNega
     return _weighted(activation, torch.where(gradient > 0, shares * gradient, 0).sum(PLACES, keepdim=True))
 
 
-@_cam("hirescam", "HiRes", "Draelos and Carin 2020")
+@_cam(
+    "hirescam", title="HiResCAM", tag="HiRes", reference="Draelos and Carin 2020",
+    meaning="A coarse map of how much the features at each place add to the answer.",
+)  # fmt: skip
 def hirescam(probe: Probe, *, layer: str = "features") -> Tensor:
     """The positive part of a layer's activations times their gradients, place by place."""
     return _weighted(probe.activation(layer), probe.activation_gradient(layer))
 
 
-@_cam("layercam", "LC", "Jiang et al. 2021")
+@_cam(
+    "layercam", title="LayerCAM", tag="LC", reference="Jiang et al. 2021",
+    meaning="Shows where one layer of the network found features that support the answer.",
+)  # fmt: skip
 def layercam(probe: Probe, *, layer: str = "features") -> Tensor:
     """The positive part of a layer's activations times their positive gradients, place by place."""
     return _weighted(probe.activation(layer), probe.activation_gradient(layer).relu())
 
 
-@_cam("xgradcam", "XGC", "Fu et al. 2020")
+@_cam(
+    "xgradcam", title="XGrad-CAM", tag="XGC", reference="Fu et al. 2020",
+    meaning="A coarse map like Grad-CAM's, which gives more weight to the most active features.",
+)  # fmt: skip
 def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     """Grad-CAM with each channel's gradients averaged by its own activation."""
     activation = probe.activation(layer)
@@ -76,6 +81,8 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
 
 @register(
     "scorecam",
+    title="Score-CAM",
+    meaning="A coarse map, made by showing the model only the places where each feature is active.",
     tag="SC",
     claims="positive",
     hides_pixels=True,

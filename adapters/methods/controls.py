@@ -17,14 +17,20 @@ HELD_OUT = ("control_colour", "control_contrast", "control_filters")
 FILTERS, FILTER_LAYERS = 16, 3
 
 
-@register("random", kind="control", claims="positive", cost=FREE)
+@register(
+    "random", title="Random control", kind="control", claims="positive", cost=FREE,
+    meaning="Noise, made without the model or the image.",
+)  # fmt: skip
 def random(probe: Probe) -> Tensor:
     """Uniform noise."""
     size = probe.images.shape[2:]
     return torch.stack([torch.rand(size, generator=generator) for generator in probe.generators("random")])
 
 
-@register("edges", kind="control", claims="positive", cost=FREE)
+@register(
+    "edges", title="Edge control", kind="control", claims="positive", cost=FREE,
+    meaning="The edges in the image, found without the model.",
+)  # fmt: skip
 def edges(probe: Probe) -> Tensor:
     """Sobel edge strength of the grey image."""
     x = functional.pad(grey(probe.images), (1, 1, 1, 1), mode="replicate")[:, 0]
@@ -35,7 +41,10 @@ def edges(probe: Probe) -> Tensor:
     )
 
 
-@register("centre", kind="control", claims="positive", cost=FREE)
+@register(
+    "centre", title="Centre control", kind="control", claims="positive", cost=FREE,
+    meaning="A blob in the middle, made without the model or the image.",
+)  # fmt: skip
 def centre(probe: Probe) -> Tensor:
     """A Gaussian in the middle, whose σ is a quarter of the side."""
     images = probe.images
@@ -43,7 +52,10 @@ def centre(probe: Probe) -> Tensor:
     return (-(rows[:, None] ** 2 + columns**2) / 2).exp().expand(len(probe), -1, -1)
 
 
-@register("control_colour", tag="colour", kind="control", claims="positive", cost=FREE)
+@register(
+    "control_colour", title="Colour control", tag="colour", kind="control", claims="positive", cost=FREE,
+    meaning="What differs from the image's usual colour, found without the model.",
+)  # fmt: skip
 def control_colour(probe: Probe) -> Tensor:
     """How far each pixel is from the image's median colour, squared, which singles out a lesion."""
     images = probe.images
@@ -51,7 +63,11 @@ def control_colour(probe: Probe) -> Tensor:
     return (images - usual[..., None, None]).square().sum(1)
 
 
-@register("control_contrast", tag="contrast", kind="control", claims="magnitude", cost=FREE)
+@register(
+    "control_contrast", title="Contrast control", tag="contrast", kind="control", claims="magnitude",
+    cost=FREE,
+    meaning="What stands out from its surroundings, found without the model.",
+)  # fmt: skip
 def control_contrast(probe: Probe) -> Tensor:
     """How far each place's colour stands out from its surroundings, by a difference of Gaussians."""
     images = probe.images
@@ -59,7 +75,10 @@ def control_contrast(probe: Probe) -> Tensor:
     return (smoothed(images, side / 48) - smoothed(images, side / 12)).abs().sum(1)
 
 
-@register("control_filters", tag="filters", kind="control", claims="magnitude", cost=FREE)
+@register(
+    "control_filters", title="Filter control", tag="filters", kind="control", claims="magnitude", cost=FREE,
+    meaning="What a small untrained network responds to, found without the model.",
+)  # fmt: skip
 def control_filters(probe: Probe) -> Tensor:
     """The activity of three random convolutions with ReLUs, which are the same in every run."""
     images, generator = probe.images, generator_for("control_filters")

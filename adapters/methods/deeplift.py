@@ -76,13 +76,10 @@ class _Rescaling(fx.Interpreter):
 
 
 @register(
-    "deeplift",
-    tag="DL",
-    claims="signed",
-    needs=["plain_layers"],
-    cost=lambda _, baseline: Cost(forward=1, gradient=draws_of(baseline)),
-    reference="Shrikumar et al. 2017",
-)
+    "deeplift", title="DeepLIFT", tag="DL", claims="signed", needs=["plain_layers"],
+    cost=lambda _, baseline: Cost(forward=1, gradient=draws_of(baseline)), reference="Shrikumar et al. 2017",
+    meaning="Credits each pixel with its part in how the answer differs from that for a blank image.",
+)  # fmt: skip
 def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
     """Each pixel's share of the logit's change from a baseline image, by DeepLift's rescale rule."""
     network, encoded = _Rescaling(graph_of(probe.model)), probe.encoded.requires_grad_()
@@ -104,13 +101,10 @@ def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
 
 
 @register(
-    "deep_shap",
-    tag="DS",
-    claims="signed",
-    needs=["plain_layers"],
-    cost=lambda _, samples: Cost(forward=1, gradient=samples),
-    reference="Lundberg and Lee 2017",
-)
+    "deep_shap", title="Deep SHAP", tag="DS", claims="signed", needs=["plain_layers"],
+    cost=lambda _, samples: Cost(forward=1, gradient=samples), reference="Lundberg and Lee 2017",
+    meaning="Credits each pixel with its part in how the answer differs from those for other images.",
+)  # fmt: skip
 def deep_shap(probe: Probe, *, samples: Draws = 16) -> Tensor:
     """DeepLift averaged over this many other images as baselines."""
     return probe.explain("deeplift", baseline={"name": "sampled", "draws": samples})

@@ -89,6 +89,8 @@ class BiasGradients(TorchFunctionMode):
 
 @register(
     "fullgrad",
+    title="FullGrad",
+    meaning="Adds up where each layer of the network reacts to the image.",
     tag="FG",
     needs=["eager"],
     claims="magnitude",

@@ -18,25 +18,31 @@ from model_zoo.seeding import CPU
 OTHER_IMAGES = {"name": "sampled", "draws": 16}
 
 
-@register("gradient", tag="G", claims="magnitude", cost=SHARED, reference="Simonyan et al. 2014")
+@register(
+    "gradient", title="Gradient", tag="G", claims="magnitude", cost=SHARED, reference="Simonyan et al. 2014",
+    meaning="Marks the pixels where a tiny change would move the model's answer most.",
+)  # fmt: skip
 def gradient(probe: Probe) -> Tensor:
     """Magnitude of the gradient."""
     return probe.gradient.abs()
 
 
-@register("input_x_gradient", tag="I×G", claims="signed", cost=SHARED, reference="Shrikumar et al. 2017")
+@register(
+    "input_x_gradient", title="Input × Gradient", tag="I×G", claims="signed", cost=SHARED,
+    reference="Shrikumar et al. 2017",
+    meaning="Weighs each pixel's value by how strongly the model's answer reacts to it.",
+)  # fmt: skip
 def input_x_gradient(probe: Probe) -> Tensor:
     """The input times the gradient."""
     return probe.encoded * probe.gradient
 
 
 @register(
-    "integrated_gradients",
-    tag="IG",
-    claims="signed",
+    "integrated_gradients", title="Integrated Gradients", tag="IG", claims="signed",
     cost=lambda _, steps, baseline: Cost(gradient=steps * draws_of(baseline)),
     reference="Sundararajan et al. 2017",
-)
+    meaning="Fades the image in from a blank one, and credits each pixel with its part in the answer.",
+)  # fmt: skip
 def integrated_gradients(probe: Probe, *, steps: Steps = 50, baseline: Baseline = "neutral") -> Tensor:
     """Each pixel's difference from a baseline image, times its mean gradient on the way from there."""
     return averaged(probe, baseline, partial(_along_path, probe, steps))
@@ -80,13 +86,10 @@ def _fixed_batch_size(probe: Probe) -> int:
 
 
 @register(
-    "smoothgrad",
-    tag="SG",
-    claims="magnitude",
-    one_image=True,
-    cost=lambda _, samples, noise: Cost(gradient=samples),
-    reference="Smilkov et al. 2017",
-)
+    "smoothgrad", title="SmoothGrad", tag="SG", claims="magnitude", one_image=True,
+    cost=lambda _, samples, noise: Cost(gradient=samples), reference="Smilkov et al. 2017",
+    meaning="Marks the pixels that the answer reacts to most, averaged over noisy copies of the image.",
+)  # fmt: skip
 def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0.15) -> Tensor:
     """Mean magnitude of the gradient by the image, under Gaussian noise of this deviation."""
     from captum.attr import NoiseTunnel, Saliency
@@ -101,13 +104,10 @@ def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0
 
 
 @register(
-    "gradient_shap",
-    tag="GS",
-    claims="signed",
-    one_image=True,
-    cost=lambda _, samples, **__: Cost(gradient=samples),
-    reference="Erion et al. 2021",
-)
+    "gradient_shap", title="Gradient SHAP", tag="GS", claims="signed", one_image=True,
+    cost=lambda _, samples, **__: Cost(gradient=samples), reference="Erion et al. 2021",
+    meaning="Fades the image in from other images, and credits each pixel with its part in the answer.",
+)  # fmt: skip
 def gradient_shap(probe: Probe, *, samples: Count = 50, baseline: Baseline = OTHER_IMAGES) -> Tensor:
     """Integrated gradients averaged over random baseline images, at one random step for each."""
     from captum.attr import GradientShap

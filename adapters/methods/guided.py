@@ -94,7 +94,10 @@ def _guide_map(probe: Probe, guide: Guide, sign: Sign | None) -> Tensor:
     return probe.explain(explainer.name, **options)
 
 
-@_register("guided_gradcam", tag="GGC", reference="Selvaraju et al. 2017")
+@_register(
+    "guided_gradcam", title="Guided Grad-CAM", tag="GGC", reference="Selvaraju et al. 2017",
+    meaning="A fine map, kept only where the coarse map of Grad-CAM is strong.",
+)  # fmt: skip
 def guided_gradcam(
     probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features", sign: Sign | None = None
 ) -> Tensor:
@@ -102,7 +105,10 @@ def guided_gradcam(
     return probe.explain("gradcam", layer=layer) * _guide_map(probe, guide, sign)
 
 
-@_register("guided_gradcam_plus_plus", tag="GGC++", reference="Chattopadhay et al. 2018")
+@_register(
+    "guided_gradcam_plus_plus", title="Guided Grad-CAM++", tag="GGC++", reference="Chattopadhay et al. 2018",
+    meaning="A fine map, kept only where the coarse map of Grad-CAM++ is strong.",
+)  # fmt: skip
 def guided_gradcam_plus_plus(
     probe: Probe, *, guide: Guide = DEFAULT, layer: str = "features", sign: Sign | None = None
 ) -> Tensor:

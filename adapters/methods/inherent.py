@@ -13,6 +13,8 @@ from model_zoo.fast import lean
 
 @register(
     "bcos",
+    title="B-cos",
+    meaning="The model's own explanation: it is built so that each pixel's contribution is exact.",
     tag="B-cos",
     claims="signed",
     kind="inherent",

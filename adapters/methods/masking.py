@@ -34,6 +34,8 @@ def _occlusion_cost(probe: Probe, window: Window, stride: int | None, baseline: 
 
 @register(
     "occlusion",
+    title="Occlusion",
+    meaning="Hides one part of the image at a time, and records how far the answer falls.",
     tag="Occ",
     claims="signed",
     hides_pixels=True,
@@ -63,6 +65,8 @@ def occlusion(
 
 @register(
     "rise",
+    title="RISE",
+    meaning="Hides random parts many times, and marks those whose presence raises the answer.",
     tag="RISE",
     claims="signed",
     hides_pixels=True,

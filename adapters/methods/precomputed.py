@@ -29,7 +29,10 @@ def _content(image: str, folder: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest() if file else ""
 
 
-@register("precomputed", tag="File", one_image=True, cost=FREE, from_file=_content)
+@register(
+    "precomputed", title="Given maps", tag="File", one_image=True, cost=FREE, from_file=_content,
+    meaning="Maps that were made elsewhere, and read from files.",
+)  # fmt: skip
 def precomputed(probe: Probe, *, folder: DirectoryPath) -> Tensor:
     """Square maps of the resized image, as .npy or grey image files named by image id."""
     if probe.ids is None:

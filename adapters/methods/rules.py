@@ -31,7 +31,10 @@ def _with_sign(gradient: Tensor, sign: Sign) -> Tensor:
     return gradient.sum(1).relu() if sign == "positive" else gradient
 
 
-@_register_rectified_gradient("guided_backprop", tag="GB", reference="Springenberg et al. 2015")
+@_register_rectified_gradient(
+    "guided_backprop", title="Guided Backprop", tag="GB", reference="Springenberg et al. 2015",
+    meaning="Traces the answer back to the pixels, keeping only signals that raise it.",
+)  # fmt: skip
 def guided_backprop(probe: Probe, *, sign: Sign = "absolute") -> Tensor:
     """Magnitude of the gradient, with only its positive part let back through each ReLU."""
     with probe.preparing():
@@ -57,13 +60,10 @@ def _canonical(probe: Probe) -> nn.Module:
 
 
 @register(
-    "lrp",
-    tag="LRP",
-    claims="signed",
-    needs=["plain_layers"],
-    cost=Cost(gradient=3),
+    "lrp", title="LRP", tag="LRP", claims="signed", needs=["plain_layers"], cost=Cost(gradient=3),
     reference="Bach et al. 2015",
-)
+    meaning="Layer-wise relevance propagation shares the answer out to the pixels, layer by layer.",
+)  # fmt: skip
 def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
     """Layer-wise relevance propagation: the logit is shared out to the pixels by Zennit's rules."""
     from zennit import composites, rules, types
@@ -80,13 +80,10 @@ def lrp(probe: Probe, *, composite: Composite = "epsilon_plus_flat") -> Tensor:
 
 
 @register(
-    "excitation_backprop",
-    tag="EB",
-    claims="positive",
-    needs=["plain_layers"],
-    cost=Cost(gradient=3),
-    reference="Zhang et al. 2016",
-)
+    "excitation_backprop", title="Excitation Backprop", tag="EB", claims="positive", needs=["plain_layers"],
+    cost=Cost(gradient=3), reference="Zhang et al. 2016",
+    meaning="Traces the answer back to the pixels along the connections that strengthen it.",
+)  # fmt: skip
 def excitation_backprop(probe: Probe) -> Tensor:
     """The probability of reaching each pixel from the class, going back along positive weights."""
     from zennit.composites import ExcitationBackprop
@@ -94,7 +91,10 @@ def excitation_backprop(probe: Probe) -> Tensor:
     return _propagated(probe, _canonical(probe), ExcitationBackprop())
 
 
-@_register_rectified_gradient("deconvnet", tag="Dec", reference="Zeiler and Fergus 2014")
+@_register_rectified_gradient(
+    "deconvnet", title="DeconvNet", tag="Dec", reference="Zeiler and Fergus 2014",
+    meaning="Runs the network backwards, to show the patterns that it responds to.",
+)  # fmt: skip
 def deconvnet(probe: Probe, *, sign: Sign = "absolute") -> Tensor:
     """Magnitude of the gradient, rectified at each ReLU whatever the forward pass did there."""
     from zennit.composites import DeconvNet

@@ -61,6 +61,8 @@ def _sampling_cost(_: Probe, samples: int, baseline: Baseline, **__: Any) -> Cos
 
 @register(
     "lime",
+    title="LIME",
+    meaning="Hides random segments of the image, and estimates each one's effect on the answer.",
     tag="LIME",
     claims="signed",
     hides_pixels=True,
@@ -88,6 +90,8 @@ def lime(
 
 @register(
     "kernel_shap",
+    title="Kernel SHAP",
+    meaning="Estimates each segment's fair share of the answer, from images with segments hidden.",
     tag="KS",
     claims="signed",
     hides_pixels=True,
@@ -113,6 +117,8 @@ def kernel_shap(
 
 @register(
     "shapley_sampling",
+    title="Shapley sampling",
+    meaning="Reveals segments in random orders, and averages what each adds to the answer.",
     tag="SS",
     claims="signed",
     hides_pixels=True,
@@ -139,6 +145,8 @@ def shapley_sampling(
 
 @register(
     "partition_shap",
+    title="Partition SHAP",
+    meaning="Shares the answer out among ever smaller halves of the image, by hiding them.",
     tag="SHAP",
     claims="signed",
     hides_pixels=True,

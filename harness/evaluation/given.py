@@ -22,7 +22,8 @@ def given_explainer(
     """An entry to register for the call. `is_stored` hashes a function's code, and all that it reads."""
     shared: dict[str, Any] = {
         "name": f"{label} (given)", "tag": label, "kind": "post_hoc", "needs": (), "claims": None,
-        "hides_pixels": False, "one_image": False, "reference": "",
+        "hides_pixels": False, "one_image": False, "reference": "", "title": label,
+        "meaning": (inspect.getdoc(given) or "").partition("\n")[0] if inspect.isfunction(given) else "",
     }  # fmt: skip
     if callable(given):
         content = fingerprint(given) if is_stored else "not stored"

@@ -45,7 +45,7 @@ class ChosenExplainer:
     def remark(self) -> str:
         """What a reader must know beside the label."""
         sign = self.entry.unusual_sign(self.options)
-        guide = [f"guide {self.guide.tag}"] if self.guide else []
+        guide = [f"guide {self.guide.title}"] if self.guide else []
         return ", ".join(guide + ([sign] if sign else []))
 
     def applies_to(self, model: str, traits: Collection[str]) -> bool:

@@ -86,6 +86,8 @@ def _model(replicates: list[Model], device: str) -> ModelInfo:
 def _explainer(explainer: ChosenExplainer) -> ExplainerInfo:
     return ExplainerInfo(
         method=explainer.entry.name,
+        title=explainer.entry.title if explainer.label == explainer.entry.name else explainer.label,
+        meaning=explainer.entry.meaning or explainer.entry.summary,
         tag=explainer.tag,
         remark=explainer.remark,
         kind=explainer.entry.kind,
@@ -101,6 +103,7 @@ def _metric(metric: ChosenMetric, mask_share: float | None) -> MetricInfo:
     return MetricInfo(
         method=entry.name,
         title=entry.title if metric.label == entry.name else metric.label,
+        meaning=entry.meaning or entry.summary,
         family=entry.family,
         better=entry.better,
         chance=mask_share if chance == "mask_share" else chance,

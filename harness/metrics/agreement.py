@@ -10,8 +10,9 @@ from harness.metrics.score import Score
 
 
 @register_metric(
-    "agreement", family="Agreement", better="higher", title="Agreement", chance=0.0, uses=(), per="pair",
+    "agreement", title="Agreement", family="Agreement", better="higher", chance=0.0, uses=(), per="pair",
     workload=lambda *_: Workload(), across_models="value", needs_model=False,
+    meaning="How alike two explainers' maps of the same image are.",
 )  # fmt: skip
 def agreement(case: Case, *, top: Percent = 25, maps: Signs = "signed") -> Score:
     """How alike two explainers' maps are, by Spearman's correlation and the overlap of their top pixels."""

@@ -41,13 +41,14 @@ def closeness(a: Tensor, b: Tensor) -> Tensor:
 
 
 @_register(
-    "completeness", better="higher", title="Complete",
+    "completeness", title="Completeness", better="higher",
     workload=lambda options, _: Workload(forward_once=1 + draws_of(options["baseline"])),
     reference="Sundararajan et al. 2017",
     differences=[
         "A degree from 0 to 1: Quantus tests the normalised map for exact equality, which no map meets.",
         "The baseline is `neutral`, where Integrated Gradients starts, and covers all three colours.",
     ],
+    meaning="How nearly the map's values add up to the model's answer.",
 )  # fmt: skip
 def completeness(case: Case, *, baseline: Baseline = "neutral") -> Tensor:
     """How nearly the map sums to the logit's rise from the baseline to the image.
@@ -70,9 +71,10 @@ def _strip_workload(options: dict[str, Any], size: int) -> Workload:
 
 
 @_register(
-    "non_sensitivity", better="lower", title="Non-sens.", check=check_step_size, workload=_strip_workload,
-    reference="Nguyen and Martínez 2020",
+    "non_sensitivity", title="Non-sensitivity", better="lower", check=check_step_size,
+    workload=_strip_workload, reference="Nguyen and Martínez 2020",
     differences=[f"{STEP_DIFFERS} Quantus crashes on larger steps; ours are strips in raster order."],
+    meaning="How often map and model disagree on whether a strip matters; not diagnostic sensitivity.",
 )  # fmt: skip
 def non_sensitivity(
     case: Case, *, features_in_step: StepSize = None, eps: PositiveFloat = 1e-5, baseline: Baseline = "black"
@@ -107,7 +109,7 @@ def _not_zero(shift: float) -> float:
 
 
 @_register(
-    "input_invariance", better="higher", title="Invar.", workload=lambda *_: Workload(maps=1),
+    "input_invariance", title="Input invariance", better="higher", workload=lambda *_: Workload(maps=1),
     reference="Kindermans et al. 2017",
     differences=[
         "The network takes the shift off before its first layer: Quantus changes that layer's bias, which "
@@ -116,6 +118,7 @@ def _not_zero(shift: float) -> float:
         "A degree from 0 to 1: any map of small values meets Quantus's absolute tolerance.",
         "The shift is in [0, 1] units, about Quantus's −1 on normalised input.",
     ],
+    meaning="Whether the map stays the same under a change of brightness that the model ignores.",
 )  # fmt: skip
 def input_invariance(
     case: Case, *, input_shift: Annotated[float, AfterValidator(_not_zero)] = -0.25

@@ -14,7 +14,10 @@ _register = partial(
 )  # fmt: skip
 
 
-@_register("sparseness", better="higher", title="Sparse.", reference="Chalasani et al. 2020")
+@_register(
+    "sparseness", title="Sparseness", better="higher", reference="Chalasani et al. 2020",
+    meaning="How much the map concentrates on a few pixels.",
+)  # fmt: skip
 def sparseness(case: Case) -> float:
     """How much of the attribution is concentrated in few pixels.
 
@@ -23,7 +26,10 @@ def sparseness(case: Case) -> float:
     return through_quantus("Sparseness", case)
 
 
-@_register("complexity", better="lower", title="Complex.", reference="Bhatt et al. 2020")
+@_register(
+    "complexity", title="Complexity", better="lower", reference="Bhatt et al. 2020",
+    meaning="How widely the map is spread over the image.",
+)  # fmt: skip
 def complexity(case: Case) -> float:
     """How widely the attribution is spread over the pixels.
 
@@ -33,7 +39,9 @@ def complexity(case: Case) -> float:
 
 
 @_register(
-    "effective_complexity", better="lower", title="Eff. Complex.", reference="Nguyen and Martínez 2020",
+    "effective_complexity", title="Effective complexity", better="lower",
+    reference="Nguyen and Martínez 2020",
+    meaning="How many pixels the map marks at all.",
 )  # fmt: skip
 def effective_complexity(case: Case, *, eps: NonNegativeFloat = 1e-5, normalise: bool = True) -> float:
     """Number of pixels whose magnitude is above `eps` times the largest."""

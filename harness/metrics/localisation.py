@@ -36,12 +36,13 @@ def _share_inside(case: Case, mask: Tensor, count: int, abs: bool) -> float:
 
 
 @_register(
-    "pointing_game", title="Pointing", chance=lambda options: None if options["weighted"] else "mask_share",
-    reference="Zhang et al. 2018",
+    "pointing_game", title="Pointing game",
+    chance=lambda options: None if options["weighted"] else "mask_share", reference="Zhang et al. 2018",
     differences=[
         "One of several equal peaks is drawn: in Quantus a constant map always hits.",
         "`weighted` scores a hit as the share of the image outside the mask; Quantus crashes on it.",
     ],
+    meaning="How often the map's strongest point lies in the mask, the area outlined in the data set.",
 )  # fmt: skip
 def pointing_game(case: Case, *, weighted: bool = False, abs: bool = False) -> float:
     """1 if the map's largest value lies in the mask, else 0."""
@@ -55,9 +56,10 @@ def _check_k(options: dict[str, Any], size: int) -> None:
 
 
 @_register(
-    "top_k_intersection", title="Top-k", check=_check_k, reference="Theiner et al. 2021",
+    "top_k_intersection", title="Top-k intersection", check=_check_k, reference="Theiner et al. 2021",
     chance=lambda options: 1.0 if options["concept_influence"] else "mask_share",
     differences=["k is 2% of the pixels: Quantus's 1,000 at 224 px, which at 32 px would be nearly all."],
+    meaning="How many of the map's strongest pixels lie in the mask, the area outlined in the data set.",
 )  # fmt: skip
 def top_k_intersection(
     case: Case, *, k: PositiveInt | None = None, concept_influence: bool = False, abs: bool = False
@@ -68,14 +70,20 @@ def top_k_intersection(
     return share * mask.numel() / _pixel_count(mask) if concept_influence else share
 
 
-@_register("relevance_rank_accuracy", title="Rank Acc.", reference="Arras et al. 2021")
+@_register(
+    "relevance_rank_accuracy", title="Relevance rank accuracy", reference="Arras et al. 2021",
+    meaning="How much of the mask the map's strongest pixels fill; not diagnostic accuracy.",
+)  # fmt: skip
 def relevance_rank_accuracy(case: Case, *, abs: bool = False) -> float:
     """Share of the map's highest pixels that lie in the mask, taking as many as the mask has."""
     mask = case.mask.cpu()
     return _share_inside(case, mask, _pixel_count(mask), abs)
 
 
-@_register("auc", title="Mask AUC", chance=0.5, reference="Fawcett 2006")
+@_register(
+    "auc", title="Mask AUC", chance=0.5, reference="Fawcett 2006",
+    meaning="How well the map tells pixels inside the mask from those outside; not the model's AUC.",
+)  # fmt: skip
 def auc(case: Case, *, abs: bool = False) -> float:
     """Area under the ROC curve of the map as a detector of the mask's pixels."""
     if (mask := case.mask.cpu().numpy()).all():
@@ -87,7 +95,10 @@ def auc(case: Case, *, abs: bool = False) -> float:
     return float(wins.mean()) / 2 / len(outside)
 
 
-@_register("iou", title="IoU", chance=None, quantus_values="absent")
+@_register(
+    "iou", title="Mask overlap", chance=None, quantus_values="absent",
+    meaning="How well the map's strongest area overlaps the mask, as intersection over union.",
+)  # fmt: skip
 def iou(
     case: Case, *, threshold: Annotated[float, Field(gt=0, le=1)] | None = None, abs: bool = False
 ) -> float:
@@ -109,6 +120,7 @@ def _near_peak(case: Case, share: float, abs: bool) -> Tensor:
     "focus", title="Focus", needs_model=True, chance=0.5, uses=["mosaic"],
     workload=lambda *_: Workload(maps=4), reference="Arias-Duart et al. 2022",
     differences=["We build the mosaics, for any model: Quantus builds none."],
+    meaning="In a mosaic of four images, how much of the map falls on the two of the explained class.",
 )  # fmt: skip
 def focus(case: Case) -> float:
     """Share of positive attribution on the two tiles of a 2×2 mosaic that show the target class."""
@@ -121,9 +133,10 @@ def focus(case: Case) -> float:
 
 
 @_register_in_quantus(
-    "attribution_localisation", title="Att. Loc.", reference="Kohlbrenner et al. 2020",
+    "attribution_localisation", title="Attribution localisation", reference="Kohlbrenner et al. 2020",
     quantus_values="redefined",
     differences=["Only positive attribution counts: Quantus counts evidence against the class as a hit."],
+    meaning="How much of the map's evidence lies in the mask, the area outlined in the data set.",
 )  # fmt: skip
 def attribution_localisation(case: Case) -> float:
     """Share of positive attribution inside the mask, or the target finding's boxes."""
@@ -132,8 +145,10 @@ def attribution_localisation(case: Case) -> float:
 
 
 @_register_in_quantus(
-    "relevance_mass_accuracy", title="Mass Acc.", reference="Arras et al. 2021", quantus_values="redefined",
+    "relevance_mass_accuracy", title="Relevance mass accuracy", reference="Arras et al. 2021",
+    quantus_values="redefined",
     differences=["The positive part, or magnitudes: Quantus divides signed sums, which can give anything."],
+    meaning="How much of the map's weight lies in the mask; not diagnostic accuracy.",
 )  # fmt: skip
 def relevance_mass_accuracy(case: Case, *, abs: bool = False) -> float:
     """Share of positive attribution inside the mask; with `abs`, of the magnitudes."""

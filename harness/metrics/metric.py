@@ -164,12 +164,14 @@ def register_metric(
 
     Args:
         name: Its name in a suite.
-        title: The heading of its column. By default, the name.
+        title: Its name in reports. By default, the name.
         summary: Whether the `mean` or the `median` summarises the images' values.
         **fields: What it declares, of which `family` and `better` are required.
 
             - `family`: The group of columns that it stands in, such as "Localisation".
             - `better`: Whether `higher` or `lower` values are better.
+            - `meaning`: One plain sentence that tells a clinician what it measures. By default, the first
+              line of the function's docstring.
             - `chance`: The value of a random map, or `mask_share` for the mask's share of the image.
             - `across_models`: What may be compared between models: the `value`, its `gain` over the
               random control, or, by default, `never` anything.

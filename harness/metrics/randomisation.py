@@ -43,11 +43,12 @@ _register_mprt = partial(_register_cascade, better="lower", axes=("Share of bloc
 
 
 @register_metric(
-    "randomisation", family="Randomisation", better="lower", title="Random.", uses=["picture"],
+    "randomisation", title="Weight randomisation", family="Randomisation", better="lower", uses=["picture"],
     scorer=on_randomised_models, across_images=True, screening={"repeats": 1},
     workload=lambda options, _: Workload(maps_a_block=options["repeats"]),
     axes=("Blocks randomised, from the head", "Similarity to the trained model's map"),
     reference="Adebayo et al. 2018",
+    meaning="How much of the map survives when what the model has learnt is erased.",
 )  # fmt: skip
 def randomisation(
     case: Case,
@@ -146,6 +147,7 @@ def _smooth_workload(options: dict[str, Any], size: int) -> Workload:
 @_register_mprt(
     "mprt", title="MPRT", workload=_mprt_workload, reference="Adebayo et al. 2018",
     differences=[CASCADE_DIFFERS, MEAN_DIFFERS],
+    meaning="Model parameter randomisation test: how alike the map stays as the model's learning is erased.",
 )  # fmt: skip
 def mprt(
     case: Case, *, layer_order: Literal["top_down"] = "top_down", skip_layers: bool = False, abs: bool = True
@@ -158,12 +160,13 @@ def mprt(
 
 
 @_register_mprt(
-    "smooth_mprt", title="sMPRT", screening={"samples": 10}, reference="Hedström et al. 2023",
+    "smooth_mprt", title="Smooth MPRT", screening={"samples": 10}, reference="Hedström et al. 2023",
     workload=_smooth_workload,
     differences=[
         "It smooths the explainer that was asked for, which Quantus ignores. All models get the same noise.",
         "Blocks and mean are as for `mprt`, so it starts at the head, not the stem.",
     ],
+    meaning="How alike the map stays as the model's learning is erased, with the map's noise averaged out.",
 )  # fmt: skip
 def smooth_mprt(
     case: Case,
@@ -191,8 +194,10 @@ def smooth_mprt(
 
 
 @_register_cascade(
-    "efficient_mprt", better="higher", title="eMPRT", workload=lambda *_: Workload(maps=1), revision=2,
-    reference="Hedström et al. 2023", differences=["Every parameter is randomised, as for `mprt`."],
+    "efficient_mprt", title="Efficient MPRT", better="higher", workload=lambda *_: Workload(maps=1),
+    revision=2, reference="Hedström et al. 2023",
+    differences=["Every parameter is randomised, as for `mprt`."],
+    meaning="How much noisier the map becomes when all that the model has learnt is erased.",
 )  # fmt: skip
 def efficient_mprt(case: Case, *, abs: bool = False) -> CascadeRequest:
     """How much noisier the map becomes when all the model's weights are randomised.
@@ -218,13 +223,14 @@ def _other_class(case: Case) -> int:
 
 
 @register_metric(
-    "random_logit", family="Randomisation", better="lower", title="Rand. Logit", uses=(),
+    "random_logit", title="Random logit", family="Randomisation", better="lower", uses=(),
     workload=lambda *_: Workload(maps=1), reference="Sixt et al. 2020", across_models="value",
     quantus_values="redefined",
     differences=[
         "The other class is one of the classifier's, drawn for each image: Quantus assumes 1,000.",
         "SSIM is in two dimensions, not over the flattened map.",
     ],
+    meaning="How alike the map stays when another class is explained in its place.",
 )  # fmt: skip
 def random_logit(case: Case, *, abs: bool = False, normalise: bool = True) -> float:
     """How similar the map is to the map of another class.

@@ -56,9 +56,10 @@ def _quantus_sensitivity(case: Case, *, samples: int, noise: float) -> float:
 
 
 @register_noise_metric(
-    "max_sensitivity", title="Sens.", quantus_loop=_quantus_sensitivity, reference="Yeh et al. 2019",
-    across_models="value",
+    "max_sensitivity", title="Max-sensitivity to noise", quantus_loop=_quantus_sensitivity,
+    reference="Yeh et al. 2019", across_models="value",
     differences=["The noise is in [0, 1] units, so that it is the same for every model."],
+    meaning="The most that faint noise in the image changes the map; not diagnostic sensitivity.",
 )  # fmt: skip
 def max_sensitivity(case: Case, *, samples: Samples = 200, noise: PositiveFloat = 0.05) -> NoiseRequest:
     """How much the map changes at most when a little noise is added to the image.
@@ -69,8 +70,9 @@ def max_sensitivity(case: Case, *, samples: Samples = 200, noise: PositiveFloat 
 
 
 @register_noise_metric(
-    "avg_sensitivity", title="Avg. Sens.", reference="Yeh et al. 2019", across_models="value",
-    differences=[UNITS_DIFFER],
+    "avg_sensitivity", title="Average sensitivity to noise", reference="Yeh et al. 2019",
+    across_models="value", differences=[UNITS_DIFFER],
+    meaning="How much faint noise in the image changes the map on average; not diagnostic sensitivity.",
 )  # fmt: skip
 def avg_sensitivity(
     case: Case,
@@ -89,8 +91,9 @@ def avg_sensitivity(
 
 
 @register_noise_metric(
-    "local_lipschitz_estimate", title="Lipschitz", reference="Alvarez-Melis and Jaakkola 2018",
-    across_models="value", differences=[UNITS_DIFFER],
+    "local_lipschitz_estimate", title="Local Lipschitz estimate",
+    reference="Alvarez-Melis and Jaakkola 2018", across_models="value", differences=[UNITS_DIFFER],
+    meaning="The most that the map changes under noise, for each unit by which the image changes.",
 )  # fmt: skip
 def local_lipschitz_estimate(
     case: Case,
@@ -121,7 +124,7 @@ def _check_shifts(options: dict[str, Any], size: int) -> None:
 
 
 @register_metric(
-    "continuity", family="Robustness", better="lower", title="Contin.", uses=(), check=_check_shifts,
+    "continuity", title="Continuity", family="Robustness", better="lower", uses=(), check=_check_shifts,
     workload=lambda options, size: Workload(maps=len(_shifts(options["steps"], size))),
     axes=("Shift, as a share of the width", "Change of the map"), reference="Montavon et al. 2018",
     across_models="value", quantus_values="redefined",
@@ -129,6 +132,7 @@ def _check_shifts(options: dict[str, Any], size: int) -> None:
         "The shift by 0 is left out: Quantus divides by 1e-9 there, so any rounding decides the score. So is "
         "the shift that leaves no image."
     ],
+    meaning="How abruptly the map changes when the image slides sideways.",
 )  # fmt: skip
 def continuity(
     case: Case, *, steps: Annotated[int, Field(ge=3)] = 28, abs: bool = True, normalise: bool = True
@@ -187,13 +191,15 @@ def _quantus_stability(case: Case, *, samples: int, noise: float, floor: float) 
 
 
 @_register_stability(
-    "relative_representation_stability", title="RRS", quantus_loop=_quantus_stability,
+    "relative_representation_stability", title="Relative representation stability",
+    quantus_loop=_quantus_stability,
     differences=[
         "The noise has both signs; Quantus only brightens.",
         "A sample that changes the prediction is left out and counted, where Quantus gives NaN.",
         "A divisor is at least `floor` times its tensor's root mean square, or rounding decides the value. "
         "`floor: 0` is Quantus's formula.",
     ],
+    meaning="How much more noise changes the map than it changes the features that the model sees.",
 )  # fmt: skip
 def relative_representation_stability(
     case: Case, *, samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01
@@ -210,7 +216,9 @@ def relative_representation_stability(
 
 
 @_register_stability(
-    "relative_input_stability", title="RIS", across_models="value", differences=DIFFERS_AS_RRS,
+    "relative_input_stability", title="Relative input stability", across_models="value",
+    differences=DIFFERS_AS_RRS,
+    meaning="How much more noise changes the map than it changes the image.",
 )  # fmt: skip
 def relative_input_stability(
     case: Case, *, samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01
@@ -226,7 +234,10 @@ def relative_input_stability(
     return NoiseRequest(Uniform(noise), samples, measure, same_prediction=True)
 
 
-@_register_stability("relative_output_stability", title="ROS", differences=DIFFERS_AS_RRS)
+@_register_stability(
+    "relative_output_stability", title="Relative output stability", differences=DIFFERS_AS_RRS,
+    meaning="How much more noise changes the map than it changes the model's answer.",
+)  # fmt: skip
 def relative_output_stability(
     case: Case, *, samples: Samples = 200, noise: PositiveFloat = 0.05, floor: NonNegativeFloat = 0.01
 ) -> NoiseRequest:

@@ -98,6 +98,7 @@ def from_quantus(metric: Any) -> Metric:
         summarised_by="mean",
         across_models=namesake.across_models if namesake else "never",
         reference=namesake.reference if namesake else "",
+        meaning=namesake.meaning if namesake else "",
         needs_model=family not in WITHOUT_MODEL,
         uses=["mask"] if family == "Localisation" or not is_own else [],
         axes=("Step", cls.__name__),

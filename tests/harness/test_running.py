@@ -259,7 +259,9 @@ def test_a_guide_may_be_a_label_and_shows_in_the_report(finished):
         for name in ("gradcam", "integrated_gradients", "guided_gradcam")
     )
     assert product == approx((cam * guide).clip(min=0))
-    assert "(guide IG, positive)" in (run.folder / "leaderboard.md").read_text(encoding="utf-8")
+    assert "(guide Integrated Gradients, positive)" in (run.folder / "leaderboard.md").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_a_guided_map_does_not_depend_on_the_explainers_beside_it(finished, computed):

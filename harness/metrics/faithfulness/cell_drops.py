@@ -144,7 +144,10 @@ def _workload(options: dict[str, Any], size: int) -> Workload:
     return Workload(1 + CELLS_A_SIDE**2 * draws_of(_fills(options["baseline"], size)))
 
 
-@_register("added_faithfulness", title="Added Faith.", workload=_workload, controls=controls.HELD_OUT)
+@_register(
+    "added_faithfulness", title="Added faithfulness", workload=_workload, controls=controls.HELD_OUT,
+    meaning="How well the map predicts which parts the model needs, beyond what the image alone suggests.",
+)  # fmt: skip
 def added_faithfulness(case: Case, *, baseline: Baseline | None = None) -> float:
     """How much the map tells about the model that cannot be told from the image alone.
 
@@ -157,7 +160,10 @@ def added_faithfulness(case: Case, *, baseline: Baseline | None = None) -> float
     return partial_correlation(cells.sums(case.map_even_if_zero), _as_claimed(drops, case.claim), basis)
 
 
-@_register("single_deletion", title="Single Del.", workload=_workload, reference="Hesse et al. 2024")
+@_register(
+    "single_deletion", title="Single deletion", workload=_workload, reference="Hesse et al. 2024",
+    meaning="How well the map ranks the image's parts by the effect of hiding each one alone.",
+)  # fmt: skip
 def single_deletion(case: Case, *, published: bool = False, baseline: Baseline | None = None) -> float:
     """How well the map ranks the cells of a grid by the logit's drop when each is hidden alone.
 

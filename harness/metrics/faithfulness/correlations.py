@@ -98,10 +98,12 @@ def _check_pixels(options: dict[str, Any], size: int) -> None:
 
 
 @_register_correlation(
-    "faithfulness_correlation", title="Correl.", quantus_loop=_quantus_correlation, check=_check_pixels,
+    "faithfulness_correlation", title="Faithfulness correlation", quantus_loop=_quantus_correlation,
+    check=_check_pixels,
     workload=lambda options, _: Workload(forward_once=options["runs"] * draws_of(options["baseline"])),
     reference="Bhatt et al. 2020",
     differences=["Whole pixels go. Quantus hides single colour values, so an exact map scores about 0.57."],
+    meaning="How well the map predicts the effect of hiding random sets of pixels.",
 )  # fmt: skip
 def faithfulness_correlation(
     case: Case, *, runs: Runs = 100, pixels: PositiveInt = 224, baseline: Baseline = "black"
@@ -131,13 +133,14 @@ def _check_set_sizes(options: dict[str, Any], size: int) -> None:
 
 
 @_register_correlation(
-    "sensitivity_n", title="Sens.-n", check=_check_set_sizes, workload=_set_workload, screening={"runs": 10},
-    axes=("Share of pixels in a set", "Pearson r"), reference="Ancona et al. 2017",
+    "sensitivity_n", title="Sensitivity-n", check=_check_set_sizes, workload=_set_workload,
+    screening={"runs": 10}, axes=("Share of pixels in a set", "Pearson r"), reference="Ancona et al. 2017",
     differences=[
         "It correlates over `runs` random sets of one image, by the logit: Quantus correlates across the "
         "images of its first batch, and gives none a value.",
         "n grows by 10% of the pixels, since each n costs `runs` passes.",
     ],
+    meaning="How well the map predicts the effect of hiding few or many pixels; not diagnostic sensitivity.",
 )  # fmt: skip
 def sensitivity_n(
     case: Case,
@@ -176,8 +179,10 @@ def _with_draws(baseline: Baseline, draws: int) -> Baseline:
 
 
 @_register_correlation(
-    "faithfulness_estimate", title="Estimate", check=check_step_size, workload=removal_workload(step_count),
-    reference="Alvarez-Melis and Jaakkola 2018", differences=[STEP_DIFFERS],
+    "faithfulness_estimate", title="Faithfulness estimate", check=check_step_size,
+    workload=removal_workload(step_count), reference="Alvarez-Melis and Jaakkola 2018",
+    differences=[STEP_DIFFERS],
+    meaning="How well the map predicts the effect of hiding pixels that it rates alike.",
 )  # fmt: skip
 def faithfulness_estimate(
     case: Case, *, features_in_step: StepSize = None, abs: bool = False, baseline: Baseline = "black"
@@ -197,9 +202,10 @@ def _step_workload(options: dict[str, Any], size: int) -> Workload:
 
 
 @_register_correlation(
-    "monotonicity_correlation", title="Monot. Corr.", check=check_step_size, workload=_step_workload,
-    screening={"samples": 2}, reference="Nguyen and Martínez 2020",
+    "monotonicity_correlation", title="Monotonicity correlation", check=check_step_size,
+    workload=_step_workload, screening={"samples": 2}, reference="Nguyen and Martínez 2020",
     differences=[STEP_DIFFERS, "10 draws of the baseline, not 100, since each costs a pass a step."],
+    meaning="Whether the pixels that the map rates higher change the answer more when they are hidden.",
 )  # fmt: skip
 def monotonicity_correlation(
     case: Case,
@@ -235,9 +241,9 @@ def _check_patch_sizes(options: dict[str, Any], size: int) -> None:
 
 
 @register_metric(
-    "infidelity", family="Faithfulness", better="lower", title="Infid.", uses=(), check=_check_patch_sizes,
-    workload=_patch_workload, screening={"samples": 2}, reference="Yeh et al. 2019",
-    quantus_values="redefined",
+    "infidelity", title="Infidelity", family="Faithfulness", better="lower", uses=(),
+    check=_check_patch_sizes, workload=_patch_workload, screening={"samples": 2},
+    reference="Yeh et al. 2019", quantus_values="redefined",
     differences=[
         "Each patch goes alone, and the map is read as its pixels' contributions: Quantus never puts a patch "
         "back and multiplies by the image, so an exact map does not score 0.",
@@ -245,6 +251,7 @@ def _check_patch_sizes(options: dict[str, Any], size: int) -> None:
         "score. `rescale: false` leaves it.",
         "16 patches a side, as 4 px takes 3,136 passes at 224 px. A fixed baseline is not drawn again.",
     ],
+    meaning="How far the map is off when it is used to predict the effect of hiding a patch.",
 )  # fmt: skip
 def infidelity(
     case: Case,

@@ -59,7 +59,10 @@ def _even_counts(order: Tensor, steps: int) -> tuple[list[int], Tensor]:
     return counts, torch.tensor(counts).double() / patches
 
 
-@_register_area("deletion", better="lower", title="Del.", axes=(HIDDEN_SHARE, PROBABILITY))
+@_register_area(
+    "deletion", title="Deletion", better="lower", axes=(HIDDEN_SHARE, PROBABILITY),
+    meaning="How much of the answer is left while the pixels that the map marks are hidden first.",
+)  # fmt: skip
 def deletion(
     case: Case, *, steps: Points = 50, patch_size: PositiveInt = 1, baseline: Baseline = "black"
 ) -> Score:
@@ -68,7 +71,10 @@ def deletion(
     return area_under(case, order, *_even_counts(order, steps), baseline)
 
 
-@_register_area("insertion", better="higher", title="Ins.", axes=("Share of the image shown", PROBABILITY))
+@_register_area(
+    "insertion", title="Insertion", better="higher", axes=("Share of the image shown", PROBABILITY),
+    meaning="How soon the answer returns when the pixels that the map marks are shown first.",
+)  # fmt: skip
 def insertion(
     case: Case, *, steps: Points = 50, patch_size: PositiveInt = 1, baseline: Baseline = "blur"
 ) -> Score:
@@ -87,10 +93,11 @@ def _with_patch_size(options: dict[str, Any], size: int) -> dict[str, Any]:
 
 
 @register_metric(
-    "symmetric_relevance_gain", family="Faithfulness", better="higher", title="SRG", chance=0.0, uses=(),
-    check=lambda options, size: check_patch_size(_with_patch_size(options, size), size),
+    "symmetric_relevance_gain", title="Symmetric relevance gain", family="Faithfulness", better="higher",
+    chance=0.0, uses=(), check=lambda options, size: check_patch_size(_with_patch_size(options, size), size),
     workload=removal_workload(lambda options, size: 2 * _point_count(_with_patch_size(options, size), size)),
     across_models="gain", axes=(HIDDEN_SHARE, PROBABILITY), reference="Blücher et al. 2024",
+    meaning="How much more it harms the answer to hide the map's strongest parts than its weakest.",
 )  # fmt: skip
 def symmetric_relevance_gain(
     case: Case, *, steps: Points = 32, patch_size: PositiveInt | None = None, baseline: Baseline = "neutral"
@@ -117,9 +124,10 @@ def _with_curve(value: Tensor, steps: Tensor, curve: Tensor) -> Score:
 
 
 @_register(
-    "pixel_flipping", better="lower", title="Flipping", check=check_step_size,
+    "pixel_flipping", title="Pixel flipping", better="lower", check=check_step_size,
     workload=removal_workload(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Bach et al. 2015",
     differences=[STEP_DIFFERS, "The area is over the number of steps less one, so that sizes compare."],
+    meaning="How much of the answer is left, on average, as the map's strongest pixels are hidden.",
 )  # fmt: skip
 def pixel_flipping(
     case: Case, *, features_in_step: StepSize = None, abs: bool = False, baseline: Baseline = "black"
@@ -131,7 +139,7 @@ def pixel_flipping(
 
 
 @_register(
-    "monotonicity", better="higher", title="Monot.", check=check_step_size,
+    "monotonicity", title="Monotonicity", better="higher", check=check_step_size,
     workload=removal_workload(step_count), axes=(HIDDEN_SHARE, PROBABILITY), reference="Arya et al. 2019",
     across_models="value",
     differences=[
@@ -139,6 +147,7 @@ def pixel_flipping(
         "The share of steps, not whether all pass, which a deep network never does.",
         STEP_DIFFERS,
     ],
+    meaning="How steadily the answer grows as pixels are shown, from the map's weakest to its strongest.",
 )  # fmt: skip
 def monotonicity(
     case: Case, *, features_in_step: StepSize = None, abs: bool = True, baseline: Baseline = "black"
@@ -158,7 +167,7 @@ def _region_count(options: dict[str, Any], size: int) -> int:
 
 
 @_register(
-    "region_perturbation", better="higher", title="AOPC", check=check_patch_size,
+    "region_perturbation", title="Region perturbation", better="higher", check=check_patch_size,
     workload=removal_workload(_region_count), axes=(HIDDEN_SHARE, "Drop in probability"),
     reference="Samek et al. 2016",
     differences=[
@@ -166,6 +175,7 @@ def _region_count(options: dict[str, Any], size: int) -> int:
         "`order: least_first` gives the negated drop, so that higher stays better. For random order, see "
         "the `random` control.",
     ],
+    meaning="How far the answer falls when the map's strongest patches are hidden.",
 )  # fmt: skip
 def region_perturbation(
     case: Case,
@@ -196,13 +206,14 @@ def _segment_count(options: dict[str, Any], size: int) -> int:
 
 
 @_register(
-    "irof", better="higher", title="IROF", workload=removal_workload(_segment_count), summary="median",
+    "irof", title="IROF", better="higher", workload=removal_workload(_segment_count), summary="median",
     axes=(HIDDEN_SHARE, "Probability over the image's own"), reference="Rieger and Hansen 2020",
     differences=[
         "It runs on RGB and current NumPy, where Quantus's class crashes.",
         "The area is over the number of segments less one, since images differ in that number.",
         "The median summarises it: one image whose target is unlikely would decide Quantus's mean.",
     ],
+    meaning="Iterative removal of features: how much of the answer goes with the map's strongest segments.",
 )  # fmt: skip
 def irof(
     case: Case,

@@ -54,11 +54,12 @@ def _check_step(options: dict[str, Any], size: int) -> None:
 
 
 @register_metric(
-    "road", family="Faithfulness", better="higher", title="ROAD", chance=0.0, uses=(),
+    "road", title="ROAD", family="Faithfulness", better="higher", chance=0.0, uses=(),
     workload=_road_workload, summary="median", check=_check_step, screening={"until": SCORED_PERCENT},
     axes=lambda options: (HIDDEN_SHARE, OUTPUTS[options["output"]][1]), reference="Rong et al. 2022",
     quantus_values="redefined",
     differences=["Quantus's fails on RGB, scores only its first batch, and gives no value for one image."],
+    meaning="Remove and debias: how much faster the answer falls without the map's pixels than random ones.",
 )  # fmt: skip
 def road(
     case: Case,
@@ -103,10 +104,11 @@ def _one_baseline(options: dict[str, Any], _size: int) -> None:
 
 
 @register_metric(
-    "roar", family="Faithfulness", better="higher", title="ROAR", chance=0.0, uses=(), per="split",
+    "roar", title="ROAR", family="Faithfulness", better="higher", chance=0.0, uses=(), per="split",
     check=_one_baseline, workload=lambda *_: Workload(maps=1),
     axes=(HIDDEN_SHARE, "Balanced accuracy after retraining"), reference="Hooker et al. 2019",
     across_models="value",
+    meaning="Remove and retrain: how much worse a model learns without the map's pixels than random ones.",
 )  # fmt: skip
 def roar(
     accuracies: Mapping[str, list[float]],

@@ -97,10 +97,11 @@ def _screened(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @register_metric(
-    "selectivity", family="Faithfulness", better="lower", title="Select.", uses=(),
+    "selectivity", title="Selectivity", family="Faithfulness", better="lower", uses=(),
     quantus_loop=_quantus_selectivity, check=check_patch_size, workload=removal_workload(_point_count),
     screening=_screened, axes=(HIDDEN_SHARE, PROBABILITY), reference="Montavon et al. 2018",
     across_models="gain", quantus_values="redefined", differences=HIDING_DIFFERS,
+    meaning="How much of the answer is left while the patches that the map marks are hidden first.",
 )  # fmt: skip
 def selectivity(
     case: Case,

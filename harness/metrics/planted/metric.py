@@ -94,9 +94,10 @@ def _check_size(_: dict[str, Any], size: int) -> None:
 
 
 @register_metric(
-    PLANTED, family="Ground truth", better="higher", title="Planted", chance=0.5, uses=(),
+    PLANTED, title="Planted shortcut", family="Ground truth", better="higher", chance=0.5, uses=(),
     check=_check_size, workload=lambda *_: Workload(maps=2), across_models="value",
     reference="Zhou et al. 2022",
+    meaning="Whether the map finds a mark that a copy of the model was trained to rely on.",
 )  # fmt: skip
 def planted(case: Case, *, marks: Marks = ("ink", "ruler"), rounds: Rounds = 3) -> float:
     """Whether the map would show a shortcut, on two copies of the model that each read one planted mark.
