@@ -1,6 +1,7 @@
-"""No tensor is made on the wrong device: everything runs on a simulated one, and gives the CPU's values."""
+"""Everything gives the CPU's values on a GPU: on a real one where there is one, else on a simulated one."""
 
 import functools
+from contextlib import contextmanager
 from copy import deepcopy
 
 import numpy as np
@@ -18,6 +19,7 @@ from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
 from harness.metrics.planted import twins
+from model_zoo.devices import arithmetic
 from model_zoo.fast.fusing import fuse
 from model_zoo.inspection.traits import lacking
 from model_zoo.training.loop import Examples, Training
@@ -32,6 +34,16 @@ FEW = {
     "regions_evaluation": 4,
 }  # fmt: skip
 ARCHS = ("small", "bcos_resnet18", "test_vit")
+
+
+@contextmanager
+def gpu():
+    if torch.cuda.is_available():
+        with arithmetic(tf32=False):
+            yield torch.device("cuda:0")
+    else:
+        with simulated_device():
+            yield DEVICE
 
 
 def builtin(registry):
@@ -62,9 +74,9 @@ def probe_on(device, arch="small", count=2, batch_size=4):
 
 def assert_same_on_the_device(compute):
     expected = compute(CPU)
-    with simulated_device():
-        result = compute(DEVICE)
-        assert result.device == DEVICE
+    with gpu() as device:
+        result = compute(device)
+        assert result.device == device
         assert_close(result.cpu(), expected, rtol=1e-3, atol=1e-3 * float(expected.abs().max()))
 
 
@@ -143,8 +155,8 @@ def scored(case, name, engine="harness", **options):
 )
 def test_metric(name, engine):
     expected = scored(case_on(CPU), name, engine)
-    with simulated_device():
-        score = scored(case_on(DEVICE), name, engine)
+    with gpu() as device:
+        score = scored(case_on(device), name, engine)
     assert score.status == expected.status == "ok"
     assert score.value == approx(expected.value, rel=1e-3, abs=1e-5)
 
@@ -160,16 +172,16 @@ def test_planted(monkeypatch):
         return scored(Case(ImageContext(probe), "gradient", {}, pixels[0, 0]), "planted")
 
     expected = value(CPU)
-    with simulated_device():
-        assert value(DEVICE)[:2] == (approx(expected.value, abs=1e-3), "ok")
+    with gpu() as device:
+        assert value(device)[:2] == (approx(expected.value, abs=1e-3), "ok")
 
 
 @pytest.mark.parametrize("name", ["Selectivity", "MaxSensitivity", "RandomLogit", "PointingGame"])
 def test_quantus_class(name):
     metric, _ = look_up_metric(f"quantus.{name}", {"nr_samples": 2} if name == "MaxSensitivity" else {}, 16)
     (expected,) = one_by_one([MetricCall(metric, metric.function, {}, case_on(CPU))])
-    with simulated_device():
-        (score,) = one_by_one([MetricCall(metric, metric.function, {}, case_on(DEVICE))])
+    with gpu() as device:
+        (score,) = one_by_one([MetricCall(metric, metric.function, {}, case_on(device))])
     assert (score.status, score.value) == ("ok", pytest.approx(expected.value, rel=1e-3))
 
 
@@ -184,8 +196,8 @@ def training_on(device, arch, count=4, **settings):
 @pytest.mark.parametrize("arch", ["small", "bcos_resnet18", "cinet"])
 def test_training(arch):
     expected = training_on(CPU, arch).run_epoch().loss
-    with simulated_device():
-        exact, mixed = (training_on(DEVICE, arch, mixed_precision=on) for on in (False, True))
+    with gpu() as device:
+        exact, mixed = (training_on(device, arch, mixed_precision=on) for on in (False, True))
         assert exact.run_epoch().loss == approx(expected, rel=1e-3)
         assert mixed.run_epoch().loss == approx(expected, rel=0.1)
     assert {value.device for value in exact.best.values()} == {CPU}
@@ -249,9 +261,9 @@ def test_a_whole_run(project):
         "metrics.roar": {"percents": [40], "explainers": ["gradient"]},
     }
     expected = project.run(settings, device="cpu")
-    with simulated_device() as waits:
-        run = project.run(settings, device=str(DEVICE), out=project.folder / "device")
-    assert waits
+    with gpu() as device:
+        run = project.run(settings, device=str(device), out=project.folder / "device")
+    assert run.info["hardware"]["device"] != "cpu"
     assert {"roar", "randomisation", "focus"} <= set(run.scores.query("status == 'ok'")["metric"])
     assert len(run.pairs)
     for table in ("scores", "pairs"):

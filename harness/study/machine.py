@@ -59,7 +59,7 @@ class Machine:
 
     def describe(self) -> dict[str, Any]:
         is_gpu = self.device.type == "cuda"
-        device = torch.cuda.get_device_name(self.device) if is_gpu else "cpu"
+        device = torch.cuda.get_device_name(self.device) if is_gpu else self.device.type
         return {
             "device": "a Dask cluster" if self.asked.scheduler else device,
             "system": f"{platform.system()} {platform.machine()}",
