@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from adapters.maps import Undefined
 from adapters.provenance import BACKGROUND, ProvenanceLog
+from model_zoo.shapes import resized
 
 
 @dataclass(frozen=True)
@@ -37,4 +37,4 @@ class Background:
 
 
 def _resized(images: Tensor, like: Tensor) -> Tensor:
-    return functional.interpolate(images, like.shape[2:], mode="bilinear")
+    return images.clone() if images.shape[2:] == like.shape[2:] else resized(images, like.shape[2:])

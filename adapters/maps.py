@@ -1,11 +1,17 @@
 """Whatever an explainer returns becomes one signed value a pixel."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from model_zoo.shapes import CONVOLUTIONS, is_volume, on_own_axes, places, resized
+
+ROUNDED_CELLS = 2
+"""What convolutions without padding may take off each side of a feature map."""
 
 
 class Undefined(Exception):
@@ -21,32 +27,45 @@ class Undefined(Exception):
 
 
 def as_maps(output: Any, images: Tensor) -> Tensor:
-    """(N, H, W) beside the images: channels are summed, and a coarser map is resized."""
+    """(N, *size) beside the images: channels are summed, and a coarser map is resized."""
     if not isinstance(output, Tensor | np.ndarray):
         raise TypeError(f"an explainer returns a tensor or an array, not {type(output).__name__}")
     maps = output.detach() if isinstance(output, Tensor) else torch.tensor(np.ascontiguousarray(output))
-    count, _, height, width = images.shape
-    # A channels-last map would otherwise be summed over its rows and stretched.
-    fits = maps.ndim in (3, 4) and maps.shape[-2] * width == maps.shape[-1] * height
-    if not fits or len(maps) != count or not 0 < maps.shape[-1] <= width:
+    count, _, *size = images.shape
+    grid = maps.shape[-len(size) :]
+    if maps.ndim - len(size) not in (1, 2) or len(maps) != count or not can_cover(grid, size):
+        axes = "D, H, W" if is_volume(size) else "H, W"
         raise ValueError(
-            f"an explainer returns (N, H, W) or (N, C, H, W); for {count} images of {height}×{width} "
-            f"this one returned {tuple(maps.shape)}"
+            f"an explainer returns (N, {axes}) or (N, C, {axes}); for {count} images of "
+            f"{'×'.join(map(str, size))} this one returned {tuple(maps.shape)}"
         )
     maps = maps.to(images.device, images.dtype)
-    maps = maps.sum(1, keepdim=True) if maps.ndim == 4 else maps[:, None].clone()
-    if maps.shape[-1] != width:
-        maps = functional.interpolate(maps, (height, width), mode="bilinear", align_corners=False)
-    return maps[:, 0].contiguous()
+    maps = maps.sum(1, keepdim=True) if maps.ndim == images.ndim else maps[:, None].clone()
+    return (maps if list(grid) == size else resized(maps, size))[:, 0].contiguous()
+
+
+def can_cover(grid: Sequence[int], size: Sequence[int]) -> bool:
+    """Whether a map on this grid can be one of the image, and is not turned or channels-last.
+
+    It is no finer than the image, and has its proportions up to the rounding of each side. A network may
+    shrink a volume's sides unequally, and a map of those is only held to be no larger.
+    """
+    if not all(0 < cells <= side for cells, side in zip(grid, size, strict=True)):
+        return False
+    if is_volume(size) or size[0] == size[1]:
+        return is_volume(size) or grid[0] == grid[1]
+    return abs(grid[0] * size[1] - grid[1] * size[0]) <= ROUNDED_CELLS * abs(size[0] - size[1]) + sum(size)
 
 
 def blurred(planes: Tensor, window: int, sigma: float) -> Tensor:
-    """(N, C, H, W) under a Gaussian, mirrored at the edges. The window is cut to what the size allows."""
-    radius, channels = min(window // 2, min(planes.shape[2:]) - 1), planes.shape[1]
-    taps = (-((torch.arange(-radius, radius + 1).to(planes) / sigma) ** 2) / 2).softmax(0)
-    planes = functional.pad(planes, (radius,) * 4, mode="reflect")
-    for shape in ((1, -1), (-1, 1)):
-        planes = functional.conv2d(planes, taps.view(shape).expand(channels, 1, -1, -1), groups=channels)
+    """(N, C, *size) under a Gaussian, mirrored at the edges. The window is cut to what each side allows."""
+    channels, *size = planes.shape[1:]
+    radii = [min(window // 2, side - 1) for side in size]
+    planes = functional.pad(planes, [radius for radius in radii[::-1] for _ in range(2)], mode="reflect")
+    taps = [(-((torch.arange(-r, r + 1).to(planes) / sigma) ** 2) / 2).softmax(0) for r in radii]
+    for along in reversed(on_own_axes(taps)):
+        kernel = along.expand(channels, *[1] * (planes.ndim - 1 - along.ndim), *along.shape)
+        planes = CONVOLUTIONS[len(size)](planes, kernel, groups=channels)
     return planes
 
 
@@ -56,6 +75,6 @@ def smoothed(planes: Tensor, sigma: float) -> Tensor:
 
 
 def unit_range(planes: Tensor, epsilon: float) -> Tensor:
-    """Each (H, W) plane stretched to [0, 1]; a constant one becomes 0."""
-    planes = planes - planes.amin((-2, -1), keepdim=True)
-    return planes / (planes.amax((-2, -1), keepdim=True) + epsilon)
+    """Each channel of (N, C, *size) stretched to [0, 1]; a constant one becomes 0."""
+    planes = planes - planes.amin(places(planes), keepdim=True)
+    return planes / (planes.amax(places(planes), keepdim=True) + epsilon)

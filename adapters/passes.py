@@ -1,5 +1,6 @@
 """Forward and backward passes for the targets' logits."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -11,18 +12,19 @@ from torch import Tensor
 from model_zoo import Classifier
 from model_zoo.classifier import WatchedLayer
 from model_zoo.fast import lean
+from model_zoo.shapes import Size, sides
 
 CPU_PIXELS = 8 * 224**2
 GPU_PIXELS_PER_GIB = 224**2
 LARGEST_BATCH = 256
 
 
-def default_batch_size(device: torch.device, size: int) -> int:
+def default_batch_size(device: torch.device, size: int | Size) -> int:
     """A CPU is fastest when a batch's activations stay in its cache; a GPU, when its memory is in use."""
     pixels = CPU_PIXELS
     if device.type == "cuda":
         pixels = GPU_PIXELS_PER_GIB * torch.cuda.get_device_properties(device).total_memory // 2**30
-    return max(1, min(pixels // size**2, LARGEST_BATCH))
+    return max(1, min(pixels // math.prod(sides(size)), LARGEST_BATCH))
 
 
 def batches(count: int, batch_size: int, device: torch.device) -> Iterator[Tensor]:

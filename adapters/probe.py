@@ -18,6 +18,7 @@ from adapters.quick import QuickPasses, Stages
 from model_zoo import Classifier, Layers
 from model_zoo.inspection.traits import described, lacking
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
+from model_zoo.shapes import Size
 
 T = TypeVar("T")
 
@@ -39,8 +40,8 @@ class Probe:
     that it hands out is a copy, which an explainer may change in place. The harness makes the probes.
 
     Args:
-        model: The classifier, from RGB in [0, 1] to logits.
-        images: Shaped (N, 3, H, W), in [0, 1].
+        model: The classifier, from images in [0, 1] to logits.
+        images: Shaped (N, C, H, W) or (N, C, D, H, W), in [0, 1].
         targets: The index of the class to explain in each image.
         seeds: One for each image, from which all its random draws follow.
         ids: The images' ids.
@@ -69,7 +70,7 @@ class Probe:
     ) -> None:
         self.model, self._images, self._targets = model, images, targets
         self.seeds = tuple(seeds) if seeds is not None else (0,) * len(images)
-        self.batch_size = batch_size or default_batch_size(images.device, images.shape[-1])
+        self.batch_size = batch_size or default_batch_size(images.device, self.size)
         self._origins = images
         self.ids = ids
         """The images' ids, unless they have been changed."""
@@ -85,8 +86,13 @@ class Probe:
         return self._family.suite_seed
 
     @property
+    def size(self) -> Size:
+        """The sides of its images: (H, W), or (D, H, W) for volumes."""
+        return tuple(self._images.shape[2:])
+
+    @property
     def images(self) -> Tensor:
-        """(N, 3, H, W), RGB in [0, 1]."""
+        """(N, C, *size), in [0, 1]. Pictures are RGB."""
         return self._images.clone()
 
     @property
@@ -132,7 +138,7 @@ class Probe:
         return self._backward(None, "gradient")
 
     def activation(self, layer: str = "features") -> Tensor:
-        """A layer's output as (N, C, h, w), also for a transformer's tokens."""
+        """A layer's output as (N, C, *grid), also for a transformer's tokens."""
         return self._pass(layer).activation.clone()
 
     def activation_gradient(self, layer: str = "features") -> Tensor:
@@ -178,7 +184,7 @@ class Probe:
         probe = Probe(self.model, images, targets, seeds=seeds, batch_size=batch_size)
         probe._family = self._family
         if len(self) == 1:
-            probe._origins = self._origins.expand(len(images), -1, -1, -1)
+            probe._origins = self._origins.expand(len(images), *self._origins.shape[1:])
         return probe
 
     def reading(self, model: Classifier, encoded: Tensor, targets: Tensor, seeds: Sequence[int]) -> "Probe":
@@ -222,7 +228,7 @@ class Probe:
         return probe
 
     def explain(self, name: str, /, **options: Any) -> Tensor:
-        """A registered explainer's maps, (N, H, W)."""
+        """A registered explainer's maps, (N, *size)."""
         options, sign = EXPLAINERS[name].split(EXPLAINERS[name].resolve(options))
         if lacks := lacking(self.model, EXPLAINERS[name].needs_with(options)):
             raise ValueError(f"{name} needs {described(lacks)}")

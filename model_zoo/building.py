@@ -12,9 +12,10 @@ from model_zoo.architectures.lookup import HUB, Architecture, Shape, find_archit
 from model_zoo.card import Card, Link, Variant
 from model_zoo.classifier import Classifier
 from model_zoo.inspection.layers import Layers
-from model_zoo.inspection.trial import DoesNotRun, try_out
+from model_zoo.inspection.trial import DoesNotRun, readable_channels, try_out
 from model_zoo.patterns import patterns
 from model_zoo.seeding import seeded_globally
+from model_zoo.shapes import Size
 from model_zoo.weights import downloads
 from model_zoo.weights.files import Weights
 from model_zoo.weights.restoring import Restored, as_variant, restore
@@ -28,7 +29,7 @@ class Request:
 
     arch: str
     classes: tuple[str, ...]
-    size: int
+    size: int | Size
     multilabel: bool = False
     seed: int = 0
     mean: tuple[float, ...] | float | None = None
@@ -173,12 +174,15 @@ def read_network(
         try_out(classifier.float().eval().requires_grad_(False), images, request.layers)
         return classifier
 
-    first, second = (1, 3) if len(architecture.mean) == 1 else (3, 1)
+    # The architecture's own number of channels goes first.
+    first, *others = sorted(readable_channels(images), key=lambda count: count != len(architecture.mean))
     try:
         classifier = tried(first)
     except DoesNotRun as failure:
+        if not others:
+            raise
         try:
-            classifier = tried(second)
+            classifier = tried(*others)
         except DoesNotRun as other:
             raise (other if "channels" in str(failure) else failure) from None
     for name, given in (("mean", request.mean), ("std", request.std)):
@@ -192,14 +196,14 @@ def read_network(
     return classifier
 
 
-def absent_classifier(classes: tuple[str, ...], size: int) -> Classifier:
+def absent_classifier(classes: tuple[str, ...], size: int | Size) -> Classifier:
     """Stands in for the model where finished maps are scored without one. It cannot be called."""
     card = Card(
         variant="ordinary", mean=(0.0,) * 3, std=(1.0,) * 3, link="softmax", classes=classes, multilabel=False
     )
     classifier = Classifier(nn.Identity(), card)
     classifier.is_absent, classifier.layers = True, Layers(None, None, None, ())
-    classifier.trial_images = patterns(size, 1)
+    classifier.declare_input(patterns(size, 1))
     return classifier
 
 

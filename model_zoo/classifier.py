@@ -1,4 +1,4 @@
-"""The classifier: RGB in [0, 1] goes in, a logit a class comes out."""
+"""The classifier: images in [0, 1] go in, a logit a class comes out."""
 
 import gc
 import hashlib
@@ -21,10 +21,12 @@ from model_zoo.inspection.layouts import Layout, can_have_places, find_layout, h
 from model_zoo.inspection.outputs import Output
 from model_zoo.inspection.taps import TOGETHER, is_module, submodule, tapped
 from model_zoo.patterns import patterns
+from model_zoo.shapes import Size, is_volume, places, second_side
 from model_zoo.weights.files import Weights
 
 T = TypeVar("T")
 ROLES = ("features", "middle", "pooled")
+TRACED_SIDE, TRACED_SIDE_OF_VOLUME = 128, 64
 # Beside the classifiers, so that copying one does not copy these.
 _DERIVED: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Any]]] = WeakKeyDictionary()
 
@@ -58,7 +60,7 @@ class WatchedLayer:
     tensors: list[Tensor] = field(default_factory=list)
 
     def as_map(self, tensors: Sequence[Tensor]) -> Tensor:
-        """These tensors, or their gradients, as one (N, C, h, w)."""
+        """These tensors, or their gradients, as one (N, C, *grid)."""
         maps = [layout.as_map(tensor) for layout, tensor in zip(self.layouts, tensors, strict=True) if layout]
         return maps[0] if len(maps) == 1 else torch.cat(maps, dim=1)
 
@@ -69,17 +71,19 @@ class WatchedLayer:
     def as_vectors(self, images: int) -> Tensor:
         """(N, features): a map is averaged over its places."""
         pairs = zip(self.layouts, map(Tensor.detach, self.tensors), strict=True)
-        vectors = [layout.as_map(t).mean((2, 3)) if layout else t.reshape(images, -1) for layout, t in pairs]
-        return torch.cat(vectors, dim=1)
+        parts = [layout.as_map(t) if layout else t.reshape(images, -1) for layout, t in pairs]
+        return torch.cat([part.mean(places(part)) if part.ndim > 2 else part for part in parts], dim=1)
 
 
 class Classifier(nn.Module):
     """A network with all that is known of it, so that nothing else asks which architecture it is.
 
-    Called on RGB images in [0, 1], shaped (N, 3, H, W), it gives a logit for each class.
+    Called on images in [0, 1], shaped (N, C, H, W) or (N, C, D, H, W), it gives a logit for each class.
 
     Attributes:
         card: Its normalisation, link and classes.
+        channels: Those of the images that it takes: 3 for pictures, whether in colour or grey.
+        size: Their sides, (H, W) or (D, H, W).
         layers: The names of its last feature map, middle layer, pooled features and blocks.
         network: The network behind the normalisation; `network.body` is the module as it was given.
     """
@@ -120,13 +124,28 @@ class Classifier(nn.Module):
         return self.encode.mean.device
 
     @property
-    def size(self) -> int:
-        return self.trial_images.shape[-1]
+    def channels(self) -> int:
+        return self.trial_images.shape[1]
 
     @property
-    def traced_size(self) -> int:
+    def size(self) -> Size:
+        return tuple(self.trial_images.shape[2:])
+
+    @property
+    def traced_size(self) -> Size:
         """On a small image, a deep network's last feature map has too few places to be told from a vector."""
-        return self.size * math.ceil(128 / self.size) if self.resizable else self.size
+        least = TRACED_SIDE_OF_VOLUME if is_volume(self.size) else TRACED_SIDE
+        factor = math.ceil(least / second_side(self.size)) if self.resizable else 1
+        return tuple(factor * side for side in self.size)
+
+    def declare_input(self, images: Tensor) -> None:
+        """It takes images like these, which become its trial images."""
+        self.trial_images = images.cpu()
+        self.encode.expect(images)
+
+    def patterns(self, count: int, size: Size | None = None) -> Tensor:
+        """Fixed images with its channels, on its device. By default, of its size."""
+        return patterns(size or self.size, count, self.channels).to(self.encode.mean)
 
     def example(self) -> Tensor:
         """The trial images, encoded."""
@@ -149,7 +168,11 @@ class Classifier(nn.Module):
         """It shows a change to any weight or setting, also one made behind torch's back."""
         with suppress(Exception):
             if self.resizable:
-                return self(patterns(64, 1).to(self.encode.mean)).flatten().tolist()
+                return (
+                    self(self.patterns(1, (32, 32, 32) if is_volume(self.size) else (64, 64)))
+                    .flatten()
+                    .tolist()
+                )
         return self.network(self.example()[:1]).flatten().tolist()
 
     @torch.no_grad()
@@ -224,7 +247,7 @@ class Classifier(nn.Module):
         paths = self._paths(name)
         if unknown := [path for path in paths if path not in self._layouts]:
             tensors = self._responses(unknown)
-            self._layouts |= {path: find_layout(tensors[path], is_named=True) for path in unknown}
+            self._layouts |= {path: find_layout(tensors[path], self.size, is_named=True) for path in unknown}
         return [self._layouts[path] for path in paths]
 
     @contextmanager
@@ -248,9 +271,11 @@ class Classifier(nn.Module):
         """
         grids = {}
         for path, tensor in self._responses(paths).items():
-            if not can_have_places(tensor):
+            if not can_have_places(tensor, self.size):
                 self._layouts[path] = None
-            elif layout := Layout() if path in convolutional else find_layout(tensor):
+            elif (
+                layout := Layout(size=self.size) if path in convolutional else find_layout(tensor, self.size)
+            ):
                 self._layouts[path], grids[path] = layout, tuple(layout.as_map(tensor).shape[2:])
         return grids
 
@@ -258,7 +283,7 @@ class Classifier(nn.Module):
     def _responses(self, paths: Sequence[str]) -> dict[str, Tensor]:
         with ExitStack() as taps:
             results = {path: taps.enter_context(tapped(self.network.body, path)) for path in set(paths)}
-            self(halves_swapped(*patterns(self.traced_size, 2)).to(self.encode.mean))
+            self(halves_swapped(*self.patterns(2, self.traced_size)))
         return {path: result() for path, result in results.items()}
 
     @torch.enable_grad()
@@ -266,7 +291,7 @@ class Classifier(nn.Module):
         """Raise `ValueError` unless the layer can be watched, and is a map that a gradient reaches."""
         if name in ROLES and getattr(self.layers, name):
             return  # The trial has checked it.
-        image = patterns(self.traced_size, 1).to(self.encode.mean).requires_grad_()
+        image = self.patterns(1, self.traced_size).requires_grad_()
         with self.watching(name) as layer:
             logits = self(image)
         if len({layout.as_map(t).shape[2:] for layout, t in zip(layer.layouts, layer.tensors) if layout}) > 1:  # noqa: B905
@@ -285,5 +310,5 @@ class Classifier(nn.Module):
     def use_memory_format(self, memory_format: torch.memory_format) -> None:
         self.encode.memory_format = memory_format
         for weight in self.parameters():
-            if weight.ndim == 4 and not self.is_borrowed:
+            if weight.ndim == self.trial_images.ndim and not self.is_borrowed:
                 weight.data = weight.data.to(memory_format=memory_format)

@@ -1,4 +1,4 @@
-"""From RGB in [0, 1] to what a network reads."""
+"""From images in [0, 1] to what a network reads."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,9 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def grey(images: Tensor) -> Tensor:
+    """One channel: the brightness of three colours, or else the mean."""
+    if images.shape[1] != len(LUMA):
+        return images.mean(1, keepdim=True)
     red, green, blue = (
         weight * channel for weight, channel in zip(LUMA, images.split(1, dim=1), strict=True)
     )
@@ -23,10 +26,17 @@ class Encoding(nn.Module):
 
     def __init__(self, card: Card) -> None:
         super().__init__()
-        self.variant = card.variant
+        self.variant, self.channels = card.variant, len(LUMA)
         self.memory_format = torch.contiguous_format
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(getattr(card, name)).view(1, -1, 1, 1), persistent=False)
+
+    def expect(self, images: Tensor) -> None:
+        """Take images with the channels and the number of sides of these."""
+        self.channels = images.shape[1]
+        self.mean, self.std = (
+            values.view(1, -1, *[1] * (images.ndim - 2)) for values in (self.mean, self.std)
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         x = ((grey(images) if self.mean.numel() == 1 else images) - self.mean) / self.std
@@ -35,11 +45,16 @@ class Encoding(nn.Module):
         return x.contiguous(memory_format=self.memory_format)
 
     def decode(self, encoded: Tensor) -> Tensor:
-        """The RGB images, not clipped, that give this input. A B-cos network's opposites are not read."""
-        return (encoded[:, : self.mean.numel()] * self.std + self.mean).expand(-1, 3, -1, -1)
+        """The images, not clipped, that give this input. A B-cos network's opposites are not read."""
+        return self._as_images(encoded[:, : self.mean.numel()] * self.std + self.mean)
 
     @property
     def neutral(self) -> Tensor:
-        """The colour that tells the network least, as a (1, 3, 1, 1) image."""
-        colour = self.mean + self.std / 2 if self.variant == "bcos" else self.mean
-        return colour.expand(1, 3, 1, 1)
+        """The colour that tells the network least, as an image of one pixel."""
+        return self._as_images(self.mean + self.std / 2 if self.variant == "bcos" else self.mean)
+
+    def _as_images(self, values: Tensor) -> Tensor:
+        """A grey network may read colour images, and a colour network grey ones."""
+        if values.shape[1] > self.channels:
+            return values.mean(1, keepdim=True)
+        return values.expand(-1, self.channels, *values.shape[2:])

@@ -12,7 +12,7 @@ from model_zoo.classifier import Classifier
 from model_zoo.copying import copy_of
 from model_zoo.seeding import derive_seed, seeded_globally
 
-RESETTABLE = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.GroupNorm, _NormBase, UncentredNorm)
+RESETTABLE = (nn.Linear, nn.Conv2d, nn.Conv3d, nn.LayerNorm, nn.GroupNorm, _NormBase, UncentredNorm)
 LEAST_SPREAD = 0.02
 PIXELS_THAT_REPAY_FUSING = 200 * 224**2
 CALIBRATION_IMAGES, CALIBRATION_SIZE = 4, 64
@@ -80,7 +80,9 @@ def _calibrate(stage: Classifier, blocks: list[str]) -> None:
     if norms:
         for norm in norms:
             norm.train()
-        size = min(stage.size, CALIBRATION_SIZE) if stage.resizable else stage.size
-        noise = torch.rand(CALIBRATION_IMAGES, 3, size, size, generator=torch.Generator().manual_seed(0))
+        size = [min(side, CALIBRATION_SIZE) for side in stage.size] if stage.resizable else stage.size
+        noise = torch.rand(
+            CALIBRATION_IMAGES, stage.channels, *size, generator=torch.Generator().manual_seed(0)
+        )
         stage(noise.to(stage.encode.mean))
         stage.eval()

@@ -5,6 +5,7 @@ from torch import nn
 
 from model_zoo import Card, Classifier, Request, initial_classifier
 from model_zoo.inspection.trial import try_out
+from model_zoo.shapes import sides, usual_channels
 
 CLASSES = ("a", "b", "c")
 
@@ -45,7 +46,8 @@ def small_cnn(logits=3):
 
 
 def images(count, size=16, seed=0):
-    return torch.rand(count, 3, size, size, generator=torch.Generator().manual_seed(seed))
+    size = sides(size)
+    return torch.rand(count, usual_channels(size), *size, generator=torch.Generator().manual_seed(seed))
 
 
 def calibrated(module, batch):

@@ -97,7 +97,7 @@ def scorecam(probe: Probe, *, layer: str = "features", baseline: Baseline = "neu
 
     def masks(channels: Tensor) -> Tensor:
         enlarged = functional.interpolate(activation[:, channels], size, mode="bilinear", align_corners=True)
-        return unit_range(enlarged[0], 1e-8)
+        return unit_range(enlarged, 1e-8)[0]
 
     def weights(imputer: Imputer) -> Tensor:
         return probe.target_logits(

@@ -82,7 +82,7 @@ def _mean_gradient(
 
 def _fixed_batch_size(probe: Probe) -> int:
     """Captum draws its noise a batch at a time, so `--batch-size` must not reach it."""
-    return default_batch_size(CPU, probe.images.shape[-1])
+    return default_batch_size(CPU, probe.size)
 
 
 @register(

@@ -13,6 +13,7 @@ from model_zoo.classifier import Classifier
 from model_zoo.fast.joining import chain_joinings
 from model_zoo.fast.steps import Affine, BcosConvolution, Convolution
 from model_zoo.graph import FaithfulTracer, agree, module_graph, module_of
+from model_zoo.shapes import is_volume, mean_side
 
 POINTWISE = 1, 1, 0
 """A step's window, stride and padding."""
@@ -37,8 +38,8 @@ class Fused:
 
 
 def fused(model: Classifier) -> Fused | None:
-    """None where it would not pay, or the network cannot be traced."""
-    if model.is_short_lived or model.size < LEAST_SIZE:
+    """None where it would not pay, or the network cannot be traced. Its steps are for 2D images only."""
+    if model.is_short_lived or is_volume(model.size) or mean_side(model.size) < LEAST_SIZE:
         return None
     return model.derived("fused", lambda: fuse(model) if _is_large(model) else None)
 

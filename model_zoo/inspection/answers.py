@@ -5,12 +5,11 @@ import hashlib
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from model_zoo.classifier import Classifier
 from model_zoo.copying import copy_of
-from model_zoo.patterns import patterns
 from model_zoo.seeding import seeded_globally
+from model_zoo.shapes import averaged_down
 
 Answers = dict[str, list[float]]
 FIXED = "logits"
@@ -24,7 +23,7 @@ ROUNDING_OF_LOGITS = 5e-5
 @torch.enable_grad()
 def answers_of(model: Classifier) -> Answers:
     """Logits and input gradients on fixed images, and logits on each of the trial images."""
-    images = patterns(model.size, IMAGES).to(model.encode.mean).requires_grad_()
+    images = model.patterns(IMAGES).requires_grad_()
     logits = model(images)
     (gradient,) = torch.autograd.grad(logits[:, -1].sum(), images)
     with torch.no_grad():
@@ -32,7 +31,7 @@ def answers_of(model: Classifier) -> Answers:
             hashlib.sha256(image.numpy().tobytes()).hexdigest()[:16]: row.tolist()
             for image, row in zip(model.trial_images, model.network(model.example()), strict=True)
         }
-    pooled = functional.adaptive_avg_pool2d(gradient.abs(), 4)
+    pooled = averaged_down(gradient.abs(), [4] * len(model.size))
     return {FIXED: logits.flatten().tolist(), "gradient": pooled.flatten().tolist(), **on_data}
 
 
@@ -46,7 +45,7 @@ def answers_in_training(model: Classifier) -> Answers:
     for weight in model.parameters():
         if not weight.any():  # A layer that starts at zero would hide all that lies before it.
             weight.copy_(torch.arange(weight.numel()).sin().view(weight.shape) / 10)
-    answers, images = answers_of(model), patterns(model.size, IMAGES).to(model.encode.mean)
+    answers, images = answers_of(model), model.patterns(IMAGES)
     with seeded_globally(0):
         more = {"bright": model(100 * images), "training": model.train()(images)}
     variances = [value.mean() for name, value in model.named_buffers() if name.endswith("running_var")]

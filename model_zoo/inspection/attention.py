@@ -98,4 +98,4 @@ def _find_tokens(model: Classifier) -> Tokens | None:
     if any(patches) != all(patches) or not any(is_read):
         return None
     read = tuple(token for token in range(-layout.after, layout.before) if is_read[token])
-    return Tokens(Layout(0, 1, layout.before, layout.after), read, all(patches))
+    return Tokens(Layout(0, 1, layout.before, layout.after, layout.size), read, all(patches))

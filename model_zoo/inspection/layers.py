@@ -114,7 +114,7 @@ def _last_maps(recording: Recording) -> tuple[list[Value], list[Value], bool]:
 
 def _keeps_places(recording: Recording, value: Value) -> bool:
     """Whether convolutions and steps that work place by place lead from the image to it."""
-    is_one_map = len(value.shape) == 4 and value.shape[0] == 1
+    is_one_map = len(value.shape) == recording.axes and value.shape[0] == 1
     return is_one_map and recording.image in upstream(
         [value.edge], lambda e: MOVES_PLACES.search(e[0].name())
     )
@@ -151,7 +151,7 @@ def _is_scripted_convolution(module: nn.Module) -> bool:
 
 def _gives_places(call: Call) -> bool:
     sizes = call.output.shape if call.output and call.output is not call.input else ()
-    return len(sizes) in (3, 4) and sum(size > 1 for size in sizes) > 1
+    return len(sizes) in (3, 4, 5) and sum(size > 1 for size in sizes) > 1
 
 
 def _middle(recording: Recording, stages: dict[str, Value], grids: dict[str, Grid]) -> str | None:

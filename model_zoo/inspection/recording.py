@@ -69,6 +69,8 @@ class Recording:
     @torch.enable_grad()
     def __init__(self, network: nn.Module, logits_of: Callable[[Tensor], Tensor], image: Tensor) -> None:
         self.values: dict[Edge, Value] = {}
+        self.axes = image.ndim
+        """Of the image, and so of a convolution's feature map."""
         self.calls: list[Call] = []
         """In the order in which they ended."""
         self._running: list[Call] = []
@@ -144,8 +146,8 @@ class Recording:
                 hooks.enter_context(value.edge[0].register_prehook(everywhere))
             is_read = (self._image_gradient()[0] != 0).any(0).cpu()
         # Strides without padding, as in Inception, leave a few of the last rows and columns over.
-        left_over = max(2, len(is_read) // 8)
-        return not all(lines[:2].any() and lines[-left_over:].any() for lines in (is_read, is_read.T))
+        by_side = (is_read.movedim(axis, 0) for axis in range(is_read.ndim))
+        return not all(lines[:2].any() and lines[-max(2, len(lines) // 8) :].any() for lines in by_side)
 
     def is_padded(self) -> bool:
         """Whether the image itself is given a wider margin than any convolution needs."""

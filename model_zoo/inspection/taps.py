@@ -22,7 +22,8 @@ TOGETHER = " + "
 NAME = re.compile(rf"(?P<module>.*?)(#(?P<call>[1-9]\d*))?(?P<input>{INPUT})?")
 POOLS = {
     functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d, functional.avg_pool2d,
-    functional.max_pool2d, torch.mean, Tensor.mean, torch.amax, Tensor.amax,
+    functional.max_pool2d, functional.adaptive_avg_pool3d, functional.adaptive_max_pool3d,
+    functional.avg_pool3d, functional.max_pool3d, torch.mean, Tensor.mean, torch.amax, Tensor.amax,
     torch.flatten, Tensor.flatten, Tensor.view, Tensor.reshape,
 }  # fmt: skip
 
@@ -50,7 +51,7 @@ def submodule(network: nn.Module, name: str) -> nn.Module:
 
 
 class PoolInputs(TorchFunctionMode):
-    """Hands `keep` the input of every function that pools a four-dimensional tensor whole, or flattens it."""
+    """Hands `keep` the input of every function that pools a feature map whole, or flattens it."""
 
     def __init__(self, keep: Callable[[Tensor], None]) -> None:
         super().__init__()
@@ -61,8 +62,8 @@ class PoolInputs(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         output = func(*args, **kwargs or {})
-        reads_map = func in POOLS and args and args[0].ndim == 4 and args[0] is not self._pooled
-        if reads_map and isinstance(output, Tensor) and (output.ndim < 4 or output.shape[2:] == (1, 1)):
+        reads_map = func in POOLS and args and args[0].ndim in (4, 5) and args[0] is not self._pooled
+        if reads_map and isinstance(output, Tensor) and (output.ndim < 4 or output.shape[2:].numel() == 1):
             self.keep(args[0])
             self._pooled = output
         return output

@@ -9,6 +9,7 @@ from torch import fx
 from model_zoo.classifier import Classifier
 from model_zoo.graph import graph_of, has_relu, is_plain
 from model_zoo.inspection.attention import tokens_of
+from model_zoo.shapes import is_volume
 
 
 class Trait(NamedTuple):
@@ -32,6 +33,7 @@ def _in_graph(test: Callable[[fx.GraphModule], bool]) -> Callable[[Classifier], 
 TRAITS = {
     "feature_map": Trait("a feature map that all evidence passes through", _has_feature_map),
     "middle_layer": Trait("a middle layer that all evidence passes through", lambda m: m.has_middle_layer),
+    "planar": Trait("2D images", lambda model: not is_volume(model.size)),
     "bcos": Trait("a B-cos network", lambda model: model.card.is_bcos),
     "attention": Trait("a plain vision transformer", lambda model: tokens_of(model) is not None),
     "relu": Trait("ReLUs", _in_graph(has_relu)),

@@ -12,9 +12,10 @@ from model_zoo.inspection.layers import find_layers
 from model_zoo.inspection.outputs import Output, read_output
 from model_zoo.inspection.recording import Recording
 from model_zoo.inspection.taps import TOGETHER, submodule
-from model_zoo.patterns import patterns
+from model_zoo.shapes import Size, channels_last, is_volume, size_text
 
 USUAL_SIZES = (224, 256, 299, 384, 512, 32)
+USUAL_SIZES_OF_VOLUMES = (32, 64, 96, 128)
 REPEATED, BATCHED = 1e-5, 1e-3
 """How far an image's logits may move, as a share of the largest, when it is run again and in a batch."""
 
@@ -25,16 +26,18 @@ class DoesNotRun(ValueError):
 
 def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = {}) -> None:
     """Settle the classifier's output, memory format and layers on real images, or raise `ValueError`."""
-    network, classifier.trial_images = classifier.network, images.cpu()
+    network = classifier.network
+    classifier.declare_input(images)
     # One image is unlike the others, so that anything shared within a batch shows.
-    batch = torch.cat([images, patterns(classifier.size, 1).to(images) / 4 + 0.25])
+    batch = torch.cat([images, classifier.patterns(1).to(images) / 4 + 0.25])
     output = _first_output(classifier, batch)
     network.output = output
     _check_classes(classifier, output)
     _check_one_answer(classifier, batch)
-    classifier.resizable = _takes(classifier, classifier.size + 32) or _takes(classifier, 2 * classifier.size)
+    larger = [side + 32 for side in classifier.size], [2 * side for side in classifier.size]
+    classifier.resizable = any(_takes(classifier, tuple(size)) for size in larger)
     recording = Recording(
-        network.body, network, classifier.encode(patterns(classifier.traced_size, 1).to(images))
+        network.body, network, classifier.encode(classifier.patterns(1, classifier.traced_size))
     )
     found = find_layers(network.body, recording, classifier.grids)
     given = {**getattr(network.body, "LAYERS", {}), **layers}
@@ -55,7 +58,7 @@ def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = 
 def _first_output(classifier: Classifier, batch: Tensor) -> Output:
     network, errors = classifier.network, []
     # The faster format breaks a module that flattens with `view`.
-    formats = [torch.channels_last, torch.contiguous_format]
+    formats = [channels_last(classifier.size), torch.contiguous_format]
     # On a GPU it can spoil gradients, which only a model that comes from the CPU can be checked for.
     for memory_format in formats if batch.is_cpu else formats[1:]:
         classifier.use_memory_format(memory_format)
@@ -75,25 +78,44 @@ def _why_it_fails(classifier: Classifier, error: Exception) -> str:
     body, size = classifier.network.body, classifier.size
     cause = f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
     first = next((layer for layer in body.modules() if isinstance(layer, nn.modules.conv._ConvNd)), None)
-    if isinstance(first, nn.Conv3d):
-        return "the network reads volumes: it has 3D convolutions. Only 2D images are supported."
+    if isinstance(first, nn.Conv3d) and not is_volume(size):
+        return f"the network reads volumes: it has 3D convolutions. These are 2D images of {size_text(size)}."
+    if isinstance(first, nn.Conv2d) and is_volume(size) and "conv2d" in str(error):
+        return f"the network reads 2D images: it has 2D convolutions. These are volumes of {size_text(size)}."
     if isinstance(error, TypeError) and "argument" in str(error):
         return f"the network needs more than the images ({cause}). Wrap it in a module that takes only those."
     if "Half" in cause or "BFloat16" in cause:
         return f"the network casts to half precision, but runs here in float32 ({cause}). Remove the cast."
-    if isinstance(first, nn.Conv2d) and first.in_channels not in (1, 3) and "channels" in str(error):
-        return f"the network reads {first.in_channels} channels. Only grey and RGB images are supported."
+    if (
+        first
+        and first.in_channels not in readable_channels(classifier.trial_images)
+        and "channels" in str(error)
+    ):
+        channels = f"{first.in_channels} channel{'s' * (first.in_channels > 1)}"
+        return f"the network reads {channels}, but the images have {classifier.channels}."
     if _takes(classifier, size):
         return f"the network takes one image but fails on a batch ({cause}). Let it keep the batch's axis."
-    fitting = next((other for other in USUAL_SIZES if _takes(classifier, other)), None)
-    advice = f"It takes {fitting} px: set dataset.size." if fitting else "Check dataset.size and its code."
-    return f"the network fails on a batch of {size} px images ({cause}). {advice}"
+    usual = ((side,) * len(size) for side in (USUAL_SIZES_OF_VOLUMES if is_volume(size) else USUAL_SIZES))
+    fitting = next((other for other in usual if _takes(classifier, other)), None)
+    advice = (
+        f"It takes {size_text(fitting)}: set dataset.size." if fitting else "Check dataset.size and its code."
+    )
+    batch = f"volumes of {size_text(size)}" if is_volume(size) else f"{size_text(size)} images"
+    return f"the network fails on a batch of {batch} ({cause}). {advice}"
 
 
-def _takes(classifier: Classifier, size: int) -> bool:
+def readable_channels(images: Tensor) -> tuple[int, ...]:
+    """How many a network may read of these. Grey is repeated, and colour pictures are turned grey."""
+    channels = images.shape[1]
+    if channels == 1:
+        return 1, 3
+    return (3, 1) if channels == 3 and not is_volume(images.shape[2:]) else (channels,)
+
+
+def _takes(classifier: Classifier, size: Size) -> bool:
     try:
         with torch.no_grad():
-            classifier.network.body(classifier.encode(patterns(size, 1).to(classifier.encode.mean)))
+            classifier.network.body(classifier.encode(classifier.patterns(1, size)))
     except Exception:
         return False
     return True
