@@ -71,7 +71,7 @@ class Evaluation:
             batch = work[start : start + batch_size]
             self._explain(batch, batch_size)
             for left in batch:
-                self._fail_without_map(left)
+                self._fail_where_impossible(left)
                 self._score([left], batch_size, across_images=False)
             self._score(batch, batch_size, across_images=True)
             for left in batch:
@@ -100,10 +100,13 @@ class Evaluation:
             self.emit(Explained(left.sample, key, map_, sorted(account.sources), account.seconds / images))
         left.explainers.remove(key)
 
-    def _fail_without_map(self, left: WorkLeft) -> None:
+    def _fail_where_impossible(self, left: WorkLeft) -> None:
+        """Where the metric does not apply to the model's task, or a map is missing."""
         for position in list(left.combinations):
             maps = (left.maps[explainer.key] for explainer in self.combinations[position].explainers)
-            if failure := next((map_ for map_ in maps if isinstance(map_, Score)), None):
+            if self.combinations[position].metric.needs_classes and not self.model.card.classifies:
+                self._finish(left, position, Score(None, "needs_classes"), {})
+            elif failure := next((map_ for map_ in maps if isinstance(map_, Score)), None):
                 self._finish(left, position, failure, {})
 
     def _score(self, batch: Sequence[WorkLeft], batch_size: int, *, across_images: bool) -> None:

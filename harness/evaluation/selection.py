@@ -78,6 +78,10 @@ class ChosenMetric:
         return self.options != self.full_options
 
     @property
+    def needs_classes(self) -> bool:
+        return self.entry.needs_classes_with(self.options)
+
+    @property
     def scorer(self) -> Scorer:
         return one_by_one if self.through_quantus else self.entry.scorer
 

@@ -72,7 +72,7 @@ def _strip_workload(options: dict[str, Any], size: int) -> Workload:
 
 @_register(
     "non_sensitivity", title="Non-sensitivity", better="lower", check=check_step_size,
-    workload=_strip_workload, reference="Nguyen and Martínez 2020",
+    workload=_strip_workload, reference="Nguyen and Martínez 2020", needs_classes=True,
     differences=[f"{STEP_DIFFERS} Quantus crashes on larger steps; ours are strips in raster order."],
     meaning="How often map and model disagree on whether a strip matters; not diagnostic sensitivity.",
 )  # fmt: skip

@@ -117,7 +117,7 @@ def _near_peak(case: Case, share: float, abs: bool) -> Tensor:
 
 
 @_register_in_quantus(
-    "focus", title="Focus", needs_model=True, chance=0.5, uses=["mosaic"],
+    "focus", title="Focus", needs_model=True, needs_classes=True, chance=0.5, uses=["mosaic"],
     workload=lambda *_: Workload(maps=4), reference="Arias-Duart et al. 2022",
     differences=["We build the mosaics, for any model: Quantus builds none."],
     meaning="In a mosaic of four images, how much of the map falls on the two of the explained class.",

@@ -87,6 +87,7 @@ class Metric(Entry):
     chance: Chance | Callable[[Options], Chance] = None
     across_models: AcrossModels = "never"
     needs_model: bool = True
+    needs_classes: bool | Callable[[Options], bool] = False
     uses: Sequence[Input] = ("mask",)
     screening: Mapping[str, float] | Callable[[Options], Options] = field(default_factory=dict)
     axes: tuple[str, str] | Callable[[Options], tuple[str, str]] = ("", "")
@@ -132,6 +133,9 @@ class Metric(Entry):
     def chance_with(self, options: Options) -> Chance:
         return self.chance(options) if callable(self.chance) else self.chance
 
+    def needs_classes_with(self, options: Options) -> bool:
+        return self.needs_classes(options) if callable(self.needs_classes) else self.needs_classes
+
     def axes_with(self, options: Options) -> tuple[str, str]:
         return self.axes(options) if callable(self.axes) else self.axes
 
@@ -176,6 +180,8 @@ def register_metric(
             - `across_models`: What may be compared between models: the `value`, its `gain` over the
               random control, or, by default, `never` anything.
             - `needs_model`: False if it reads only the map and the mask.
+            - `needs_classes`: True if it reads probabilities or decisions. A regression or segmentation has
+              none, and gets the status `needs_classes`.
             - `uses`: Which of `mask` and `mosaic` it reads. By default, the mask.
             - `screening`: The most that each of these options may be under `precision: screening`.
             - `axes`: The labels of its curves' two axes.

@@ -53,6 +53,9 @@ def noisy_probe(case: Case, samples: Sequence[int], noise: Noise, purpose: str =
 
 
 def keeps_prediction(case: Case, noisy: Probe) -> Tensor:
+    """A regression or segmentation has no class to change, so all its copies count."""
+    if not case.model.card.classifies:
+        return torch.ones(len(noisy), dtype=torch.bool, device=case.model.device)
     decisions = case.model.card.decisions
     return (decisions(noisy.logits) == decisions(case.probe.logits)).all(1)
 

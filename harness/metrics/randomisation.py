@@ -219,6 +219,8 @@ def efficient_mprt(case: Case, *, abs: bool = False) -> CascadeRequest:
 
 def _other_class(case: Case) -> int:
     others = [number for number in range(len(case.model.card.classes)) if number != case.target]
+    if not others:
+        raise Undefined("needs_classes")
     return int(np.random.RandomState(case.seed("other class")).choice(others))
 
 

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from adapters import Probe
+from adapters import Probe, Undefined
 from adapters.options import OptionError
 from adapters.passes import batches
 from harness.metrics.case import Case
@@ -141,6 +141,8 @@ def continuity(
 
     The largest ‖e′−e‖₁ / ‖x′−x‖ over a black background, each map divided by its peak.
     """
+    if case.model.card.task == "segmentation":
+        raise Undefined("fixed_region")
     size = len(case.map)
     shifts, prepare = torch.tensor(_shifts(steps, size)), partial(prepared, abs=abs, normalise=normalise)
 

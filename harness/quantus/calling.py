@@ -19,7 +19,7 @@ from adapters import Undefined
 from harness.metrics.case import Case, require_nonzero
 from harness.metrics.maps import require_varying
 from harness.metrics.score import Curve, Score
-from harness.quantus.corrections import is_quantus_own, repair
+from harness.quantus.corrections import is_a, is_quantus_own, repair
 from harness.quantus.loops import as_batch
 from model_zoo import Card
 from model_zoo.copying import copy_of
@@ -96,6 +96,11 @@ class _Link(nn.Module):
 
 def _model_arguments(metric: Any, case: Case) -> dict[str, Any]:
     model, encoded = case.model, case.probe.encoded
+    has_no_other_class = len(model.card.classes) < 2 and is_a(metric, "RandomLogit")
+    if has_no_other_class or (_default_softmax(metric) and not model.card.classifies):
+        raise Undefined("needs_classes")
+    if model.card.task == "segmentation" and is_a(metric, "Continuity"):
+        raise Undefined("fixed_region")
     network = model.own_network()  # Quantus goes by the layers' names, order and types.
     is_bare = network is model.network.body
     needs_link = _default_softmax(metric) and not (is_bare and model.card.link == "softmax")

@@ -67,7 +67,7 @@ class Twins:
     def left(self, to_score: Iterable[tuple[Sample, ChosenMetric]]) -> list[Lesson]:
         """What must train before these images get these metrics' scores."""
         planted = {(sample.row, m.key): m for sample, m in to_score if m.entry.name == PLANTED}
-        if not planted:
+        if not planted or not self.model.first_facts.card.classifies:
             return []
         data, wanted = self.model.data, list[Lesson]()
         background = data.samples.background_images(BACKGROUND_IMAGES, CPU)
@@ -79,7 +79,8 @@ class Twins:
 
     def most(self) -> list[Lesson]:
         """What may have to train, while the cohort is unknown."""
-        model = self.model
+        if not (model := self.model).first_facts.card.classifies:
+            return []
         metrics = [m for m in model.selection.metrics if m.entry.name == PLANTED and model.name in m.models]
         halves = [0] if "train" in model.data.splits else [0, 1]
         return [lesson for m in metrics for half in halves for lesson in lessons(half, 0, **m.options)]

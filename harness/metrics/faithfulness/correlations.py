@@ -204,6 +204,7 @@ def _step_workload(options: dict[str, Any], size: int) -> Workload:
 @_register_correlation(
     "monotonicity_correlation", title="Monotonicity correlation", check=check_step_size,
     workload=_step_workload, screening={"samples": 2}, reference="Nguyen and Martínez 2020",
+    needs_classes=True,
     differences=[STEP_DIFFERS, "10 draws of the baseline, not 100, since each costs a pass a step."],
     meaning="Whether the pixels that the map rates higher change the answer more when they are hidden.",
 )  # fmt: skip

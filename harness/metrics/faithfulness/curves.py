@@ -42,7 +42,7 @@ def _point_count(options: dict[str, Any], size: int) -> int:
 
 
 _register_area = partial(
-    register_metric, family="Faithfulness", uses=(), check=check_patch_size,
+    register_metric, family="Faithfulness", uses=(), check=check_patch_size, needs_classes=True,
     workload=removal_workload(_point_count), across_models="gain", reference="Petsiuk et al. 2018",
 )  # fmt: skip
 ROUNDING = 1e-6
@@ -50,6 +50,7 @@ GAIN_PATCHES_A_SIDE = 16
 
 _register = partial(
     register_metric, family="Faithfulness", uses=(), across_models="gain", quantus_values="redefined",
+    needs_classes=True,
 )  # fmt: skip
 
 
@@ -97,6 +98,7 @@ def _with_patch_size(options: dict[str, Any], size: int) -> dict[str, Any]:
     chance=0.0, uses=(), check=lambda options, size: check_patch_size(_with_patch_size(options, size), size),
     workload=removal_workload(lambda options, size: 2 * _point_count(_with_patch_size(options, size), size)),
     across_models="gain", axes=(HIDDEN_SHARE, PROBABILITY), reference="Blücher et al. 2024",
+    needs_classes=True,
     meaning="How much more it harms the answer to hide the map's strongest parts than its weakest.",
 )  # fmt: skip
 def symmetric_relevance_gain(

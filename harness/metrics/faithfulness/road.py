@@ -57,7 +57,7 @@ def _check_step(options: dict[str, Any], size: int) -> None:
     "road", title="ROAD", family="Faithfulness", better="higher", chance=0.0, uses=(),
     workload=_road_workload, summary="median", check=_check_step, screening={"until": SCORED_PERCENT},
     axes=lambda options: (HIDDEN_SHARE, OUTPUTS[options["output"]][1]), reference="Rong et al. 2022",
-    quantus_values="redefined",
+    quantus_values="redefined", needs_classes=lambda options: options["output"] != "logit",
     differences=["Quantus's fails on RGB, scores only its first batch, and gives no value for one image."],
     meaning="Remove and debias: how much faster the answer falls without the map's pixels than random ones.",
 )  # fmt: skip
@@ -107,7 +107,7 @@ def _one_baseline(options: dict[str, Any], _size: int) -> None:
     "roar", title="ROAR", family="Faithfulness", better="higher", chance=0.0, uses=(), per="split",
     check=_one_baseline, workload=lambda *_: Workload(maps=1),
     axes=(HIDDEN_SHARE, "Balanced accuracy after retraining"), reference="Hooker et al. 2019",
-    across_models="value",
+    across_models="value", needs_classes=True,
     meaning="Remove and retrain: how much worse a model learns without the map's pixels than random ones.",
 )  # fmt: skip
 def roar(

@@ -100,7 +100,7 @@ def _screened(options: dict[str, Any]) -> dict[str, Any]:
     "selectivity", title="Selectivity", family="Faithfulness", better="lower", uses=(),
     quantus_loop=_quantus_selectivity, check=check_patch_size, workload=removal_workload(_point_count),
     screening=_screened, axes=(HIDDEN_SHARE, PROBABILITY), reference="Montavon et al. 2018",
-    across_models="gain", quantus_values="redefined", differences=HIDING_DIFFERS,
+    across_models="gain", quantus_values="redefined", differences=HIDING_DIFFERS, needs_classes=True,
     meaning="How much of the answer is left while the patches that the map marks are hidden first.",
 )  # fmt: skip
 def selectivity(

@@ -96,7 +96,7 @@ def _check_size(_: dict[str, Any], size: int) -> None:
 @register_metric(
     PLANTED, title="Planted shortcut", family="Ground truth", better="higher", chance=0.5, uses=(),
     check=_check_size, workload=lambda *_: Workload(maps=2), across_models="value",
-    reference="Zhou et al. 2022",
+    reference="Zhou et al. 2022", needs_classes=True,
     meaning="Whether the map finds a mark that a copy of the model was trained to rely on.",
 )  # fmt: skip
 def planted(case: Case, *, marks: Marks = ("ink", "ruler"), rounds: Rounds = 3) -> float:
