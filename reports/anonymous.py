@@ -44,6 +44,7 @@ def anonymised(run: Run) -> Run:
     view = Run.in_memory(_description(run, tables.get("scores", run.scores[:0]), rare, len(everyone)), tables)
     view.folder, view.info, view.is_anonymous = run.folder, {}, True
     view.cohort, view.shortcuts = run.cohort, _shortcuts(run.shortcuts, rare)
+    view.patch_clusters = _patch_clusters(run.patch_clusters, rare)
     view.subgroups = _class_rows(view, rare)
     view.hidden_classes, view.reliability = rare, _reliability(view)
     _ = view.standings, view.recommendations  # They need the numbers that are withheld next.
@@ -99,6 +100,8 @@ def _tables(run: Run, everyone: set, by_label: Population) -> dict[str, pd.DataF
     return run.tables | {
         "task": task,
         "scores": scores,
+        "pasted": run.pasted[:0],
+        "hidden": run.hidden[:0],
         "pairs": _values(run.pairs, PAIR_KEY),
         "curves": _curves(run, scores),
         "left_out": run.left_out[_group_counts(left_out, SCORE_KEY) >= FEWEST_GROUPS],
@@ -181,6 +184,13 @@ def _shortcuts(shortcuts: Shortcuts, rare: set[str]) -> Shortcuts:
         if len(set().union(*population.values())) >= FEWEST_GROUPS:
             shown[rows.index] = ~rows["class"].isin(hidden - {EVERY_CLASS})
     return Shortcuts(table[shown], mean_maps={}, examined={})
+
+
+def _patch_clusters(clusters: pd.DataFrame, rare: set[str]) -> pd.DataFrame:
+    """A suspect of a hidden class stays, without its name: leaving it out would clear the model."""
+    is_rare = clusters["class"].isin(rare)
+    shown = (clusters["groups"] >= FEWEST_GROUPS) & (clusters["suspect"] | ~is_rare)
+    return clusters.assign(**{"class": clusters["class"].mask(is_rare, OTHER_CLASSES)})[shown]
 
 
 def _comparisons(view: Run) -> pd.DataFrame:

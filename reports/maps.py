@@ -32,6 +32,7 @@ class Maps:
         cascades: Mapping[tuple[str, str, str, str], Array],
         thumbnails: Mapping[str, NDArray],
         masks: Mapping[str, NDArray],
+        patches: Mapping[tuple[str, str, str], NDArray],
     ) -> "Maps":
         """See `Run.in_memory`."""
         held: dict[str, Array | Image.Image] = {_name(*key) + ".npy": map_ for key, map_ in maps.items()}
@@ -40,6 +41,7 @@ class Maps:
             held[_name("thumbnails", image) + ".png"] = picture = Image.fromarray(pixels)
             picture.thumbnail((THUMBNAIL, THUMBNAIL))
         held |= {_name("masks", image) + ".png": Image.fromarray(mask != 0) for image, mask in masks.items()}
+        held |= {_name("patches", *key) + ".png": Image.fromarray(patch) for key, patch in patches.items()}
         return cls(held=held)
 
     def map(self, model: str, explainer: str, image: str) -> NDArray | None:
@@ -64,6 +66,10 @@ class Maps:
     def mask(self, image: str) -> Image.Image | None:
         """White inside the mask, and black outside."""
         return self._picture(_name("masks", image) + ".png", "L")
+
+    def patch(self, model: str, name: str, image: str) -> Image.Image | None:
+        """The part of the image on which the model leans most for this class."""
+        return self._picture(_name("patches", model, name, image) + ".png", "RGB")
 
     def _array(self, name: str, dimensions: int) -> NDArray | None:
         if (source := self.folder / name if self.folder else self.held.get(name)) is None:

@@ -28,6 +28,7 @@ STATISTICS: dict[str, Callable[[Run], pd.DataFrame]] = {
     "task_summary.csv": lambda run: run.task_summary,
     "subgroups.csv": lambda run: run.subgroups,
     "shortcuts.csv": lambda run: run.shortcuts.table,
+    "patches.csv": lambda run: run.patches,
     "verdict.csv": lambda run: run.verdict,
 }
 REVEALING = ("report.html", "leaderboard.md", "leaderboard.tex", "table1.tex")

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from reports.csv_files import read_table
 from reports.schema import DESCRIPTION, FORMAT_VERSION, TABLES, UNIQUE, StudyInfo, column_type
 
-OPTIONAL = {"curves", "pairs", "costs"}
+OPTIONAL = {"curves", "pairs", "costs", "pasted", "hidden"}
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 

@@ -14,6 +14,8 @@ from reports.reading import read_description, read_rows, typed_rows
 from reports.schema import TABLES, VERDICT_METHOD, StudyInfo
 from reports.statistics.cohort import cohort_of
 from reports.statistics.comparisons import comparisons_of
+from reports.statistics.patches import COLUMNS as PATCH_COLUMNS
+from reports.statistics.patches import clusters_of
 from reports.statistics.ranks import ranks_of
 from reports.statistics.recommendation import Recommendation, recommend
 from reports.statistics.reliability import reliability_of
@@ -26,6 +28,7 @@ from reports.statistics.verdict import Verdict, verdict_rows, verdicts_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from PIL.Image import Image
 
 
 class Run:
@@ -41,7 +44,7 @@ class Run:
         info: The content of run.json.
         study: The typed view of `info`.
         scores: scores.csv as a DataFrame. Likewise `images`, `task`, `predictions`, `left_out`, `curves`,
-            `pairs` and `costs`.
+            `pairs`, `costs`, `pasted` and `hidden`.
         maps: Gives `map(model, explainer, image)`, `thumbnail(image)` and `mask(image)`.
 
     Raises:
@@ -72,6 +75,7 @@ class Run:
         cascades: Mapping[tuple[str, str, str, str], Array] | None = None,
         thumbnails: Mapping[str, NDArray] | None = None,
         masks: Mapping[str, NDArray] | None = None,
+        patches: Mapping[tuple[str, str, str], NDArray] | None = None,
     ) -> "Run":
         """Make a run that has no folder. Its tables get the types that a stored run's have.
 
@@ -82,6 +86,7 @@ class Run:
             cascades: Arrays shaped (stages, H, W), by model, metric, explainer and image id.
             thumbnails: Bytes shaped (H, W, 3), by image id. Large ones are shrunk.
             masks: Arrays shaped (H, W), by image id.
+            patches: Bytes shaped (H, W, 3), by model, class and the id of the image that they are cut from.
 
         Returns:
             A run whose `folder` is None.
@@ -107,14 +112,16 @@ class Run:
                 typed[name] = typed_rows(tables.get(name), name, run.study)
             except ValueError as error:
                 raise ValueError(f'The table "{name}" does not fit a run: {error}.') from error
-        run._keep(typed, Maps.in_memory(maps or {}, cascades or {}, thumbnails or {}, masks or {}))
+        run._keep(
+            typed, Maps.in_memory(maps or {}, cascades or {}, thumbnails or {}, masks or {}, patches or {})
+        )
         return run
 
     def _keep(self, tables: Mapping[str, pd.DataFrame], maps: Maps) -> None:
         self.scores, self.images, self.task = tables["scores"], tables["images"], tables["task"]
         self.predictions, self.left_out = tables["predictions"], tables["left_out"]
         self.curves, self.pairs, self.costs = tables["curves"], tables["pairs"], tables["costs"]
-        self.maps = maps
+        self.pasted, self.hidden, self.maps = tables["pasted"], tables["hidden"], maps
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})" if self.folder else f"<Run {self.study.name!r} in memory>"
@@ -271,6 +278,36 @@ class Run:
     def shortcuts(self) -> Shortcuts:
         """How much of each model's evidence lies in the corners, on the border and outside the mask."""
         return find_shortcuts(self.cohort, self.maps, self.study)
+
+    @property
+    def patches(self) -> pd.DataFrame:
+        """A row for each model, class and cluster of decisive patches: how often they flip other images."""
+        return self.patch_clusters[PATCH_COLUMNS]
+
+    @cached_property
+    def patch_clusters(self) -> pd.DataFrame:
+        """The rows of `patches`, each also with its numbers of `patches` and `groups`, and `p_adjusted`."""
+        return clusters_of(self.pasted)
+
+    def patch_pictures(self, model: str, name: str, cluster: int | None = None) -> list["Image"]:
+        """The decisive patches of a class, those that flip most first.
+
+        Args:
+            model: The model's key.
+            name: The class.
+            cluster: Its number in `patches`. By default all of the class's.
+
+        Returns:
+            A picture of each patch; of a volume's, its middle slice.
+
+        Example:
+            >>> harness.run(suite).patch_pictures("no such model", "rings")
+            []
+        """
+        rows = self.pasted[(self.pasted["model"] == model) & (self.pasted["class"] == name)]
+        rows = rows if cluster is None else rows[rows["cluster"] == cluster]
+        images = rows.sort_values("flipped", ascending=False, kind="stable")["image"]
+        return [picture for image in images if (picture := self.maps.patch(model, name, image))]
 
     @cached_property
     def cohort(self) -> pd.DataFrame:

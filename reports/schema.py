@@ -41,6 +41,12 @@ TABLES: dict[str, dict[str, type]] = {
     | _text("metric", "explainer_a", "explainer_b", "image", "group", "similarity")
     | _OUTCOME,
     "costs": _TRAINING | {"explainer": str, "seconds": float, "images": int},
+    "pasted": _TRAINING
+    | {"class": str, "cluster": int, "image": str, "group": str}
+    | {"flipped": float, "flipped_by_chance": float, "hosts": int},
+    "hidden": _TRAINING
+    | _text("region", "image", "group", "label", "hidden")
+    | {"area": float, "probability": float, "changed": bool, "correct": bool},
 }
 """Each table's columns and their types. Further columns of `images` are subgroups.
 
@@ -206,6 +212,8 @@ class StudyInfo(Record):
     models: dict[str, ModelInfo]
     explainers: dict[str, ExplainerInfo]
     metrics: dict[str, MetricInfo]
+    patches: Literal["examined", "off", "not_applicable"] = "off"
+    """Whether decisive patches were looked for."""
     packages: dict[str, str] = {}
     hardware: dict[str, Any] = {}
 

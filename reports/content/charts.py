@@ -22,6 +22,7 @@ from reports.content.panels import (
     explainer_pens,
     pen,
 )
+from reports.content.patches import sheets
 from reports.content.wording import ARROWS, class_name, randomisation_reading, reduced_marks, similarity_name
 from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
@@ -50,6 +51,7 @@ def charts_of(run: Run) -> Charts:
         "curves": list(curve_charts(run)),
         "agreement": list(explainer_agreement(run)),
         "metrics": list(agreement_of_metrics(run)),
+        "patches": list(sheets(run)),
         "mean_maps": list(mean_maps(run)),
         "cascades": list(cascades(run)),
         # The page has interactive forms of these.

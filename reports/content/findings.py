@@ -7,6 +7,7 @@ from math import copysign, isfinite
 import pandas as pd
 from numpy.typing import NDArray
 
+from reports.content.patches import ASK, no_suspect_patches, suspect_patches
 from reports.content.reliability import metrics_to_believe
 from reports.content.verdicts import meaning, next_steps, recommendation
 from reports.content.wording import (
@@ -145,6 +146,8 @@ def _on(models: list[str], run: Run, if_all: str = "any model") -> str:
 
 
 def shortcut_warnings(run: Run) -> Iterator[str]:
+    if suspects := list(suspect_patches(run)):
+        yield from (*suspects, "The full report shows these patches." if run.is_anonymous else ASK)
     table = run.shortcuts.table
     for model, rows in table[table["suspect"]].groupby("model", sort=False):
         whose = models_named([model], run.study) if run.has_model else "the maps"
@@ -154,6 +157,7 @@ def shortcut_warnings(run: Run) -> Iterator[str]:
 
 
 def no_shortcut(run: Run) -> Iterator[str]:
+    yield from no_suspect_patches(run)
     table = run.shortcuts.table
     if len(tested := table.dropna(subset="p_adjusted")) and not table["suspect"].any():
         regions = joined(
