@@ -163,6 +163,7 @@ def _heading(study: Study, models: list[Model]) -> Iterator[str]:
     counts = Counter(dataset.table["split"])
     splits = ", ".join(f"{counts[split]:,} {split}" for split in ("train", "val", "test") if counts[split])
     yield f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {device}"
+    yield from study.machine.notes
     yield f"{dataset.title}: {splits} images, {len(dataset.classes)} classes, {dataset.size} px"
     yield from (f"  {note}" for note in dataset.notes)
     yield from summary(models, device)

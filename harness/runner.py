@@ -34,7 +34,11 @@ def run_study(study: Study) -> Run:
 
 def _results(study: Study, store: Store) -> tuple[Run, list[Model]]:
     models = checked_models(study, store)
-    for line in (*study.data.dataset.notes, *summary(models, study.machine.describe()["device"])):
+    for line in (
+        *study.machine.notes,
+        *study.data.dataset.notes,
+        *summary(models, study.machine.describe()["device"]),
+    ):
         progress.say(line)
     with _pool(study) as pool:
         study.data.images.prepare()

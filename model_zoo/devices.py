@@ -1,7 +1,7 @@
 """A device's arithmetic, and holding a classifier there to what it gives on the CPU."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from torch import Tensor
@@ -14,14 +14,35 @@ ROUNDING = 0.05
 
 @contextmanager
 def arithmetic(*, tf32: bool) -> Iterator[None]:
-    """cuDNN's defaults, TF32 and kernels that sum in any order, would move scores and trained weights."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
-    try:
-        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=tf32):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(precision)
+    """Float32 or a GPU's TF32, and kernels that sum in one order, whatever the caller has set."""
+    backends, precision = torch.backends, "tf32" if tf32 else "ieee"
+    on_gpu = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn  # type: ignore[attr-defined]
+    on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn  # type: ignore[attr-defined]
+    with ExitStack() as undo:
+
+        def set_flag(owner: object, flag: str, value: object) -> None:
+            undo.callback(setattr, owner, flag, getattr(owner, flag))
+            setattr(owner, flag, value)
+
+        # These go first, or an operation that only inherits from them would be left with their value.
+        for family in (backends, backends.cudnn):
+            set_flag(family, "fp32_precision", "none")
+        for operation in (*on_gpu, *on_cpu):
+            undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        # A network may read torch's older flags, which raise unless they agree with the newer ones.
+        with suppress(RuntimeError):
+            set_flag(backends.cudnn, "allow_tf32", tf32)
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        for operation in (*on_gpu, *on_cpu):
+            operation.fp32_precision = precision if operation in on_gpu else "ieee"
+        set_flag(backends.cudnn, "deterministic", True)
+        set_flag(backends.cudnn, "benchmark", False)
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                undo.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 def on_device(model: Classifier, device: torch.device) -> Classifier:

@@ -10,6 +10,9 @@ from filelock import FileLock
 from harness.data.registry import DATASETS, Archive, Loader
 from harness.refusal import Refusal, refusing
 
+USER_AGENT = "saliency-harness"
+"""Harvard Dataverse turns away that of `requests`."""
+
 
 def fetch(name: str, folder: Path) -> Path:
     """Show a data set's licence, then download and unpack it.
@@ -49,7 +52,18 @@ def fetch(name: str, folder: Path) -> Path:
 
 def _install(loader: Loader, folder: Path) -> None:
     work = folder.with_name(f".{folder.name}.download")  # Finished archives outlive an interruption here.
-    files = [_download(archive, work, loader) for archive in loader.archives]
+    files = []
+    for archive in loader.archives:
+        try:
+            files.append(_download(archive, work, loader))
+        except Refusal as refusal:
+            if not archive.optional:
+                raise
+            print(
+                f"Going on without {archive.name}, since {refusal.__cause__}. "
+                f"To add it later, download {archive.url} and unpack it into {folder}.",
+                file=sys.stderr,
+            )
     unpacked = work / "unpacked"
     shutil.rmtree(unpacked, ignore_errors=True)
     unpacked.mkdir()
@@ -64,7 +78,7 @@ def _install(loader: Loader, folder: Path) -> None:
 def _download(archive: Archive, work: Path, loader: Loader) -> Path:
     import pooch  # Slow to import, and only this command needs it.
 
-    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty())
+    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), headers={"User-Agent": USER_AGENT})
     by_hand = f"download it yourself from {loader.source or archive.url}"
     try:
         return Path(pooch.retrieve(archive.url, archive.checksum, archive.name, work, downloader=downloader))

@@ -21,6 +21,7 @@ class Archive:
         name: What it is saved as. It is unpacked if this ends in .zip.
         url: Where it is.
         checksum: `sha256:…` or `md5:…`. Without one, the download is not checked.
+        optional: Whether the data set is usable without it, should its download fail.
 
     Example:
         >>> Archive("knees.zip", "https://example.org/knees.zip").checksum is None
@@ -30,6 +31,7 @@ class Archive:
     name: str
     url: str
     checksum: str | None = None
+    optional: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,11 @@
 """The pool of Dask workers. They read the run's folder, and send each result to the driver as it comes."""
 
 import pickle
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from threading import Event
+from typing import NamedTuple
 
 from distributed import Client, Future, KilledWorker, Queue, Security
 
@@ -17,47 +17,71 @@ from harness.refusal import Refusal
 from harness.study import Study
 
 CONNECT_SECONDS, POLL_SECONDS = 15, 0.25
+NO_WORKER = (
+    "{} has no worker. Waiting for one to join; Slurm jobs that have ended are replaced only under `adapt`. "
+    "Ctrl-C stops the run, and keeps what was finished."
+)
 ADVICE = "Use fewer --workers or a lower --batch-size; what was finished is kept."
+
+
+class _Running(NamedTuple):
+    future: Future
+    receive: Emit
+    worker: str
 
 
 class Cluster:
     def __init__(self, client: Client, name: str, least: int, may_work: Callable[[], bool]) -> None:
         self._client, self._name, self._least, self._may_work = client, name, least, may_work
         self.results = Queue(name, client)
-        self._running: dict[str, tuple[Future, Emit]] = {}
+        self._running: dict[str, _Running] = {}
+        self._has_workers, self._has_ended = True, Event()
 
     @property
     def workers(self) -> int:
         return max(self._least, len(self._client.nthreads()))
 
     def run(self, tasks: Iterable[tuple[Task, Emit]]) -> None:
-        """Only a few more tasks are out than there are workers, so memory does not grow with the study."""
+        """A task goes only to an idle worker. Dask would queue one for each of a busy worker's threads."""
         waiting = iter(tasks)
-        while True:
-            for task, receive in islice(waiting, max(0, 2 * self.workers - len(self._running))):
-                self._submit(task, receive)
-            if not self._running:
-                return
-            time.sleep(POLL_SECONDS)
+        upcoming = next(waiting, None)
+        while upcoming or self._running:
+            for worker in self._idle_workers():
+                if upcoming:
+                    self._submit(*upcoming, worker)
+                    upcoming = next(waiting, None)
+            self._has_ended.wait(POLL_SECONDS)
+            self._has_ended.clear()
             self._collect()
 
-    def _submit(self, task: Task, receive: Emit) -> None:
+    def _idle_workers(self) -> list[str]:
+        """The task of a worker that has died is on another than it was sent to."""
+        processing = self._client.processing()
+        if self._has_workers and not processing and self._least == 1:
+            progress.say(NO_WORKER.format(self._client.scheduler.address))
+        self._has_workers, busy = bool(processing), {task.worker for task in self._running.values()}
+        return [
+            w for w, keys in processing.items() if w not in busy and self._running.keys().isdisjoint(keys)
+        ]
+
+    def _submit(self, task: Task, receive: Emit, worker: str) -> None:
         key = f"{type(task).__name__.lower()}-{uuid.uuid4().hex}"
         # As bytes, so that the scheduler need not import what a task is made of.
-        self._running[key] = (
-            self._client.submit(perform, self._name, key, pickle.dumps(task), key=key),
-            receive,
+        future = self._client.submit(
+            perform, self._name, key, pickle.dumps(task), key=key, workers=[worker], allow_other_workers=True
         )
+        future.add_done_callback(lambda _: self._has_ended.set())
+        self._running[key] = _Running(future, receive, worker)
 
     def _collect(self) -> None:
         """A task that has ended has all its results in the queue, so that is read after looking."""
-        ended = [key for key, (future, _) in self._running.items() if future.done()]
+        ended = [key for key, task in self._running.items() if task.future.done()]
         for key, result in map(pickle.loads, self.results.get(batch=True)):
             if key in self._running:
-                self._running[key][1](result)
+                self._running[key].receive(result)
         try:
             for key in ended:
-                self._running.pop(key)[0].result()
+                self._running.pop(key).future.result()
         except KilledWorker as killed:
             raise Refusal(
                 f"Several workers died on one task, most likely for lack of memory. {ADVICE}"
@@ -80,8 +104,6 @@ def cluster(study: Study) -> Iterator[Cluster]:
         client.register_plugin(StudyPlugin(study, name))
         pool = Cluster(client, name, asked.workers or 1, may_work)
         stack.callback(_dismiss, client, pool, name)
-        if asked.scheduler and not client.nthreads():
-            progress.say(f"Waiting for a worker to join {asked.scheduler}.")
         yield pool
 
 

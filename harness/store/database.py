@@ -1,6 +1,7 @@
 """Keys and values in SQLite. A value outlives a kill from the moment it is put, and is never read damaged."""
 
 import errno
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from harness import progress
 from reports import replacing
 
 SCHEMA = "CREATE TABLE results (key TEXT PRIMARY KEY, value BLOB, checksum INTEGER) WITHOUT ROWID"
+WITHOUT_LOCKS = "vfs=win32-none" if os.name == "nt" else "vfs=unix-none"
+"""The run's folder has a lock of its own, and SQLite's fail on a file system without them, such as Lustre."""
 INSERT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?)"
 MACHINE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
 
@@ -62,7 +65,8 @@ def _checksum(key: str, value: bytes) -> int:
 
 @contextmanager
 def _connected(file: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(file, isolation_level=None)) as connection:
+    address = f"{file.absolute().as_uri()}?{WITHOUT_LOCKS}"
+    with closing(sqlite3.connect(address, isolation_level=None, uri=True)) as connection:
         connection.text_factory = lambda text: text.decode(errors="replace")
         # The log then needs no shared memory, which a network file system lacks.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")

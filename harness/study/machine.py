@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ class Machine:
     device: torch.device
     batch_size: int
     """Images a pass, when predicting, explaining and scoring."""
+    unused_gpu: str = ""
+    """Why a GPU that is present is not used."""
 
     @classmethod
     def choose(cls, asked: MachineOptions, size: int) -> "Machine":
@@ -41,10 +44,11 @@ class Machine:
                 "--workers starts workers here, and --scheduler uses a cluster's. Give one of them."
             )
         # A cluster's GPUs need not be on the machine that drives it.
-        device = _usable(
-            "cpu" if asked.scheduler else asked.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        name, unused_gpu = (
+            ("cpu", "") if asked.scheduler else (asked.device, "") if asked.device else _default()
         )
-        return cls(asked, device, asked.batch_size or default_batch_size(device, size))
+        device = _usable(name)
+        return cls(asked, device, asked.batch_size or default_batch_size(device, size), unused_gpu)
 
     @property
     def is_distributed(self) -> bool:
@@ -56,6 +60,10 @@ class Machine:
             return []
         count = torch.cuda.device_count()
         return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"The GPU is not used: {self.unused_gpu}"] if self.unused_gpu else []
 
     def describe(self) -> dict[str, Any]:
         is_gpu = self.device.type == "cuda"
@@ -70,12 +78,26 @@ class Machine:
         }
 
 
+def _default() -> tuple[str, str]:
+    """CUDA where it works. Else the CPU, with the cause if the machine has an NVIDIA driver."""
+    if not torch.cuda.is_available() and not shutil.which("nvidia-smi"):
+        return "cpu", ""
+    return ("cpu", cause) if (cause := _fault("cuda")) else ("cuda", "")
+
+
 def _usable(name: str) -> torch.device:
-    try:
-        # Scores are summed in double precision, which not every accelerator has.
-        return torch.ones(1, dtype=torch.float64, device=name).cpu().to(name).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+    if cause := _fault(name):
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         raise Refusal(
-            f"--device {name}: not usable here. Choose from: {', '.join(['cpu', *gpus])}."
-        ) from error
+            f"--device {name}: not usable here ({cause}). Choose from: {', '.join(['cpu', *gpus])}."
+        )
+    return torch.empty(0, device=name).device
+
+
+def _fault(device: str) -> str:
+    """Torch's reason. Only running a kernel shows that a card is too old for this build of torch."""
+    try:
+        torch.ones(1, dtype=torch.float64, device=device).add(1).cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        return str(error).strip().partition("\n")[0] or repr(error)
+    return ""

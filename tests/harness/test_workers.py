@@ -1,14 +1,17 @@
 """The same run on Dask workers."""
 
 import os
+import pickle
 import subprocess
 import sys
+import threading
+import time
 from unittest import mock
 
 import psutil
 import pytest
 import torch
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Queue, Security, get_worker
 
 import adapters
 import harness
@@ -113,6 +116,21 @@ def test_a_plug_in_that_draws_from_pythons_stream_repeats_on_a_worker(finished, 
     assert (
         far["value"].tolist() == finished.run(settings, out=finished.folder / "here").scores["value"].tolist()
     )
+
+
+def test_a_worker_gets_one_task_at_a_time_and_a_lack_of_workers_is_said(monkeypatch, capsys):
+    def perform(name, key, task):
+        time.sleep(pickle.loads(task))
+        Queue(name).put(pickle.dumps((key, get_worker().address)))
+
+    monkeypatch.setattr("harness.execution.cluster.perform", perform)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False, "protocol": "tcp"}
+    with LocalCluster(n_workers=0, threads_per_worker=4, **local) as cluster, Client(cluster) as client:
+        threading.Timer(0.6, cluster.scale, [2]).start()
+        pool, long, short = Cluster(client, "results", 1, lambda: True), [], []
+        pool.run([(2.5, long.append), *[(0.01, short.append)] * 6])
+    assert len(short) == 6 and len(set(short)) == 1 and long[0] not in short
+    assert capsys.readouterr().err.count("has no worker") == 1
 
 
 def test_bad_ways_to_run_are_refused(project, monkeypatch):

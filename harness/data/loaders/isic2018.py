@@ -34,6 +34,7 @@ ARCHIVES = (
         "masks.zip",
         "https://dataverse.harvard.edu/api/access/datafile/3838943",
         "md5:6e8d252e09cfdb0189199f15985a5b84",
+        optional=True,
     ),
 )
 

@@ -10,6 +10,13 @@ from harness.data import DATASETS, Archive, fetch, register_dataset
 from harness.refusal import Refusal
 
 
+class LikeDataverse(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["User-Agent"].startswith("python-requests"):
+            return self.send_error(403)
+        return super().do_GET()
+
+
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """A folder on a loopback server, from which the data set "served" downloads."""
@@ -20,12 +27,12 @@ def served(tmp_path, monkeypatch):
         archive.writestr("images/a.png", "pixels")
     (folder / "labels.csv").write_text("image,label")
     checksum = "sha256:" + hashlib.sha256((folder / "images.zip").read_bytes()).hexdigest()
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+    with HTTPServer(("127.0.0.1", 0), partial(LikeDataverse, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         host = f"http://127.0.0.1:{server.server_port}"
         archives = (
             Archive("images.zip", f"{host}/images.zip", checksum),
-            Archive("a.csv", f"{host}/labels.csv"),
+            Archive("a.csv", f"{host}/labels.csv", optional=True),
         )
         with DATASETS.forgetting(__name__):
             register_dataset("served", licence="CC BY 4.0", archives=archives)(lambda root: None)
@@ -55,6 +62,12 @@ def test_a_failed_download_leaves_no_folder(served, tmp_path, harm, message):
     with pytest.raises(Refusal, match=message):
         fetch("served", tmp_path / "data" / "served")
     assert not (tmp_path / "data" / "served").exists()
+
+
+def test_the_images_arrive_without_an_optional_file(served, tmp_path, capsys):
+    (served / "labels.csv").unlink()
+    assert contents(fetch("served", tmp_path / "data" / "served")) == {"images/a.png": "pixels"}
+    assert "Going on without a.csv, since 404" in capsys.readouterr().err
 
 
 def test_interrupted_unpacking_leaves_no_folder_and_keeps_the_download(served, tmp_path, monkeypatch):
