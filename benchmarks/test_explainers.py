@@ -34,6 +34,8 @@ NOW = SimpleNamespace(scale="small", folder=None)
 ARCHS = {
     "attention_rollout": "vit_tiny_patch16_224",
     "attention_relevance": "vit_tiny_patch16_224",
+    "transformer_attribution": "vit_tiny_patch16_224",
+    "libragrad": "vit_tiny_patch16_224",
     "bcos": "bcos_resnet18",
 }
 """For those that do not apply to ResNet-18."""
@@ -229,6 +231,8 @@ def races(size, batch):
         "iba": ({"steps": 3}, None, None),
         "attention_rollout": ({}, None, None),
         "attention_relevance": ({}, None, None),
+        "transformer_attribution": ({}, None, None),
+        "libragrad": ({}, None, None),
         "bcos": ({}, "bcos", by_bcos),
         "precomputed": (
             {"folder": NOW.folder},

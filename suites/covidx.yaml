@@ -27,12 +27,12 @@ explainers:
   ig_blur: {method: integrated_gradients, models: [resnet], baseline: blur}
   ig_uniform: {method: integrated_gradients, models: [resnet], baseline: {name: uniform, draws: 10}}
   ig_sampled: {method: integrated_gradients, models: [resnet], baseline: {name: sampled, draws: 10}}
-  attention_relevance: {}
+  transformer_attribution: {}  # Chefer et al., CVPR 2021
 metrics:
   added_faithfulness:
     models: *explained
-    explainers: [attention_relevance, lime, partition_shap, integrated_gradients, fullgrad, gradcam,
-                 gradcam_plus_plus, guided_gradcam, guided_gradcam_plus_plus, iba]
+    explainers: [transformer_attribution, lime, partition_shap, integrated_gradients, fullgrad,
+                 gradcam, gradcam_plus_plus, guided_gradcam, guided_gradcam_plus_plus, iba]
   road:
     models: [resnet]
     explainers: &nine_and_controls
@@ -51,8 +51,8 @@ metrics:
   attention_agreement:
     method: agreement
     models: [vit]
-    explainers: [attention_relevance, lime, partition_shap, integrated_gradients, fullgrad, gradcam,
-                 gradcam_plus_plus, guided_gradcam, guided_gradcam_plus_plus, iba]
+    explainers: [transformer_attribution, lime, partition_shap, integrated_gradients, fullgrad,
+                 gradcam, gradcam_plus_plus, guided_gradcam, guided_gradcam_plus_plus, iba]
     top: 10
 quick:
   dataset: {size: 128}

@@ -1,7 +1,6 @@
 """The built-in explainers. They register themselves, and use only what a plug-in can."""
 
 from adapters.methods import (  # noqa: F401
-    attention,
     bottleneck,
     cams,
     controls,
@@ -14,4 +13,5 @@ from adapters.methods import (  # noqa: F401
     precomputed,
     rules,
     segments,
+    transformers,
 )

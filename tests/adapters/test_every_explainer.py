@@ -29,7 +29,7 @@ CHEAP = {
     "shapley_sampling": {"samples": 2, "segments": 2},
     "smoothgrad": {"samples": 3},
 }
-ATTENTION = {"attention_relevance", "attention_rollout"}
+ATTENTION = {"attention_relevance", "attention_rollout", "libragrad", "transformer_attribution"}
 PLAIN = {"deeplift", "deep_shap", "lrp", "excitation_backprop"}
 RELU = {"guided_backprop", "deconvnet", "guided_gradcam", "guided_gradcam_plus_plus"}
 INAPPLICABLE = {

@@ -12,12 +12,12 @@ from adapters.probe import Probe
 from model_zoo.inspection.attention import AttentionWeights, tokens_of
 
 
-def _over_heads(probe: Probe, weights: Tensor) -> Tensor:
+def over_heads(probe: Probe, weights: Tensor) -> Tensor:
     """Their mean, (N, tokens, tokens)."""
     return weights.reshape(len(probe), -1, *weights.shape[-2:]).mean(1)
 
 
-def _rolled_out(probe: Probe, mixings: list[Tensor]) -> Tensor:
+def rolled_out(probe: Probe, mixings: list[Tensor]) -> Tensor:
     """The patches' shares in what the head reads, where each block keeps a token and adds this mixing."""
     tokens, share = tokens_of(probe.model), torch.zeros_like(mixings[0][:, :1])
     assert tokens is not None
@@ -26,11 +26,11 @@ def _rolled_out(probe: Probe, mixings: list[Tensor]) -> Tensor:
     if tokens.reads_patches:
         patches = tokens.layout.as_map(share)
         patches.fill_(1 / patches.shape[2:].numel())
-    start = share = share / share.sum(-1, keepdim=True)
+    # Under average pooling every patch starts with the same share, which says nothing, so it is kept apart.
+    start, gained = share / share.sum(-1, keepdim=True), torch.zeros_like(share)
     for mixing in reversed(mixings):
-        share = share + share @ mixing
-    # Under average pooling every patch starts with the same share, which says nothing.
-    return tokens.layout.as_map(share - start)
+        gained = gained + (start + gained) @ mixing
+    return tokens.layout.as_map(gained)
 
 
 _attention = partial(register, needs=["attention"], revision=2)
@@ -45,8 +45,8 @@ def attention_rollout(probe: Probe) -> Tensor:
     """How much attention flows from each patch to the output, through all blocks, whatever the class."""
     with AttentionWeights() as attention, torch.no_grad():
         probe.network(probe.encoded)
-    mixings = [_over_heads(probe, weights) for weights in attention.weights]
-    return _rolled_out(probe, mixings) / 2 ** len(mixings)
+    mixings = [over_heads(probe, weights) for weights in attention.weights]
+    return rolled_out(probe, mixings) / 2 ** len(mixings)
 
 
 @_attention(
@@ -60,4 +60,4 @@ def attention_relevance(probe: Probe) -> Tensor:
         logits = probe.network(probe.encoded.requires_grad_())
     gradients = torch.autograd.grad(of_targets(logits, probe.targets).sum(), attention.weights)
     pairs = zip(attention.weights, gradients, strict=True)
-    return _rolled_out(probe, [_over_heads(probe, (w.detach() * g).relu()) for w, g in pairs])
+    return rolled_out(probe, [over_heads(probe, (w.detach() * g).relu()) for w, g in pairs])
