@@ -16,6 +16,7 @@ from model_zoo.inspection.trial import DoesNotRun, readable_channels, try_out
 from model_zoo.patterns import patterns
 from model_zoo.seeding import seeded_globally
 from model_zoo.shapes import Size
+from model_zoo.target import Task
 from model_zoo.weights import downloads
 from model_zoo.weights.files import Weights
 from model_zoo.weights.restoring import Restored, as_variant, restore
@@ -38,6 +39,7 @@ class Request:
     layers: Mapping[str, Any] = field(default_factory=dict)
     weights_key: str | None = None
     """Which of a file's sets of weights."""
+    task: Task = "classification"
 
 
 def stored_classifier(
@@ -167,6 +169,7 @@ def read_network(
             link="softmax",
             classes=request.classes,
             multilabel=request.multilabel,
+            task=request.task,
         )
         classifier = Classifier(network, card, title=title, code=architecture.code)
         classifier.is_borrowed = is_borrowed
@@ -214,6 +217,8 @@ def _per_channel(values: tuple[float, ...] | float, channels: int) -> tuple[floa
 
 def _link(classifier: Classifier, asked: Link | None, stored: Link | None) -> Link:
     card, output = classifier.card, classifier.network.output
+    if card.task == "regression" and asked:
+        raise ValueError("a regression's value is read as the network gives it. Remove `link`.")
     if output.kind != "logits":
         own: Link = "sigmoid" if output.kind == "sigmoid" else "softmax"
         if asked not in (None, own) or (card.multilabel and own == "softmax"):

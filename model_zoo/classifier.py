@@ -22,6 +22,7 @@ from model_zoo.inspection.outputs import Output
 from model_zoo.inspection.taps import TOGETHER, is_module, submodule, tapped
 from model_zoo.patterns import patterns
 from model_zoo.shapes import Size, is_volume, places, second_side
+from model_zoo.target import Region
 from model_zoo.weights.files import Weights
 
 T = TypeVar("T")
@@ -32,7 +33,11 @@ _DERIVED: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Any]]] = WeakKeyDict
 
 
 class Network(nn.Module):
-    """The user's network behind the encoding, giving logits. One logit z for two classes becomes (−z, z)."""
+    """The user's network behind the encoding, giving a number for each class.
+
+    One logit z for two classes becomes (−z, z). A regression's values stand in the place of logits, and a
+    segmentation's logits are summed over the `region`.
+    """
 
     output: Output
     writes_input = False
@@ -40,16 +45,27 @@ class Network(nn.Module):
 
     def __init__(self, body: nn.Module, card: Card) -> None:
         super().__init__()
-        self.body = body
+        self.body, self.task, self.region = body, card.task, Region()
         self.bias = -math.log(len(card.classes) - 1) if card.is_bcos and len(card.classes) > 2 else 0.0
 
     def forward(self, encoded: Tensor) -> Tensor:
-        return self.logits(self.output.scores(self.body, encoded.clone() if self.writes_input else encoded))
+        return self.logits(self.scores(encoded))
+
+    def scores(self, encoded: Tensor) -> Tensor:
+        return self.output.scores(self.body, encoded.clone() if self.writes_input else encoded)
 
     def logits(self, scores: Tensor) -> Tensor:
         """From the scores that the body, or a rewritten copy of it, gives."""
+        return self.summed(self.unsummed(scores))
+
+    def unsummed(self, scores: Tensor) -> Tensor:
         logits = self.output.as_logits(scores)
+        if self.task == "regression":
+            return logits
         return logits + self.bias if self.output.width > 1 else torch.cat([-logits, logits], dim=1)
+
+    def summed(self, logits: Tensor) -> Tensor:
+        return self.region.sums(logits) if self.task == "segmentation" else logits.flatten(1)
 
 
 @dataclass
@@ -78,10 +94,11 @@ class WatchedLayer:
 class Classifier(nn.Module):
     """A network with all that is known of it, so that nothing else asks which architecture it is.
 
-    Called on images in [0, 1], shaped (N, C, H, W) or (N, C, D, H, W), it gives a logit for each class.
+    Called on images in [0, 1], shaped (N, C, H, W) or (N, C, D, H, W), it gives a logit for each class. That
+    of a segmentation is the sum over a region, and a regression has its value in that place.
 
     Attributes:
-        card: Its normalisation, link and classes.
+        card: Its normalisation, task, link and classes.
         channels: Those of the images that it takes: 3 for pictures, whether in colour or grey.
         size: Their sides, (H, W) or (D, H, W).
         layers: The names of its last feature map, middle layer, pooled features and blocks.
@@ -118,6 +135,15 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.encode(images))
+
+    def unsummed(self, images: Tensor) -> Tensor:
+        """As calling it, but a segmentation keeps a logit for each class and pixel."""
+        return self.network.unsummed(self.network.scores(self.encode(images)))
+
+    @property
+    def region(self) -> Tensor | None:
+        """The pixels over which a segmentation's logits are summed. None for any other task."""
+        return self.network.region.mask
 
     @property
     def device(self) -> torch.device:

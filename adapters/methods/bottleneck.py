@@ -29,7 +29,7 @@ OPEN = 5.0
     meaning="Information bottleneck attribution marks what noise cannot drown without changing the answer.",
     tag="IBA",
     claims="positive",
-    needs=layer_needs,
+    needs=lambda layer, **_: layer_needs(layer) | {"classes"},
     one_image=True,
     # Only the layers above the bottleneck see the draws.
     cost=lambda _, steps, draws, **__: Cost(forward=steps, gradient=steps * draws / 2),

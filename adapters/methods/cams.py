@@ -86,7 +86,8 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     tag="SC",
     claims="positive",
     hides_pixels=True,
-    needs=layer_needs,
+    # Its softmax over the channels is made for logits: it would depend on a value's unit, or a region's size.
+    needs=lambda layer, **_: layer_needs(layer) | {"classes"},
     one_image=True,
     cost=lambda probe, layer, baseline: Cost(1 + probe.activation(layer).shape[1] * draws_of(baseline)),
     reference="Wang et al. 2020",

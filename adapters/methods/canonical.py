@@ -43,7 +43,7 @@ def canonical(model: Classifier) -> fx.GraphModule:
     graph.recompile()
     example = model.example()
     with torch.no_grad():
-        if not agree(graph.requires_grad_(False)(example).flatten(1), model.network(example)):
+        if not agree(model.network.summed(graph.requires_grad_(False)(example)), model.network(example)):
             raise ArithmeticError("rewriting the network changed the logits")
     return graph
 

@@ -48,10 +48,11 @@ def guided_backprop(probe: Probe, *, sign: Sign = "absolute") -> Tensor:
 def _propagated(probe: Probe, network: nn.Module, composite: Any, *, from_logit: bool = False) -> Tensor:
     encoded = probe.encoded.requires_grad_()
     with composite.context(network):
-        logits = of_targets(network(encoded).flatten(1), probe.targets)
-        return torch.autograd.grad(
-            logits, encoded, logits.detach() if from_logit else torch.ones_like(logits)
-        )[0]
+        logits = network(encoded)
+        # Relevance starts from each logit itself, which in a segmentation differs from pixel to pixel.
+        weighted = logits * logits.detach() if from_logit else logits
+        summed = probe.model.network.summed(weighted) if weighted.ndim > 2 else weighted
+        return torch.autograd.grad(of_targets(summed, probe.targets).sum(), encoded)[0]
 
 
 def _canonical(probe: Probe) -> nn.Module:

@@ -9,7 +9,7 @@ from model_zoo.classifier import Classifier
 
 def describe(model: Classifier) -> dict[str, Any]:
     """Its `preprocessing`, `output`, `link`, `layers` and `weights`."""
-    card, output = model.card, model.network.output
+    card = model.card
     colours = "grey" if len(card.mean) == 1 else "RGB"
     is_normalised = any(card.mean) or set(card.std) != {1}
     scaling = f"less the mean {_numbers(card.mean)}, over the deviation {_numbers(card.std)}"
@@ -17,12 +17,18 @@ def describe(model: Classifier) -> dict[str, Any]:
     return {
         "preprocessing": f"{colours} in [0, 1], {scaling if is_normalised else 'not normalised'}"
         + ", with each channel's opposite" * card.is_bcos,
-        "output": str(output)
-        + (f", one for two classes; positive is {card.classes[1]}" * (output.width == 1)),
-        "link": card.link,
+        "output": _output(model),
+        "link": "" if card.task == "regression" else card.link,
         "layers": {role: text for role, text in (layers | {"pooled": model.layers.pooled}).items() if text},
         "weights": model.weights_note,
     }
+
+
+def _output(model: Classifier) -> str:
+    card, output = model.card, model.network.output
+    if card.task == "regression":
+        return f"a value{output.where}"
+    return str(output) + (f", one for two classes; positive is {card.classes[-1]}" * (output.width == 1))
 
 
 def _numbers(values: tuple[float, ...]) -> str:

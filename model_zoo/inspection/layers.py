@@ -44,13 +44,13 @@ class Layers:
 
 
 def find_layers(network: nn.Module, recording: Recording, grids_of: Grids) -> Layers:
-    blocks = _blocks(network, [call.name.partition("#")[0] for call in recording.calls])
+    blocks = find_blocks(network, recording)
     with_places = {call.name: call.output for call in recording.calls if _gives_places(call)}
     stages = {name: value for name in blocks if (value := with_places.get(name))}
     nearest, last, is_bypassed = _last_maps(recording)
     pooled = _joined([_pooled(recording, value) for value in last] or [_pooled(recording, None)])
     values = stages | {value.names[0]: value for value in (*nearest, *last)}
-    convolutional = [name for name, value in values.items() if _keeps_places(recording, value)]
+    convolutional = [name for name, value in values.items() if keeps_places(recording, value)]
     grids = grids_of([*values, *(pooled.split(TOGETHER) if pooled else ())], convolutional)
     is_cropped, is_padded = recording.is_cropped(last), recording.is_padded()
     middle = None if last and (is_cropped or is_padded) else _middle(recording, stages, grids)
@@ -112,7 +112,7 @@ def _last_maps(recording: Recording) -> tuple[list[Value], list[Value], bool]:
         dropped.update(fed)
 
 
-def _keeps_places(recording: Recording, value: Value) -> bool:
+def keeps_places(recording: Recording, value: Value) -> bool:
     """Whether convolutions and steps that work place by place lead from the image to it."""
     is_one_map = len(value.shape) == recording.axes and value.shape[0] == 1
     return is_one_map and recording.image in upstream(
@@ -189,8 +189,9 @@ def _pooled(recording: Recording, features: Value | None) -> str | None:
     return first.name + INPUT * is_past_pool
 
 
-def _blocks(network: nn.Module, called: list[str]) -> tuple[str, ...]:
+def find_blocks(network: nn.Module, recording: Recording) -> tuple[str, ...]:
     """The children that have weights, last called first. One that does nearly all the work is opened up."""
+    called = [call.name.partition("#")[0] for call in recording.calls]
 
     def calls_in(block: str) -> list[int]:
         return [i for i, name in enumerate(called) if f"{name}.".startswith(f"{block}.")]

@@ -34,6 +34,7 @@ TRAITS = {
     "feature_map": Trait("a feature map that all evidence passes through", _has_feature_map),
     "middle_layer": Trait("a middle layer that all evidence passes through", lambda m: m.has_middle_layer),
     "planar": Trait("2D images", lambda model: not is_volume(model.size)),
+    "classes": Trait("a model that classifies whole images", lambda model: model.card.classifies),
     "bcos": Trait("a B-cos network", lambda model: model.card.is_bcos),
     "attention": Trait("a plain vision transformer", lambda model: tokens_of(model) is not None),
     "relu": Trait("ReLUs", _in_graph(has_relu)),

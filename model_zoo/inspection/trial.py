@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from model_zoo.classifier import Classifier
+from model_zoo.inspection.decoders import find_decoder_layers
 from model_zoo.inspection.layers import find_layers
 from model_zoo.inspection.outputs import Output, read_output
 from model_zoo.inspection.recording import Recording
 from model_zoo.inspection.taps import TOGETHER, submodule
 from model_zoo.shapes import Size, channels_last, is_volume, size_text
+from model_zoo.target import BACKGROUND_AND_FOREGROUND, VALUE
 
 USUAL_SIZES = (224, 256, 299, 384, 512, 32)
 USUAL_SIZES_OF_VOLUMES = (32, 64, 96, 128)
@@ -35,11 +37,12 @@ def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = 
     _check_classes(classifier, output)
     _check_one_answer(classifier, batch)
     larger = [side + 32 for side in classifier.size], [2 * side for side in classifier.size]
-    classifier.resizable = any(_takes(classifier, tuple(size)) for size in larger)
+    segments = classifier.card.task == "segmentation"  # Its region has one size.
+    classifier.resizable = not segments and any(_takes(classifier, tuple(size)) for size in larger)
     recording = Recording(
         network.body, network, classifier.encode(classifier.patterns(1, classifier.traced_size))
     )
-    found = find_layers(network.body, recording, classifier.grids)
+    found = (find_decoder_layers if segments else find_layers)(network.body, recording, classifier.grids)
     given = {**getattr(network.body, "LAYERS", {}), **layers}
     for block in given.get("blocks", ()):
         submodule(network.body, block)
@@ -70,7 +73,8 @@ def _first_output(classifier: Classifier, batch: Tensor) -> Output:
             errors.append(error)
             continue
         network.writes_input = given._version > 0
-        return read_output(network.body, encoded, returned, len(classifier.card.classes) or None)
+        card = classifier.card
+        return read_output(network.body, encoded, returned, len(card.classes) or None, card.task)
     raise DoesNotRun(_why_it_fails(classifier, errors[-1])) from errors[-1]
 
 
@@ -122,15 +126,33 @@ def _takes(classifier: Classifier, size: Size) -> bool:
 
 
 def _check_classes(classifier: Classifier, output: Output) -> None:
-    card = classifier.card
+    card, width = classifier.card, output.width
     if not card.classes:
-        classes = tuple(map(str, range(max(2, output.width))))
+        classes = tuple(map(str, range(max(2, width))))
+        if card.task == "regression" and width == 1:
+            classes = VALUE
+        elif card.task == "segmentation" and width <= 2:
+            classes = BACKGROUND_AND_FOREGROUND
         classifier.card = card = card.model_copy(update={"classes": classes})
-    if output.width != len(card.classes) and (card.multilabel or (output.width, len(card.classes)) != (1, 2)):
+    count = len(card.classes)
+    if width == count or ((width, count) == (1, 2) and not card.multilabel and card.task != "regression"):
+        return
+    if card.task == "regression":
         raise ValueError(
-            f"the network gives {output.width} logits, but the data set has {len(card.classes)} classes. "
-            "List them all under dataset.classes; if those are features, the network lacks its head."
+            f"the network gives {width} numbers an image, but the regression has {count}. Wrap it in a "
+            "module that returns the value alone; for ordinal grades, that may be the expected grade."
         )
+    if card.task == "segmentation":
+        raise ValueError(
+            f"the network gives {width} logit(s) a pixel, but there are {count} classes. "
+            "List them all under dataset.classes, the background first."
+        )
+    raise ValueError(
+        f"the network gives {width} logits, but the data set has {count} classes. "
+        "List them all under dataset.classes; if those are features, the network lacks its head."
+        + " If it gives a measurement or a grade, set `dataset.task: regression`."
+        * (width == 1)
+    )
 
 
 def _check_one_answer(classifier: Classifier, batch: Tensor) -> None:
