@@ -12,6 +12,7 @@ from adapters.imputing import linear_fill, telea_fill
 from adapters.maps import blurred
 from adapters.options import OptionError, resolve_options
 from adapters.probe import Probe
+from model_zoo.shapes import places
 from model_zoo.spelling import require_among
 
 Draws = Annotated[int, Field(ge=1, le=255)]
@@ -27,20 +28,20 @@ class Imputer:
     impute: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        """`hidden` is (N, H, W) and true where a pixel goes. One image serves any number of masks."""
+        """`hidden` is (N, *size) and true where a pixel goes. One image serves any number of masks."""
         hidden = hidden[:, None]
         if self.impute is None:
             return torch.where(hidden, self.filling, self.images)
         noise = self.filling - _mean_colour(self.images)
-        return self.impute(self.images.expand(len(hidden), -1, -1, -1), hidden) + hidden * noise
+        return self.impute(self.images.expand(len(hidden), *self.images.shape[1:]), hidden) + hidden * noise
 
     def blend(self, kept: Tensor) -> Tensor:
-        """For soft masks, (N, H, W) in [0, 1]."""
+        """For soft masks, (N, *size) in [0, 1]."""
         return self.filling + kept[:, None] * (self.images - self.filling)
 
 
 def _mean_colour(images: Tensor) -> Tensor:
-    return images.mean((2, 3), keepdim=True).expand_as(images)
+    return images.mean(places(images), keepdim=True).expand_as(images)
 
 
 def _drawn(probe: Probe, sample: Callable[..., Tensor], purpose: str, draws: int) -> Iterator[Tensor]:
@@ -79,7 +80,7 @@ def uniform(probe: Probe, *, draws: Draws = 1) -> Iterator[Imputer]:
 def normal(probe: Probe, *, draws: Draws = 1) -> Iterator[Imputer]:
     """Gaussian noise with the mean and deviation of the image's values."""
     images = probe.images
-    spread, centre = torch.std_mean(images, (1, 2, 3), keepdim=True)
+    spread, centre = torch.std_mean(images, (1, *places(images)), keepdim=True)
     return (Imputer(images, centre + spread * noise) for noise in _drawn(probe, torch.randn, "normal", draws))
 
 
@@ -97,7 +98,7 @@ def noisy_linear(probe: Probe, *, noise: NonNegativeFloat = 0.01, draws: Draws =
 
 
 def telea(probe: Probe) -> Iterator[Imputer]:
-    """Inpainting from the rim of each hole inward."""
+    """Inpainting from the rim of each hole inward; in a volume, slice by slice."""
     yield Imputer(images := probe.images, _mean_colour(images), telea_fill)
 
 

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from model_zoo.shapes import Size, is_volume
 from model_zoo.spelling import suggestion
 
 REQUIRED = inspect.Parameter.empty
@@ -18,6 +20,24 @@ class OptionError(ValueError):
     def __init__(self, option: str, message: str) -> None:
         super().__init__(message)
         self.option = option
+
+
+@dataclass(frozen=True)
+class OnVolumes:
+    """In an option's `Annotated`: its default for volumes, or a function of their size that gives it."""
+
+    default: Any
+
+
+def suited_to(size: Size, function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given options, with those defaults that are others for images of this size."""
+    own = {
+        name: mark.default(size) if callable(mark.default) else mark.default
+        for name, parameter in (_parameters(function).items() if is_volume(size) else ())
+        for mark in getattr(parameter.annotation, "__metadata__", ())
+        if isinstance(mark, OnVolumes)
+    }
+    return own | dict(given)
 
 
 def defaults(function: Callable[..., Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from adapters.background import Background
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
 from adapters.maps import Undefined, as_maps
+from adapters.options import suited_to
 from adapters.passes import Pass, default_batch_size, finished_at
 from adapters.preserving import preserved
 from adapters.provenance import Memory, Provenance, ProvenanceLog
@@ -229,6 +230,7 @@ class Probe:
 
     def explain(self, name: str, /, **options: Any) -> Tensor:
         """A registered explainer's maps, (N, *size)."""
+        options = suited_to(self.size, EXPLAINERS[name].function, options)
         options, sign = EXPLAINERS[name].split(EXPLAINERS[name].resolve(options))
         if lacks := lacking(self.model, EXPLAINERS[name].needs_with(options)):
             raise ValueError(f"{name} needs {described(lacks)}")

@@ -96,7 +96,7 @@ def with_passes():
 @pytest.mark.parametrize("name", with_passes())
 def test_metric(race, scale, name):
     setting, metric = setting_of(scale), METRICS[name]
-    work = metric.workload(options_of(metric, setting.size), setting.size)
+    work = metric.workload(options_of(metric, setting.size), (setting.size,) * 2)
 
     def passes():
         bare_passes(setting, work.forward_once + work.forward_each)

@@ -91,7 +91,7 @@ def _cost(metric: Metric) -> str:
         return "training"
     if metric.workload is None:
         return "none"
-    work = metric.workload(defaults(metric.function), SIZE)
+    work = metric.workload(defaults(metric.function), (SIZE, SIZE))
     counts = {
         "passes": work.forward_each,
         "shared": work.forward_once,

@@ -1,5 +1,7 @@
 """Maps that ignore the model: what an explainer has to beat."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,6 +12,7 @@ from adapters.maps import smoothed
 from adapters.probe import Probe
 from model_zoo.encoding import grey
 from model_zoo.seeding import generator_for
+from model_zoo.shapes import CONVOLUTIONS, on_own_axes, places, resized, second_side
 
 CONTROLS = ("random", "edges", "centre")
 HELD_OUT = ("control_colour", "control_contrast", "control_filters")
@@ -23,8 +26,9 @@ FILTERS, FILTER_LAYERS = 16, 3
 )  # fmt: skip
 def random(probe: Probe) -> Tensor:
     """Uniform noise."""
-    size = probe.images.shape[2:]
-    return torch.stack([torch.rand(size, generator=generator) for generator in probe.generators("random")])
+    return torch.stack(
+        [torch.rand(probe.size, generator=generator) for generator in probe.generators("random")]
+    )
 
 
 @register(
@@ -33,12 +37,24 @@ def random(probe: Probe) -> Tensor:
 )  # fmt: skip
 def edges(probe: Probe) -> Tensor:
     """Sobel edge strength of the grey image."""
-    x = functional.pad(grey(probe.images), (1, 1, 1, 1), mode="replicate")[:, 0]
-    across, down = x[:, :, 2:] - x[:, :, :-2], x[:, 2:] - x[:, :-2]
-    return torch.hypot(
-        across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:],
-        down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:],
-    )
+    padded = _with_rim(grey(probe.images))
+
+    def shifted(x: Tensor, axis: int) -> list[Tensor]:
+        return [x.narrow(axis, start, x.shape[axis] - 2) for start in range(3)]
+
+    def slope(axis: int) -> Tensor:
+        before, _, after = shifted(padded, axis)
+        x = after - before
+        for other in set(places(x)) - {axis}:
+            before, own, after = shifted(x, other)
+            x = before + 2 * own + after
+        return x
+
+    return reduce(torch.hypot, map(slope, reversed(places(padded))))[:, 0]
+
+
+def _with_rim(planes: Tensor) -> Tensor:
+    return functional.pad(planes, (1, 1) * (planes.ndim - 2), mode="replicate")
 
 
 @register(
@@ -47,9 +63,8 @@ def edges(probe: Probe) -> Tensor:
 )  # fmt: skip
 def centre(probe: Probe) -> Tensor:
     """A Gaussian in the middle, whose σ is a quarter of the side."""
-    images = probe.images
-    rows, columns = (torch.linspace(-2, 2, side, device=images.device) for side in images.shape[2:])
-    return (-(rows[:, None] ** 2 + columns**2) / 2).exp().expand(len(probe), -1, -1)
+    along = on_own_axes([torch.linspace(-2, 2, side, device=probe.model.device) for side in probe.size])
+    return (-reduce(torch.add, (offsets**2 for offsets in along)) / 2).exp().expand(len(probe), *probe.size)
 
 
 @register(
@@ -60,7 +75,7 @@ def control_colour(probe: Probe) -> Tensor:
     """How far each pixel is from the image's median colour, squared, which singles out a lesion."""
     images = probe.images
     usual = images.flatten(2).sort().values[..., images[0, 0].numel() // 2]
-    return (images - usual[..., None, None]).square().sum(1)
+    return (images - usual.view(*usual.shape, *[1] * len(probe.size))).square().sum(1)
 
 
 @register(
@@ -71,7 +86,7 @@ def control_colour(probe: Probe) -> Tensor:
 def control_contrast(probe: Probe) -> Tensor:
     """How far each place's colour stands out from its surroundings, by a difference of Gaussians."""
     images = probe.images
-    side = min(images.shape[2:])
+    side = second_side(probe.size)
     return (smoothed(images, side / 48) - smoothed(images, side / 12)).abs().sum(1)
 
 
@@ -82,9 +97,10 @@ def control_contrast(probe: Probe) -> Tensor:
 def control_filters(probe: Probe) -> Tensor:
     """The activity of three random convolutions with ReLUs, which are the same in every run."""
     images, generator = probe.images, generator_for("control_filters")
-    planes = images - images.mean((2, 3), keepdim=True)
+    planes = images - images.mean(places(images), keepdim=True)
     for _ in range(FILTER_LAYERS):
-        filters = torch.randn(FILTERS, planes.shape[1], 3, 3, generator=generator).to(planes)
-        padded = functional.pad(planes, (1, 1, 1, 1), mode="replicate")
-        planes = functional.conv2d(padded, filters, stride=2).relu()
-    return functional.interpolate(planes.mean(1, keepdim=True), images.shape[2:], mode="bilinear")
+        filters = torch.randn(FILTERS, planes.shape[1], *[3] * len(probe.size), generator=generator).to(
+            planes
+        )
+        planes = CONVOLUTIONS[len(probe.size)](_with_rim(planes), filters, stride=2).relu()
+    return resized(planes.mean(1, keepdim=True), probe.size)

@@ -1,9 +1,10 @@
 """Explainers that hide whole segments, and learn from the logits what each is worth."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
-from math import isqrt
-from typing import Any, Literal
+from math import prod
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -13,28 +14,48 @@ from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
 from adapters.maps import Undefined
+from adapters.options import OnVolumes
 from adapters.probe import Probe
 from model_zoo.seeding import derive_seed
+from model_zoo.shapes import Size, grid_numbers, is_volume
 
-Segments = Grid | Literal["quickshift"]
+Segments = Grid | Literal["quickshift", "slic"]
+Cells = Annotated[Segments, OnVolumes(4)]
 Game = Callable[[Tensor], Tensor]
 """From rows of 1 (kept) and 0 (hidden), a column a segment, to the target's logits."""
 KERNEL_WIDTH = 0.25
 PARTITION_BATCH = 32
+LAB_RANGE = 100
+"""Superpixels weigh colour against distance in the units of Lab, which only RGB has."""
+
+
+def superpixels(image: Tensor, method: str) -> Tensor:
+    """Each pixel's segment, numbered from 0, on the CPU. Only `slic` divides volumes."""
+    from skimage import segmentation
+
+    is_rgb = len(image) == 3 and not is_volume(image.shape[1:])
+    pixels = image.movedim(0, -1).cpu().double().numpy()
+    if method == "quickshift":
+        colours = pixels.clip(0, 1) if is_rgb else LAB_RANGE * pixels
+        labels = segmentation.quickshift(colours, 0.2, 4, 200, convert2lab=is_rgb, rng=0)
+    elif method == "slic":
+        labels = segmentation.slic(pixels, compactness=10 if is_rgb else 10 / LAB_RANGE, convert2lab=is_rgb)
+    else:
+        with warnings.catch_warnings(action="ignore"):  # It asks whether more than three channels are meant.
+            labels = segmentation.felzenszwalb(pixels)
+    return torch.tensor(labels).unique(return_inverse=True)[1]
 
 
 def segment(probe: Probe, segments: Segments) -> Tensor:
-    """Each pixel's segment: a cell of an n×n grid, row by row, or a Quickshift superpixel as in LIME."""
-    image = probe.images[0]
-    if segments == "quickshift":
-        from skimage.segmentation import quickshift
+    """Each pixel's segment: a cell of a grid with so many along each side, row by row, or a superpixel."""
+    if isinstance(segments, str):
+        return superpixels(probe.images[0], segments).to(probe.model.device)
+    cells = [torch.arange(side) * min(segments, side) // side for side in probe.size]
+    return grid_numbers(cells).to(probe.model.device)
 
-        pixels = image.clamp(0, 1).permute(1, 2, 0).cpu().double().numpy()
-        return torch.as_tensor(quickshift(pixels, 0.2, 4, 200, rng=0), device=image.device)
-    side = image.shape[-1]
-    cells = min(segments, side)
-    along = torch.arange(side, device=image.device) * cells // side
-    return along[:, None] * cells + along
+
+def _needs(segments: Segments, **_: Any) -> set[str]:
+    return {"planar"} if segments == "quickshift" else set()
 
 
 def _by_segment(
@@ -65,13 +86,18 @@ def _sampling_cost(_: Probe, samples: int, baseline: Baseline, **__: Any) -> Cos
     meaning="Hides random segments of the image, and estimates each one's effect on the answer.",
     tag="LIME",
     claims="signed",
+    needs=_needs,
     hides_pixels=True,
     one_image=True,
     cost=_sampling_cost,
     reference="Ribeiro et al. 2016",
 )
 def lime(
-    probe: Probe, *, samples: Count = 16_000, segments: Segments = "quickshift", baseline: Baseline = "black"
+    probe: Probe,
+    *,
+    samples: Annotated[Count, OnVolumes(2000)] = 16_000,
+    segments: Annotated[Segments, OnVolumes("slic")] = "quickshift",
+    baseline: Baseline = "black",
 ) -> Tensor:
     """Each segment's weight in a linear model of the logit, fitted on images with random segments hidden."""
     from sklearn.linear_model import Ridge
@@ -94,6 +120,7 @@ def lime(
     meaning="Estimates each segment's fair share of the answer, from images with segments hidden.",
     tag="KS",
     claims="signed",
+    needs=_needs,
     hides_pixels=True,
     one_image=True,
     cost=_sampling_cost,
@@ -101,7 +128,7 @@ def lime(
     revision=2,
 )
 def kernel_shap(
-    probe: Probe, *, samples: Count = 1000, segments: Segments = 8, baseline: Baseline = "neutral"
+    probe: Probe, *, samples: Count = 1000, segments: Cells = 8, baseline: Baseline = "neutral"
 ) -> Tensor:
     """Shapley values of the segments, by weighted regression."""
     from captum.attr import KernelShap
@@ -121,6 +148,7 @@ def kernel_shap(
     meaning="Reveals segments in random orders, and averages what each adds to the answer.",
     tag="SS",
     claims="signed",
+    needs=_needs,
     hides_pixels=True,
     one_image=True,
     cost=lambda probe, samples, segments, baseline: Cost(
@@ -129,7 +157,7 @@ def kernel_shap(
     reference="Štrumbelj and Kononenko 2010",
 )
 def shapley_sampling(
-    probe: Probe, *, samples: Count = 25, segments: Segments = 8, baseline: Baseline = "neutral"
+    probe: Probe, *, samples: Count = 25, segments: Cells = 8, baseline: Baseline = "neutral"
 ) -> Tensor:
     """Shapley values of the segments, from this many random orders of adding them."""
     from captum.attr import ShapleyValueSampling
@@ -155,13 +183,19 @@ def shapley_sampling(
     reference="Lundberg and Lee 2017",
 )
 def partition_shap(
-    probe: Probe, *, samples: Count = 1600, grid: Grid = 32, baseline: Baseline = "telea"
+    probe: Probe,
+    *,
+    samples: Count = 1600,
+    grid: Annotated[Grid, OnVolumes(8)] = 32,
+    baseline: Annotated[Baseline, OnVolumes("blur")] = "telea",
 ) -> Tensor:
     """Shapley values of ever finer halves of the image, as the shap package computes them for images."""
     import shap
 
+    cells = tuple(min(grid, side) for side in probe.size)
+
     def solve(game: Game, count: int) -> Any:
-        masker = shap.maskers.Partition(np.zeros((1, count)), clustering=halving_tree(isqrt(count)))
+        masker = shap.maskers.Partition(np.zeros((1, count)), clustering=halving_tree(cells))
         explainer = shap.PartitionExplainer(lambda kept: game(torch.tensor(kept)).double().numpy(), masker)
         # Its batch size decides which halves it opens next, so it is fixed.
         return explainer(
@@ -172,17 +206,17 @@ def partition_shap(
     return _by_segment(probe, labels, baseline, solve) / labels.flatten().bincount()[labels]
 
 
-def halving_tree(side: int) -> np.ndarray:
-    """The cells of a grid, split along the longer side again and again, as SciPy's linkage matrix."""
+def halving_tree(grid: Size) -> np.ndarray:
+    """The cells of a grid, split along the longest side again and again, as SciPy's linkage matrix."""
     joins: list[tuple[int, int, int, int]] = []
 
     def node(cells: np.ndarray) -> int:
         if cells.size == 1:
             return cells.item()
-        axis = int(cells.shape[1] > cells.shape[0])
+        axis = int(np.argmax(cells.shape))
         first, second = map(node, np.split(cells, [cells.shape[axis] // 2], axis))
         joins.append((first, second, 0, cells.size))
-        return side**2 + len(joins) - 1
+        return prod(grid) + len(joins) - 1
 
-    node(np.arange(side**2).reshape(side, side))
+    node(np.arange(prod(grid)).reshape(grid))
     return np.array(joins, dtype=float)

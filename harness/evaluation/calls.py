@@ -32,6 +32,7 @@ from model_zoo import Classifier
 from model_zoo.building import absent_classifier
 from model_zoo.inspection.traits import described, lacking
 from model_zoo.seeding import CPU
+from model_zoo.shapes import sides
 
 
 def explain(
@@ -137,7 +138,7 @@ def _refuse_if_lacking(
     metric: Metric, options: dict[str, Any], size: int, has_model: bool, has_explainer: bool, has_masks: bool
 ) -> None:
     explains_again = "mosaic" in metric.uses or (
-        metric.workload and metric.workload(options, size).maps_with(1)
+        metric.workload and metric.workload(options, sides(size)).maps_with(1)
     )
     needs_masks = metric.family == "Localisation" and "mask" in metric.uses
     faults = {

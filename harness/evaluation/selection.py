@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from adapters import EXPLAINERS, Explainer
 from adapters.methods.guided import unusual_guide
+from adapters.options import suited_to
 from harness.digests import digest
 from harness.metrics import METRICS, Case, Metric
 from harness.metrics.metric import MetricCall, Scorer, one_by_one
 from harness.quantus.classes import PREFIX, build_quantus_metric
 from harness.quantus.objects import from_quantus
+from model_zoo.shapes import Size, sides
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ class Selection:
 
 
 def look_up_metric(
-    method: Any, given: Mapping[str, Any], size: int, beside: Iterable[str] = ()
+    method: Any, given: Mapping[str, Any], size: int | Size, beside: Iterable[str] = ()
 ) -> tuple[Metric, dict[str, Any]]:
     """The metric for a name, a `quantus.Name` or a Quantus object, and its options, checked for this size.
 
@@ -164,9 +166,9 @@ def look_up_metric(
         entry, given = from_quantus(build_quantus_metric(method, given, beside)), {}
     else:
         entry = METRICS[method]
-    options = entry.resolve(given, beside)
+    options = entry.resolve(suited_to(sides(size), entry.function, given), beside)
     if entry.check:
-        entry.check(options, size)
+        entry.check(options, sides(size))
     return entry, options
 
 

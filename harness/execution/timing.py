@@ -18,6 +18,7 @@ from harness.metrics.case import Case, ImageContext, Mosaic
 from harness.metrics.noise import on_noisy_copies
 from harness.study.machine import Machine
 from model_zoo import Classifier
+from model_zoo.shapes import Size, sides
 from model_zoo.training.loop import Examples, Training
 from model_zoo.training.recipes import Recipe
 
@@ -27,12 +28,12 @@ MOST_TIMED = 32
 class Timer:
     """Times one classifier on noise, so that no image needs decoding."""
 
-    def __init__(self, classifier: Classifier, size: int, machine: Machine) -> None:
-        self.classifier, self.size = classifier.to(machine.device), size
+    def __init__(self, classifier: Classifier, size: int | Size, machine: Machine) -> None:
+        self.classifier, self.size = classifier.to(machine.device), sides(size)
         count = (
             machine.batch_size if machine.device.type != "cpu" else min(machine.batch_size // 4, MOST_TIMED)
         )
-        self.images = torch.rand(max(2, count), 3, size, size, device=machine.device)
+        self.images = torch.rand(max(2, count), classifier.channels, *self.size, device=machine.device)
         self.targets = torch.zeros(len(self.images), dtype=torch.long, device=machine.device)
         self.batch_size = machine.batch_size
         self._measured: dict[object, float] = {}
@@ -93,7 +94,7 @@ class Timer:
         )
 
     def _background(self, count: int) -> torch.Tensor:
-        return torch.rand(count, 3, self.size, self.size)
+        return torch.rand(count, *self.images.shape[1:])
 
     def _metric(self, combinations: list[Combination]) -> float:
         metric = combinations[0].metric
@@ -117,9 +118,11 @@ class Timer:
     def _case(self, combination: Combination) -> Case:
         image = self.images[0]
         subject = ImageContext(
-            self._probe(), image[0] > 0.5, lambda: Mosaic(image.repeat(1, 2, 2), (True, False) * 2)
+            self._probe(), image[0] > 0.5, lambda: Mosaic(image.tile(2, 2), (True, False) * 2)
         )
-        return Case(subject, combination.explainer.entry.name, combination.explainer.options, image[1])
+        return Case(
+            subject, combination.explainer.entry.name, combination.explainer.options, image[-1].flip(0)
+        )
 
     def _score(self, combination: Combination) -> None:
         list(combination.metric.scorer([combination.metric.call(self._case(combination))]))

@@ -25,6 +25,9 @@ from harness.metrics.removal import (
 )
 from model_zoo import Classifier
 from model_zoo.copying import copy_of
+from model_zoo.shapes import (
+    Size,
+)
 
 REWRITING_TRAITS = {"plain_layers", "relu"}
 """Explainers that need these traits work on a rewritten copy of the bare network."""
@@ -66,7 +69,7 @@ def completeness(case: Case, *, baseline: Baseline = "neutral") -> Tensor:
     )
 
 
-def _strip_workload(options: dict[str, Any], size: int) -> Workload:
+def _strip_workload(options: dict[str, Any], size: Size) -> Workload:
     return Workload(forward_once=step_count(options, size) * draws_of(options["baseline"]))
 
 
@@ -80,7 +83,7 @@ def non_sensitivity(
     case: Case, *, features_in_step: StepSize = None, eps: PositiveFloat = 1e-5, baseline: Baseline = "black"
 ) -> Tensor:
     """Number of strips of pixels on which the map and the model disagree about whether they matter at all."""
-    magnitudes = prepared(map_on_cpu(case, abs=True), normalise=True).flatten()
+    magnitudes = prepared(map_on_cpu(case, abs=True)[None], normalise=True).flatten()
     step = step_size(features_in_step, len(magnitudes))
     strips = torch.arange(len(magnitudes)) // step
     peaks = magnitudes.new_zeros(int(strips[-1]) + 1).scatter_reduce(0, strips, magnitudes, "amax")

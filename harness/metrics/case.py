@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 class Mosaic(NamedTuple):
     image: Tensor
-    """(3, 2H, 2W)."""
+    """Twice as long along the image's last two sides."""
     is_target: tuple[bool, ...]
     """For each tile, row by row."""
 
@@ -51,7 +51,7 @@ class Case:
         context: The image's probe, mask and mosaic.
         explainer: The explainer's registered name.
         options: The explainer's options.
-        _map: The explainer's map of the image, (H, W).
+        _map: The explainer's map of the image, (H, W), or of the volume, (D, H, W).
         uses: Which of the mask, the mosaic and `is_pictured` may be read. A stored score's key covers these.
         other: The second explainer's case, for a metric of pairs.
         partial_results: Plain data that a screening run keeps, so that the full run can go on from it.
@@ -80,12 +80,12 @@ class Case:
 
     @property
     def model(self) -> Classifier:
-        """The classifier, from RGB in [0, 1] to logits."""
+        """The classifier, from images in [0, 1] to logits."""
         return self.probe.model
 
     @property
     def image(self) -> Tensor:
-        """(3, H, W), RGB in [0, 1]."""
+        """(C, *size), in [0, 1]. A picture is RGB."""
         return self.probe.images[0]
 
     @cached_property
@@ -95,7 +95,7 @@ class Case:
 
     @property
     def map(self) -> Tensor:
-        """(H, W), signed. If it is zero everywhere, the metric ends with the status `zero_map`."""
+        """(*size), signed. If it is zero everywhere, the metric ends with the status `zero_map`."""
         return self._nonzero_map.clone()
 
     @property
@@ -115,7 +115,7 @@ class Case:
 
     @property
     def mask(self) -> Tensor:
-        """(H, W), true inside. Without one, the metric ends with the status `no_mask`."""
+        """Shaped like the map, true inside. Without one, the metric ends with the status `no_mask`."""
         self._require("mask")
         if self.context.mask is None:
             raise Undefined("no_mask")
@@ -168,11 +168,11 @@ class Case:
         return torch.tensor([known[str(x)] for x in xs], dtype=torch.float64)
 
     def beside(self, images: Tensor, seeds: list[int]) -> Probe:
-        """A probe of other images, (N, 3, H, W) with a seed each, for this case's model and target."""
+        """A probe of other images, (N, C, *size) with a seed each, for this case's model and target."""
         return self.probe.beside(images, self.probe.targets.expand(len(images)), seeds)
 
     def explain(self, probe: Probe) -> Tensor:
-        """This explainer's maps of another probe's images, (N, H, W)."""
+        """This explainer's maps of another probe's images, (N, *size)."""
         return require_finite(probe.explain(self.explainer, **self.options))
 
 

@@ -1,5 +1,6 @@
 """Localisation: does the map mark the place where the class is?"""
 
+import math
 from functools import partial
 from typing import Annotated, Any
 
@@ -13,6 +14,9 @@ from harness.metrics.case import Case, map_on_cpu, require_nonzero
 from harness.metrics.maps import highest
 from harness.metrics.metric import Workload, register_metric
 from harness.quantus.loops import as_batch, require_quantus, through_quantus
+from model_zoo.shapes import (
+    Size,
+)
 
 TOP_SHARE = 1000 / 224**2
 
@@ -50,9 +54,9 @@ def pointing_game(case: Case, *, weighted: bool = False, abs: bool = False) -> f
     return _share_inside(case, mask, 1, abs) * (1 - _pixel_count(mask) / mask.numel() if weighted else 1)
 
 
-def _check_k(options: dict[str, Any], size: int) -> None:
-    if options["k"] and options["k"] >= size**2:
-        raise OptionError("k", f"an image has only {size**2} pixels. Use fewer.")
+def _check_k(options: dict[str, Any], size: Size) -> None:
+    if options["k"] and options["k"] >= math.prod(size):
+        raise OptionError("k", f"an image has only {math.prod(size)} pixels. Use fewer.")
 
 
 @_register(
@@ -129,7 +133,9 @@ def focus(case: Case) -> float:
         raise Undefined("fixed_input_size")
     probe = case.shared("mosaic probe", lambda: case.beside(mosaic.image[None], [case.seed("mosaic")]))
     evidence = _evidence(require_nonzero(case.explain(probe)[0]))
-    return through_quantus("Focus", case, map_=evidence, image=mosaic.image, c_batch=[mosaic.is_target])
+    # The tiles of a volume's mosaic lie side by side in every slice.
+    evidence = evidence.reshape(-1, *evidence.shape[-2:]).sum(0)
+    return through_quantus("Focus", case, map_=evidence, image=evidence[None], c_batch=[mosaic.is_target])
 
 
 @_register_in_quantus(

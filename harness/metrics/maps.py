@@ -90,8 +90,10 @@ def pearson(attributions: Tensor, effects: Tensor) -> Tensor:
 
 
 def prepared(maps: Tensor, *, abs: bool = False, normalise: bool = False) -> Tensor:
-    """Maps as Quantus's options of these names leave them: `normalise` divides each by its peak."""
+    """A batch of maps as Quantus's options of these names leave it: `normalise` divides each by its peak."""
     maps = maps.double()
     if normalise:
-        maps = maps / maps.abs().amax((-2, -1), keepdim=True).clamp(min=torch.finfo(maps.dtype).tiny)
+        maps = maps / maps.abs().amax(tuple(range(1, maps.ndim)), keepdim=True).clamp(
+            min=torch.finfo(maps.dtype).tiny
+        )
     return maps.abs() if abs else maps

@@ -10,6 +10,7 @@ from adapters.registry import Entry, Registry
 from harness.metrics.case import Case
 from harness.metrics.score import Score
 from model_zoo.seeding import seeded_globally
+from model_zoo.shapes import Size
 from model_zoo.spelling import require_among
 
 Better = Literal["higher", "lower"]
@@ -96,9 +97,9 @@ class Metric(Entry):
     """Explainers of the kind `control` that a run adds for this metric alone, even with `controls: false`."""
     per: Per = "image"
     """It gives a value for each image, for each image and pair of explainers, or for the whole test split."""
-    check: Callable[[Options, int], None] | None = None
+    check: Callable[[Options, Size], None] | None = None
     """Raises if the options do not suit images of this size."""
-    workload: Callable[[Options, int], Workload] | None = None
+    workload: Callable[[Options, Size], Workload] | None = None
     """From the options and the image size. Without it, `plan` times one call."""
     scorer: Scorer = one_by_one
     across_images: bool = False

@@ -22,8 +22,12 @@ from harness.metrics.noise import Gaussian, Samples, noisy_probe
 from harness.metrics.score import Curve, Score
 from model_zoo import Classifier
 from model_zoo.seeding import CPU
+from model_zoo.shapes import (
+    Size,
+)
 
 TOPS = (25, 10)
+SSIM_WINDOW = 7
 CHANCES = chances(TOPS)
 Point = dict[str, float] | None
 """Each similarity to the trained model's map. None where the map has turned constant."""
@@ -135,11 +139,11 @@ def _mean_over_blocks(points: list[list[float]]) -> Score:
     return Score(float(np.nanmean(values)), left_out=left_out, curves=curves)
 
 
-def _mprt_workload(options: dict[str, Any], _size: int) -> Workload:
+def _mprt_workload(options: dict[str, Any], _size: Size) -> Workload:
     return Workload(maps=1) if options["skip_layers"] else Workload(maps_a_block=1)
 
 
-def _smooth_workload(options: dict[str, Any], size: int) -> Workload:
+def _smooth_workload(options: dict[str, Any], size: Size) -> Workload:
     plain, samples = _mprt_workload(options, size), options["samples"]
     return Workload(maps=samples * (1 + plain.maps), maps_a_block=samples * plain.maps_a_block)
 
@@ -230,7 +234,7 @@ def _other_class(case: Case) -> int:
     quantus_values="redefined",
     differences=[
         "The other class is one of the classifier's, drawn for each image: Quantus assumes 1,000.",
-        "SSIM is in two dimensions, not over the flattened map.",
+        "SSIM is over the image's sides, not over the flattened map.",
     ],
     meaning="How alike the map stays when another class is explained in its place.",
 )  # fmt: skip
@@ -245,5 +249,8 @@ def random_logit(case: Case, *, abs: bool = False, normalise: bool = True) -> fl
     other = partial(probe.beside, probe.images, torch.full_like(probe.targets, target), probe.seeds)
     both = torch.stack([map_, case.explain(case.shared("other class", other))[0]])
     maps = prepared(both, abs=abs, normalise=normalise).cpu().numpy()
+    window = min(
+        SSIM_WINDOW, min(map_.shape) - 1 + min(map_.shape) % 2
+    )  # Odd, and no deeper than a thin volume.
     span = np.ptp(maps)  # Two equal constants have none.
-    return float(structural_similarity(*maps, data_range=span)) if span else 1.0
+    return float(structural_similarity(*maps, win_size=window, data_range=span)) if span else 1.0

@@ -10,11 +10,16 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from adapters.baselines import Baseline, Imputer, draws_of, imputers
-from adapters.options import OptionError
+from adapters.options import OnVolumes, OptionError
 from harness.metrics.case import Case
 from harness.metrics.maps import ranks
 from harness.metrics.metric import Workload
 from harness.metrics.score import Curve, Score
+from model_zoo.shapes import (
+    Size,
+    grid_numbers,
+    mean_side,
+)
 
 STEPS = 100
 StepSize = PositiveInt | None
@@ -23,6 +28,8 @@ StepSize = PositiveInt | None
 STEP_DIFFERS = "A step is 1% of the pixels: one colour value a step takes 150,528 passes at 224 px."
 HIDDEN_SHARE = "Share of the image hidden"
 PROBABILITY = "Probability of the target"
+PATCHES_OF_VOLUME = 512
+PatchSize = Annotated[PositiveInt, OnVolumes(lambda size: patch_size_for(PATCHES_OF_VOLUME, size))]
 Points = Annotated[int, Field(ge=2, le=1_000_000)]
 Output = Callable[[Case, Tensor], Tensor]
 """Reads one value for each image from the logits."""
@@ -34,15 +41,19 @@ def region_sums(regions: Tensor, map_: Tensor) -> Tensor:
     return torch.bincount(regions.flatten(), map_.flatten().double())
 
 
-def patch_numbers(side: int, patch_size: int) -> Tensor:
-    """Each pixel's patch in a centred grid, whose odd pixel of overhang is at the bottom and right."""
-    along = (torch.arange(side) + -side % patch_size // 2) // patch_size
-    return along[:, None] * (along[-1] + 1) + along
+def patch_numbers(size: Sequence[int], patch_size: int) -> Tensor:
+    """Each pixel's patch in a centred grid, whose odd pixel of overhang is at the end of a side."""
+    return grid_numbers([(torch.arange(side) + -side % patch_size // 2) // patch_size for side in size])
+
+
+def patch_size_for(count: int, size: Sequence[int]) -> int:
+    """The side of square or cubic patches, of which an image has about so many."""
+    return math.ceil(round(mean_side(size) / count ** (1 / len(size)), 6))
 
 
 def removal_steps(map_: Tensor, patch_size: int, seed: int) -> Tensor:
     """The step at which each pixel goes: patch by patch, the highest signed sum first. On the CPU."""
-    patches = patch_numbers(len(map_), patch_size)
+    patches = patch_numbers(map_.shape, patch_size)
     return ranks(region_sums(patches, map_.cpu()), seed)[patches]
 
 
@@ -50,13 +61,15 @@ def patch_steps(case: Case, patch_size: int) -> Tensor:
     return removal_steps(case.map, patch_size, case.image_seed)
 
 
-def patch_count(options: dict[str, Any], size: int) -> int:
-    return math.ceil(size / options["patch_size"]) ** 2
+def patch_count(options: dict[str, Any], size: Size) -> int:
+    return math.prod(math.ceil(side / options["patch_size"]) for side in size)
 
 
-def check_patch_size(options: dict[str, Any], size: int) -> None:
-    if options["patch_size"] >= size:
-        raise OptionError("patch_size", f"a curve needs several patches. Use less than dataset.size, {size}.")
+def check_patch_size(options: dict[str, Any], size: Size) -> None:
+    if options["patch_size"] >= max(size):
+        raise OptionError(
+            "patch_size", f"a curve needs several patches. Use less than dataset.size, {max(size)}."
+        )
 
 
 def step_size(features_in_step: StepSize, pixels: int) -> int:
@@ -68,14 +81,14 @@ def pixel_steps(case: Case, map_: Tensor, features_in_step: StepSize) -> Tensor:
     return ranks(map_, case.image_seed) // step_size(features_in_step, map_.numel())
 
 
-def step_count(options: dict[str, Any], size: int) -> int:
-    return math.ceil(size**2 / step_size(options["features_in_step"], size**2))
+def step_count(options: dict[str, Any], size: Size) -> int:
+    return math.ceil(math.prod(size) / step_size(options["features_in_step"], math.prod(size)))
 
 
-def check_step_size(options: dict[str, Any], size: int) -> None:
+def check_step_size(options: dict[str, Any], size: Size) -> None:
     if step_count(options, size) < 3:
         raise OptionError(
-            "features_in_step", f"an image has {size**2} pixels, which must make 3 steps. Use fewer."
+            "features_in_step", f"an image has {math.prod(size)} pixels, which must make 3 steps. Use fewer."
         )
 
 
@@ -115,14 +128,17 @@ def outputs_without(
 def outputs_without_each(case: Case, regions: Tensor, baseline: Baseline, output: Output) -> WeightedDraws:
     """The output when one region goes and the others stay."""
     count, regions = int(regions.max()) + 1, regions.to(case.model.device)
-    return outputs_without(case, count, lambda rows: regions == rows.view(-1, 1, 1), baseline, output)
+    return outputs_without(
+        case, count, lambda rows: regions == rows.view(-1, *[1] * regions.ndim), baseline, output
+    )
 
 
 def outputs_after(
     case: Case, steps: Tensor, counts: Sequence[int], baseline: Baseline, output: Output = probability
 ) -> Tensor:
     """The output after each of these numbers of steps, averaged over the baselines."""
-    steps, limits = steps.to(case.model.device), torch.tensor(counts, device=case.model.device).view(-1, 1, 1)
+    steps = steps.to(case.model.device)
+    limits = torch.tensor(counts, device=case.model.device).view(-1, *[1] * steps.ndim)
     return mean_over_draws(
         outputs_without(case, len(counts), lambda rows: steps < limits[rows], baseline, output)
     )
@@ -147,7 +163,7 @@ def area_of(curve: Tensor, x: Tensor) -> Score:
 
 
 def removal_workload(
-    count: Callable[[dict[str, Any], int], int],
-) -> Callable[[dict[str, Any], int], Workload]:
+    count: Callable[[dict[str, Any], Size], int],
+) -> Callable[[dict[str, Any], Size], Workload]:
     """The workload of hiding `count` sets of pixels, which differ for each explainer."""
     return lambda options, size: Workload(forward_each=count(options, size) * draws_of(options["baseline"]))

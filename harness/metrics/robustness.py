@@ -29,6 +29,9 @@ from harness.metrics.noise import (
 from harness.metrics.score import Curve, Score
 from harness.quantus.loops import noise_through_quantus
 from model_zoo.seeding import CPU
+from model_zoo.shapes import (
+    Size,
+)
 
 UNITS_DIFFER = "The noise is in [0, 1] units, about Quantus's on normalised input."
 LEAST_DISTANCE = 1e-10
@@ -41,14 +44,16 @@ _register_stability = partial(register_noise_metric, summary="median", reference
 
 def _changes(case: Case, prepare: Prepare, _copies: Probe, maps: Tensor) -> Tensor:
     """‖e′−e‖ / ‖e‖."""
-    map_ = prepare(case.map)
+    map_ = prepare(case.map[None])
     return (prepare(maps) - map_).flatten(1).norm(dim=1) / map_.norm()
 
 
 def _slopes(case: Case, prepare: Prepare, copies: Probe, maps: Tensor, norm: int = 2) -> Tensor:
     """‖e′−e‖ / ‖x′−x‖."""
     distances = (copies.images - case.image).flatten(1).double().norm(dim=1)
-    return (prepare(maps) - prepare(case.map)).flatten(1).norm(norm, dim=1) / (distances + LEAST_DISTANCE)
+    return (prepare(maps) - prepare(case.map[None])).flatten(1).norm(norm, dim=1) / (
+        distances + LEAST_DISTANCE
+    )
 
 
 def _quantus_sensitivity(case: Case, *, samples: int, noise: float) -> float:
@@ -112,15 +117,15 @@ def local_lipschitz_estimate(
     return NoiseRequest(Gaussian(perturb_mean, noise), samples, partial(_slopes, case, prepare))
 
 
-def _shifts(steps: int, size: int) -> list[int]:
-    """Quantus's, less those that move the image not at all or wholly out of sight."""
-    stride = (2 * size + 1) // steps
-    return [shift for step in range(1, steps + 1) if 0 < abs(shift := step * stride - size) < size]
+def _shifts(steps: int, size: Size) -> list[int]:
+    """Along the last side. Quantus's, less those that move the image not at all or wholly out of sight."""
+    stride = (2 * (width := size[-1]) + 1) // steps
+    return [shift for step in range(1, steps + 1) if 0 < abs(shift := step * stride - width) < width]
 
 
-def _check_shifts(options: dict[str, Any], size: int) -> None:
+def _check_shifts(options: dict[str, Any], size: Size) -> None:
     if not _shifts(options["steps"], size):
-        raise OptionError("steps", f"a step is at least a pixel. Use at most {2 * size + 1}.")
+        raise OptionError("steps", f"a step is at least a pixel. Use at most {2 * size[-1] + 1}.")
 
 
 @register_metric(
@@ -143,7 +148,7 @@ def continuity(
     """
     if case.model.card.task == "segmentation":
         raise Undefined("fixed_region")
-    size = len(case.map)
+    size = case.probe.size
     shifts, prepare = torch.tensor(_shifts(steps, size)), partial(prepared, abs=abs, normalise=normalise)
 
     def slopes(some: list[int]) -> Tensor:
@@ -152,7 +157,7 @@ def continuity(
         return _slopes(case, prepare, copies, case.explain(copies), norm=1).cpu()
 
     curve = torch.cat([slopes(shifts[b].tolist()) for b in batches(len(shifts), case.probe.batch_size, CPU)])
-    return Score(float(curve.max()), curves=[Curve.of("map", shifts / size, curve)])
+    return Score(float(curve.max()), curves=[Curve.of("map", shifts / size[-1], curve)])
 
 
 def relative_change(clean: Tensor, noisy: Tensor, floor: float) -> Tensor:

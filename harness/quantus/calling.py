@@ -24,6 +24,7 @@ from harness.quantus.loops import as_batch
 from model_zoo import Card
 from model_zoo.copying import copy_of
 from model_zoo.randomising import in_use
+from model_zoo.shapes import usual_channels
 
 WITHOUT_MODEL = ("Localisation", "Complexity")
 
@@ -43,7 +44,7 @@ def score_with(template: Any, case: Case) -> Score:
     # A subclass may read the image or the model whatever its family, so it gets them if there are any.
     if family in WITHOUT_MODEL and (is_own or case.context.probe is None):
         # Quantus reads only the image's shape. Code that reads its values gets NaN, and no wrong number.
-        unknown = np.full((1, 3, *case.map.shape), np.nan, np.float32)
+        unknown = np.full((1, usual_channels(case.map.shape), *case.map.shape), np.nan, np.float32)
         arguments |= {"model": None, "x_batch": unknown, "y_batch": np.zeros(1, int)}
     else:
         arguments |= _model_arguments(metric, case)
@@ -139,7 +140,7 @@ def _explain_func(case: Case, network: nn.Module, unlinked: Callable[[Any], nn.M
 
 
 def _as_attributions(map_: Tensor) -> NDArray[np.float32]:
-    """(1, 1, H, W). The maps that Quantus's public call refuses get a status in place of its error."""
+    """(1, 1, *size). The maps that Quantus's public call refuses get a status in place of its error."""
     if require_varying(require_nonzero(map_), "constant_map").max() < 0:
         raise Undefined("no_positive_attribution")
     return as_batch(map_[None])

@@ -27,6 +27,12 @@ from harness.quantus.corrections import (
 )
 from harness.quantus.loops import require_quantus
 from model_zoo.seeding import seeded_globally
+from model_zoo.shapes import (
+    Size,
+    is_volume,
+    size_text,
+    usual_channels,
+)
 
 LEFT_BY_A_CALL = ("explain_func", "explain_func_kwargs", "batch_size")
 TRIAL_PASSES, TRIAL_CLASSES = 50, 2
@@ -140,7 +146,7 @@ def _plain_parameters(metric: Any) -> Options:
     return parameters
 
 
-def _workload_of(metric: Any) -> Callable[[Options, int], Workload] | None:
+def _workload_of(metric: Any) -> Callable[[Options, Size], Workload] | None:
     """An estimate for the classes that explain again, or whose one call may take too long to be timed."""
     parameters = _plain_parameters(metric)
     samples = parameters.get("nr_samples") or parameters.get("nr_steps") or 1
@@ -153,11 +159,13 @@ def _workload_of(metric: Any) -> Callable[[Options, int], Workload] | None:
     return None
 
 
-def _hiding_workload(features_in_step: int, samples: int, _options: Options, size: int) -> Workload:
-    return Workload(forward_each=samples * math.ceil(3 * size**2 / features_in_step))
+def _hiding_workload(features_in_step: int, samples: int, _options: Options, size: Size) -> Workload:
+    return Workload(
+        forward_each=samples * math.ceil(usual_channels(size) * math.prod(size) / features_in_step)
+    )
 
 
-def _fixed_workload(workload: Workload, _options: Options, _size: int) -> Workload:
+def _fixed_workload(workload: Workload, _options: Options, _size: Size) -> Workload:
     return workload
 
 
@@ -168,26 +176,28 @@ class _TrialOver(BaseException):
 class _TrialNetwork(nn.Module):
     """Costs next to nothing at any image size, and never changes its prediction."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: Size) -> None:
         super().__init__()
-        self.first, self.passes = nn.Conv2d(3, TRIAL_CLASSES, 1, stride=8), 0
+        convolution = nn.Conv3d if is_volume(size) else nn.Conv2d
+        self.first, self.passes = convolution(usual_channels(size), TRIAL_CLASSES, 1, stride=8), 0
 
     def forward(self, images: Tensor) -> Tensor:
         self.passes += 1
         if self.passes > TRIAL_PASSES:
             raise _TrialOver
-        return self.first(images).tanh().mean((2, 3)) + 3 * torch.arange(TRIAL_CLASSES)
+        return self.first(images).tanh().flatten(2).mean(2) + 3 * torch.arange(TRIAL_CLASSES)
 
 
-def _try_out(template: Any, _options: Options, size: int) -> None:
+def _try_out(template: Any, _options: Options, size: Size) -> None:
     """Quantus checks most options only when called, so call it on noise of the images' size."""
     if getattr(template, "_layer_names", None) or getattr(template, "_layer_indices", None):
         return  # They are the layers of the user's model.
     metric = deepcopy(template)
     with seeded_globally(0):
-        network, map_ = _TrialNetwork().eval(), np.random.rand(1, 1, size, size).astype(np.float32)
-        rows, columns = np.indices((size, size)) / size
-        image = np.stack([rows, columns, np.sin(9 * rows) * np.cos(9 * columns)]).astype(np.float32)
+        network, map_ = _TrialNetwork(size).eval(), np.random.rand(1, 1, *size).astype(np.float32)
+        rows, columns = np.indices(size)[-2:] / max(size)
+        image = np.stack([rows, columns, np.sin(9 * rows) * np.cos(9 * columns)])
+        image = image[-usual_channels(size) :].astype(np.float32)
 
         def explain_func(model: nn.Module, inputs: Any, *_: Any, **__: Any) -> Any:
             network(torch.tensor(inputs, dtype=torch.float32))
@@ -205,5 +215,6 @@ def _try_out(template: Any, _options: Options, size: int) -> None:
             pass
         except Exception as error:
             raise ValueError(
-                f"Quantus fails with these options on images of {size} px. {type(error).__name__}: {error}"
+                f"Quantus fails with these options on images of {size_text(size)}. "
+                f"{type(error).__name__}: {error}"
             ) from error

@@ -19,10 +19,11 @@ from harness.execution.model_source import ModelSource
 from harness.execution.pool import Emit, WorkerContext
 from harness.metrics import METRICS, Score
 from harness.metrics.planted.metric import PLANTED, lessons
-from harness.metrics.planted.twins import BACKGROUND_IMAGES, Lesson, half_without, train_twin
+from harness.metrics.planted.twins import Lesson, background_count, half_without, train_twin
 from harness.refusal import Refusal
 from harness.stages.models import Model
 from model_zoo.seeding import CPU
+from model_zoo.shapes import sides
 from model_zoo.weights.files import State
 from reports.maps import Array
 
@@ -37,7 +38,7 @@ class TwinTask:
 
     def __call__(self, worker: WorkerContext, emit: Emit) -> None:
         model = worker.classifier(self.source)
-        background = worker.data.samples.background_images(BACKGROUND_IMAGES, model.device)
+        background = worker.data.samples.background_images(background_count(model.size), model.device)
         try:
             torch.save(train_twin(model, background, self.lesson), content := BytesIO())
         except torch.OutOfMemoryError as error:
@@ -70,7 +71,7 @@ class Twins:
         if not planted or not self.model.first_facts.card.classifies:
             return []
         data, wanted = self.model.data, list[Lesson]()
-        background = data.samples.background_images(BACKGROUND_IMAGES, CPU)
+        background = data.samples.background_images(background_count(sides(data.dataset.size)), CPU)
         with suppress(Undefined):  # There are too few images to train on, which the metric reports.
             for (row, _), metric in planted.items():
                 half = half_without(as_images(data.images.pixels([row]), CPU)[0], background)

@@ -7,7 +7,7 @@ from typing import Any
 from adapters import EXPLAINERS, Explainer
 from adapters.methods.controls import CONTROLS
 from adapters.methods.guided import with_labelled_guide
-from adapters.options import OptionError
+from adapters.options import OptionError, suited_to
 from harness.evaluation.selection import ChosenExplainer, ChosenMetric, Selection, control, look_up_metric
 from harness.metrics import Metric
 from harness.quantus.classes import quantus_name_of
@@ -15,6 +15,7 @@ from harness.quantus.loops import require_quantus
 from harness.refusal import Refusal, refusing
 from harness.suite.schema import ExplainerSpec, MetricSpec, Suite
 from harness.suite.standard import VERDICT_METRIC, has_verdict
+from model_zoo.shapes import sides
 from model_zoo.spelling import require_among
 
 
@@ -66,7 +67,8 @@ def _refuse_if_model_is_needed(selection: Selection, place: str) -> None:
 def _choose_explainer(label: str, spec: ExplainerSpec, suite: Suite, place: str) -> ChosenExplainer:
     with refusing(place):
         entry = EXPLAINERS[spec.method or label]
-        options = entry.resolve(_with_guide(entry, spec.options, suite), beside=ExplainerSpec.model_fields)
+        given = suited_to(sides(suite.dataset.size), entry.function, _with_guide(entry, spec.options, suite))
+        options = entry.resolve(given, beside=ExplainerSpec.model_fields)
     with refusing(f"{place}.models"):
         require_among(suite.models, *spec.models or ())
     return ChosenExplainer(
@@ -107,7 +109,10 @@ def _choose_metric(
     ):
         with refusing(f"{place}.{key}"):
             require_among(known, *getattr(spec, key) or ())
-    chosen, explains_again = [], entry.workload and entry.workload(options, suite.dataset.size).maps_with(1)
+    chosen, explains_again = (
+        [],
+        entry.workload and entry.workload(options, sides(suite.dataset.size)).maps_with(1),
+    )
     for name, explainer in explainers.items():
         # A map from a file cannot be made again for a changed image.
         if (spec.explainers is None or name in spec.explainers) and not (

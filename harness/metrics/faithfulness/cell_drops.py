@@ -17,8 +17,15 @@ from harness.metrics.metric import Workload, register_metric
 from harness.metrics.removal import logit, mean_over_draws, original_logits, outputs_without_each
 from model_zoo.encoding import grey
 from model_zoo.seeding import generator_for
+from model_zoo.shapes import (
+    Size,
+    on_own_axes,
+    second_side,
+)
 
-CELLS_A_SIDE, PUBLISHED_CELLS_A_SIDE = 8, 4
+CELLS = 64
+CELLS_A_SIDE, PUBLISHED_CELLS_A_SIDE = {2: 8, 3: 4}, {2: 4, 3: 3}
+"""By the number of sides."""
 FEWEST_CELLS = 24
 LEAST_CHANGE = 0.5 / 255
 """A cell whose pixels change by less than this on average has not been hidden."""
@@ -40,7 +47,7 @@ class Cells(NamedTuple):
     """The numbers of the cells that count."""
 
     def sums(self, plane: Tensor) -> Tensor:
-        totals = torch.zeros(CELLS_A_SIDE**2, dtype=torch.float64)
+        totals = torch.zeros(CELLS, dtype=torch.float64)
         return totals.index_add_(0, self.numbers.flatten(), plane.cpu().double().flatten())[self.kept]
 
     @property
@@ -48,22 +55,23 @@ class Cells(NamedTuple):
         return self.sums(torch.ones_like(self.numbers))
 
 
-def cell_numbers(shape: torch.Size, cells_a_side: int, shifts: Tensor) -> Tensor:
-    """Each pixel's cell, with the inner lines of the grid moved down and across by these shares of a cell.
+def cell_numbers(size: Size, cells_a_side: int, shifts: Tensor) -> Tensor:
+    """Each pixel's cell, with the inner lines of the grid moved along each side by these shares of a cell.
 
     Every other row is numbered backwards. Each cell then lies beside the one before it, so that a pass need
     compute only what has changed.
     """
-    rows, columns = (
+    numbers, *others = on_own_axes([
         ((torch.arange(side) + 0.5) * cells_a_side / side - shift).floor().clamp(0, cells_a_side - 1).long()
-        for side, shift in zip(shape, shifts, strict=True)
-    )
-    rows = rows[:, None]
-    return rows * cells_a_side + torch.where(rows % 2 == 0, columns, cells_a_side - 1 - columns)
+        for side, shift in zip(size, shifts, strict=True)
+    ])  # fmt: skip
+    for along in others:
+        numbers = numbers * cells_a_side + torch.where(numbers % 2 == 0, along, cells_a_side - 1 - along)
+    return numbers
 
 
-def _fills(baseline: Baseline | None, side: int) -> Baseline:
-    sigma = side / 10
+def _fills(baseline: Baseline | None, size: Size) -> Baseline:
+    sigma = second_side(size) / 10
     return baseline or [{"name": "blur", "sigma": sigma, "window": 2 * round(3 * sigma) + 1}, "mean"]
 
 
@@ -74,8 +82,9 @@ def _changes(case: Case, fills: Baseline) -> list[Tensor]:
 
 def _shifted_cells(case: Case, fills: Baseline) -> Cells:
     """Only those count that show something: black ones do not, nor those that a fill leaves as they are."""
-    shifts = torch.rand(2, generator=generator_for(case.seed("grid"))) - 0.5
-    numbers = cell_numbers(case.image.shape[1:], CELLS_A_SIDE, shifts)
+    size = case.probe.size
+    shifts = torch.rand(len(size), generator=generator_for(case.seed("grid"))) - 0.5
+    numbers = cell_numbers(size, CELLS_A_SIDE[len(size)], shifts)
     cells = Cells(numbers, numbers.unique())
     changes = torch.stack([cells.sums(change) for change in (case.image.mean(0), *_changes(case, fills))])
     return Cells(numbers, cells.kept[changes.amin(0) >= LEAST_CHANGE * cells.areas])
@@ -113,7 +122,7 @@ def _blind_features(case: Case, fills: Baseline) -> list[Tensor]:
         controls.edges(case.probe)[0],
         1 - brightness[0, 0],
         image.amax(0) - image.amin(0),
-        (image - image.mean((1, 2), keepdim=True)).abs().mean(0),
+        (image - image.mean(tuple(range(1, image.ndim)), keepdim=True)).abs().mean(0),
         (brightness - smoothed(brightness, TEXTURE_SIGMA)).abs()[0, 0],
         torch.stack(_changes(case, fills)).mean(0),
     ]
@@ -138,10 +147,12 @@ def partial_correlation(first: Tensor, second: Tensor, basis: Tensor) -> float:
     return float((left[0] @ left[1] / lengths.prod()).clamp(-1, 1))
 
 
-def _workload(options: dict[str, Any], size: int) -> Workload:
+def _workload(options: dict[str, Any], size: Size) -> Workload:
     if options.get("published"):
-        return Workload(1 + PUBLISHED_CELLS_A_SIDE**2 * draws_of(options["baseline"] or "neutral"))
-    return Workload(1 + CELLS_A_SIDE**2 * draws_of(_fills(options["baseline"], size)))
+        return Workload(
+            1 + PUBLISHED_CELLS_A_SIDE[len(size)] ** len(size) * draws_of(options["baseline"] or "neutral")
+        )
+    return Workload(1 + CELLS * draws_of(_fills(options["baseline"], size)))
 
 
 @_register(
@@ -151,10 +162,10 @@ def _workload(options: dict[str, Any], size: int) -> Workload:
 def added_faithfulness(case: Case, *, baseline: Baseline | None = None) -> float:
     """How much the map tells about the model that cannot be told from the image alone.
 
-    Pearson r, over an 8×8 grid, of each cell's attribution and the logit's drop when that cell is hidden,
-    after regressing model-blind features out of both.
+    Pearson r, over an 8×8 grid (4×4×4 on a volume), of each cell's attribution and the logit's drop when
+    that cell is hidden, after regressing model-blind features out of both.
     """
-    fills = _fills(baseline, min(case.image.shape[1:]))
+    fills = _fills(baseline, case.probe.size)
     cells, drops = _cells_and_drops(case, fills)
     basis = case.shared(("blind features", repr(fills)), lambda: _blind_basis(case, cells, fills))
     return partial_correlation(cells.sums(case.map_even_if_zero), _as_claimed(drops, case.claim), basis)
@@ -170,11 +181,12 @@ def single_deletion(case: Case, *, published: bool = False, baseline: Baseline |
     Spearman ρ, on the cells and passes of `added_faithfulness`.
     """
     if published:
-        numbers = cell_numbers(case.image.shape[1:], PUBLISHED_CELLS_A_SIDE, torch.zeros(2))
+        size = case.probe.size
+        numbers = cell_numbers(size, PUBLISHED_CELLS_A_SIDE[len(size)], torch.zeros(len(size)))
         cells = Cells(numbers, numbers.unique())
         drops = _drops(case, cells, baseline or "neutral")
     else:
-        cells, drops = _cells_and_drops(case, _fills(baseline, min(case.image.shape[1:])))
+        cells, drops = _cells_and_drops(case, _fills(baseline, case.probe.size))
         drops = _as_claimed(drops, case.claim)
     # For each pixel, or the large cells of a shifted grid would lead on both sides, whatever the map.
     attributions = require_varying(cells.sums(case.map) / cells.areas, "constant_attribution")

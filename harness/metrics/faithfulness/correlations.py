@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from adapters.baselines import BASELINES, Baseline, Draws, Imputer, averaged, draws_of
-from adapters.options import OptionError, defaults
+from adapters.options import OnVolumes, OptionError, defaults
 from harness.metrics.case import Case, map_on_cpu
 from harness.metrics.maps import pearson, require_varying, spearman
 from harness.metrics.metric import Workload, register_metric
@@ -25,7 +25,9 @@ from harness.metrics.removal import (
     original_output,
     outputs_without,
     outputs_without_each,
+    patch_count,
     patch_numbers,
+    patch_size_for,
     pixel_steps,
     probability,
     region_sums,
@@ -35,10 +37,16 @@ from harness.metrics.removal import (
 from harness.metrics.score import Curve, Score
 from harness.quantus.loops import hiding_through_quantus
 from model_zoo.seeding import seeded_globally
+from model_zoo.shapes import (
+    Size,
+)
 
 Runs = Annotated[int, Field(ge=3, le=100_000)]
 SIZES_IN_IMAGE = 10
-PATCHES_ALONG = 16
+MOST_GATHERED = 2**22
+PATCHES = 256
+SetSize = Annotated[PositiveInt, OnVolumes(lambda size: math.ceil(math.prod(size) / 224))]
+"""Of a volume, the share that 224 pixels are of an image of 224 px."""
 
 _register_correlation = partial(
     register_metric, family="Faithfulness", better="higher", chance=0.0, uses=(), across_models="value",
@@ -74,7 +82,13 @@ def _correlations(
     key = purpose, runs, *sizes
     sets = case.shared(key, lambda: _pixel_sets(case.seed(purpose), runs, sizes[-1], map_.numel()))
     logits = case.shared((*key, repr(baseline)), lambda: _logits_without(case, sets, sizes, baseline))
-    attributions = map_.flatten().double()[sets].cumsum(1)[:, torch.tensor(sizes) - 1].T
+    # A few sets at a time: all of a volume's would take gigabytes.
+    values, ends, together = (
+        map_.flatten().double(),
+        torch.tensor(sizes) - 1,
+        max(1, MOST_GATHERED // sizes[-1]),
+    )
+    attributions = torch.cat([values[some].cumsum(1)[:, ends] for some in sets.split(together)]).T
     return mean_over_draws(logits, lambda y: torch.stack([*map(pearson, attributions, -y.view(-1, runs))]))
 
 
@@ -92,9 +106,9 @@ def _quantus_correlation(case: Case, *, runs: int, pixels: int, baseline: Baseli
     return averaged(case.probe, baseline, correlation)
 
 
-def _check_pixels(options: dict[str, Any], size: int) -> None:
-    if options["pixels"] >= size**2:
-        raise OptionError("pixels", f"an image has only {size**2} pixels. Use fewer.")
+def _check_pixels(options: dict[str, Any], size: Size) -> None:
+    if options["pixels"] >= math.prod(size):
+        raise OptionError("pixels", f"an image has only {math.prod(size)} pixels. Use fewer.")
 
 
 @_register_correlation(
@@ -106,7 +120,7 @@ def _check_pixels(options: dict[str, Any], size: int) -> None:
     meaning="How well the map predicts the effect of hiding random sets of pixels.",
 )  # fmt: skip
 def faithfulness_correlation(
-    case: Case, *, runs: Runs = 100, pixels: PositiveInt = 224, baseline: Baseline = "black"
+    case: Case, *, runs: Runs = 100, pixels: SetSize = 224, baseline: Baseline = "black"
 ) -> Tensor:
     """How well the attribution of random sets of pixels predicts the logit's drop when they are hidden.
 
@@ -120,15 +134,16 @@ def _set_sizes(features_in_step: StepSize, n_max_percentage: float, pixels: int)
     return range(step, int(n_max_percentage * pixels) + 1, step)
 
 
-def _set_workload(options: dict[str, Any], size: int) -> Workload:
-    sizes = _set_sizes(options["features_in_step"], options["n_max_percentage"], size**2)
+def _set_workload(options: dict[str, Any], size: Size) -> Workload:
+    sizes = _set_sizes(options["features_in_step"], options["n_max_percentage"], math.prod(size))
     return Workload(forward_once=len(sizes) * options["runs"] * draws_of(options["baseline"]))
 
 
-def _check_set_sizes(options: dict[str, Any], size: int) -> None:
+def _check_set_sizes(options: dict[str, Any], size: Size) -> None:
     if not _set_workload(options, size).forward_once:
         raise OptionError(
-            "features_in_step", f"one step is more than n_max_percentage of the {size**2} pixels. Use fewer."
+            "features_in_step",
+            f"one step is more than n_max_percentage of the {math.prod(size)} pixels. Use fewer.",
         )
 
 
@@ -196,7 +211,7 @@ def faithfulness_estimate(
     return mean_over_draws(logits, lambda each: pearson(attributions, -each))
 
 
-def _step_workload(options: dict[str, Any], size: int) -> Workload:
+def _step_workload(options: dict[str, Any], size: Size) -> Workload:
     draws = draws_of(_with_draws(options["baseline"], options["samples"]))
     return Workload(forward_each=step_count(options, size) * draws)
 
@@ -227,18 +242,20 @@ def monotonicity_correlation(
     return spearman(attributions, require_varying(changes, "constant_output"))
 
 
-def _patch_sizes(given: int | list[int] | None, size: int) -> list[int]:
-    return given if isinstance(given, list) else [given or math.ceil(size / PATCHES_ALONG)]
+def _patch_sizes(given: int | list[int] | None, size: Size) -> list[int]:
+    return given if isinstance(given, list) else [given or patch_size_for(PATCHES, size)]
 
 
-def _patch_workload(options: dict[str, Any], size: int) -> Workload:
-    patches = sum(math.ceil(size / side) ** 2 for side in _patch_sizes(options["patch_size"], size))
+def _patch_workload(options: dict[str, Any], size: Size) -> Workload:
+    patches = sum(
+        patch_count({"patch_size": side}, size) for side in _patch_sizes(options["patch_size"], size)
+    )
     return Workload(forward_once=patches * draws_of(_with_draws(options["baseline"], options["samples"])))
 
 
-def _check_patch_sizes(options: dict[str, Any], size: int) -> None:
-    if max(_patch_sizes(options["patch_size"], size)) >= size:
-        raise OptionError("patch_size", f"it needs several patches. Use less than dataset.size, {size}.")
+def _check_patch_sizes(options: dict[str, Any], size: Size) -> None:
+    if max(_patch_sizes(options["patch_size"], size)) >= max(size):
+        raise OptionError("patch_size", f"it needs several patches. Use less than dataset.size, {max(size)}.")
 
 
 @register_metric(
@@ -270,7 +287,7 @@ def infidelity(
     map_, baseline = map_on_cpu(case, abs), _with_draws(baseline, samples)
 
     def at(side: int) -> Tensor:
-        patches = patch_numbers(len(map_), side)
+        patches = patch_numbers(map_.shape, side)
         logits = case.shared(
             ("without patches", side, repr(baseline)),
             lambda: outputs_without_each(case, patches, baseline, logit),
@@ -278,7 +295,7 @@ def infidelity(
         attributions, whole = region_sums(patches, map_), original_output(case, logit)
         return mean_over_draws(logits, lambda each: _squared_error(attributions, whole - each, rescale))
 
-    return float(torch.stack([at(side) for side in _patch_sizes(patch_size, len(map_))]).mean())
+    return float(torch.stack([at(side) for side in _patch_sizes(patch_size, map_.shape)]).mean())
 
 
 def _squared_error(attributions: Tensor, drops: Tensor, rescale: bool) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from adapters import Undefined
 from adapters.baselines import Baseline
+from adapters.methods.segments import superpixels
+from adapters.options import OptionError
 from harness.metrics.case import Case, map_on_cpu
 from harness.metrics.maps import ranks
 from harness.metrics.metric import register_metric
@@ -17,6 +19,7 @@ from harness.metrics.removal import (
     HIDDEN_SHARE,
     PROBABILITY,
     STEP_DIFFERS,
+    PatchSize,
     Points,
     StepSize,
     area_under,
@@ -26,6 +29,7 @@ from harness.metrics.removal import (
     original_output,
     outputs_after,
     patch_count,
+    patch_size_for,
     patch_steps,
     pixel_steps,
     probability,
@@ -35,9 +39,13 @@ from harness.metrics.removal import (
     step_count,
 )
 from harness.metrics.score import Curve, Score
+from model_zoo.shapes import (
+    Size,
+    is_volume,
+)
 
 
-def _point_count(options: dict[str, Any], size: int) -> int:
+def _point_count(options: dict[str, Any], size: Size) -> int:
     return 1 + min(options["steps"], patch_count(options, size))
 
 
@@ -46,7 +54,7 @@ _register_area = partial(
     workload=removal_workload(_point_count), across_models="gain", reference="Petsiuk et al. 2018",
 )  # fmt: skip
 ROUNDING = 1e-6
-GAIN_PATCHES_A_SIDE = 16
+GAIN_PATCHES = 256
 
 _register = partial(
     register_metric, family="Faithfulness", uses=(), across_models="gain", quantus_values="redefined",
@@ -85,11 +93,11 @@ def insertion(
     return area_under(case, order.max() - order, [shown[-1] - count for count in shown], x, baseline)
 
 
-def _gain_patch_size(patch_size: int | None, side: int) -> int:
-    return patch_size or math.ceil(side / GAIN_PATCHES_A_SIDE)
+def _gain_patch_size(patch_size: int | None, size: Size) -> int:
+    return patch_size or patch_size_for(GAIN_PATCHES, size)
 
 
-def _with_patch_size(options: dict[str, Any], size: int) -> dict[str, Any]:
+def _with_patch_size(options: dict[str, Any], size: Size) -> dict[str, Any]:
     return options | {"patch_size": _gain_patch_size(options["patch_size"], size)}
 
 
@@ -108,7 +116,7 @@ def symmetric_relevance_gain(
 
     The area between the two curves.
     """
-    order = patch_steps(case, _gain_patch_size(patch_size, min(case.image.shape[1:])))
+    order = patch_steps(case, _gain_patch_size(patch_size, case.probe.size))
     counts, x = _even_counts(order, steps)
     most_first, least_first = (outputs_after(case, o, counts, baseline) for o in (order, order.max() - order))
     curves = [Curve.of("map", x, most_first), Curve.of("least_first", x, least_first)]
@@ -164,7 +172,7 @@ def monotonicity(
     return _with_curve((curve.flip(0).diff() >= -ROUNDING).double().mean(), steps, curve)
 
 
-def _region_count(options: dict[str, Any], size: int) -> int:
+def _region_count(options: dict[str, Any], size: Size) -> int:
     return min(options["regions_evaluation"], patch_count(options, size))
 
 
@@ -182,7 +190,7 @@ def _region_count(options: dict[str, Any], size: int) -> int:
 def region_perturbation(
     case: Case,
     *,
-    patch_size: PositiveInt = 8,
+    patch_size: PatchSize = 8,
     regions_evaluation: PositiveInt = 100,
     order: Literal["most_first", "least_first"] = "most_first",
     abs: bool = False,
@@ -195,21 +203,20 @@ def region_perturbation(
     return _with_curve(sign * drops.mean(), steps, drops)
 
 
-def _segments(case: Case, method: str) -> Tensor:
-    from quantus.helpers.utils import get_superpixel_segments
-
-    labels = get_superpixel_segments(case.image.permute(1, 2, 0).cpu().double().numpy(), method)
-    return torch.tensor(labels).unique(return_inverse=True)[1]
+def _check_segmentation(options: dict[str, Any], size: Size) -> None:
+    if options["segmentation_method"] == "felzenszwalb" and is_volume(size):
+        raise OptionError("segmentation_method", "felzenszwalb divides only 2D images. Use slic.")
 
 
-def _segment_count(options: dict[str, Any], size: int) -> int:
+def _segment_count(options: dict[str, Any], size: Size) -> int:
     """An estimate, since the number depends on the image."""
-    return 100 if options["segmentation_method"] == "slic" else math.ceil(size**2 / 75)
+    return 100 if options["segmentation_method"] == "slic" else math.ceil(math.prod(size) / 75)
 
 
 @_register(
-    "irof", title="IROF", better="higher", workload=removal_workload(_segment_count), summary="median",
-    axes=(HIDDEN_SHARE, "Probability over the image's own"), reference="Rieger and Hansen 2020",
+    "irof", title="IROF", better="higher", check=_check_segmentation, summary="median",
+    workload=removal_workload(_segment_count), axes=(HIDDEN_SHARE, "Probability over the image's own"),
+    reference="Rieger and Hansen 2020",
     differences=[
         "It runs on RGB and current NumPy, where Quantus's class crashes.",
         "The area is over the number of segments less one, since images differ in that number.",
@@ -226,7 +233,9 @@ def irof(
 ) -> Score:
     """Mean share of the target's probability that is lost as segments are hidden, the most relevant first."""
     map_ = map_on_cpu(case, abs)
-    segments = case.shared(("segments", segmentation_method), lambda: _segments(case, segmentation_method))
+    segments = case.shared(
+        ("segments", segmentation_method), lambda: superpixels(case.image, segmentation_method)
+    )
     if not segments.any():
         raise Undefined("one_segment")
     steps = ranks(region_sums(segments, map_) / segments.flatten().bincount(), case.image_seed)[segments]

@@ -1,5 +1,6 @@
 """Remove and debias (ROAD), and the slow reference that it stands in for: remove and retrain (ROAR)."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from statistics import fmean
@@ -25,6 +26,10 @@ from harness.metrics.removal import (
     probability,
 )
 from harness.metrics.score import Curve, Score
+from model_zoo.shapes import (
+    Size,
+    size_text,
+)
 
 SCORED_PERCENT = 50
 NEAR_ZERO = 0.01
@@ -43,14 +48,14 @@ OUTPUTS: dict[str, tuple[Output, str]] = {
 }
 
 
-def _road_workload(options: dict[str, Any], _size: int) -> Workload:
+def _road_workload(options: dict[str, Any], _size: Size) -> Workload:
     passes = options["until"] // options["step"] * draws_of(options["baseline"])
     return Workload(forward_once=1 + passes, forward_each=passes)
 
 
-def _check_step(options: dict[str, Any], size: int) -> None:
-    if size**2 * options["step"] < 100:
-        raise OptionError("step", f"that is less than a pixel at {size} px. Use a larger step.")
+def _check_step(options: dict[str, Any], size: Size) -> None:
+    if math.prod(size) * options["step"] < 100:
+        raise OptionError("step", f"that is less than a pixel at {size_text(size)}. Use a larger step.")
 
 
 @register_metric(
@@ -98,7 +103,7 @@ def road(
     return Score(sign * float((random - own)[percents <= SCORED_PERCENT].sum()), curves=curves)
 
 
-def _one_baseline(options: dict[str, Any], _size: int) -> None:
+def _one_baseline(options: dict[str, Any], _size: Size) -> None:
     if draws_of(options["baseline"]) > 1:
         raise OptionError("baseline", "a model retrains on one. Name a single baseline, with one draw.")
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from adapters.baselines import Baseline, Imputer, averaged
@@ -18,6 +18,7 @@ from harness.metrics.metric import register_metric
 from harness.metrics.removal import (
     HIDDEN_SHARE,
     PROBABILITY,
+    PatchSize,
     Points,
     area_of,
     check_patch_size,
@@ -29,6 +30,9 @@ from harness.metrics.removal import (
 )
 from harness.metrics.score import Score, spread_positions
 from harness.quantus.loops import hiding_through_quantus
+from model_zoo.shapes import (
+    Size,
+)
 
 FIRST_POINTS, POINTS_A_ROUND = 49, 16
 ERRORS_IN_TOLERANCE = 3
@@ -84,7 +88,7 @@ def _quantus_selectivity(
     return averaged(case.probe, baseline, area)
 
 
-def _point_count(options: dict[str, Any], size: int) -> int:
+def _point_count(options: dict[str, Any], size: Size) -> int:
     usual = USUAL_POINTS if options["tolerance"] else math.inf
     return int(min(patch_count(options, size), options["points"] or math.inf, usual))
 
@@ -106,7 +110,7 @@ def _screened(options: dict[str, Any]) -> dict[str, Any]:
 def selectivity(
     case: Case,
     *,
-    patch_size: PositiveInt = 8,
+    patch_size: PatchSize = 8,
     baseline: Baseline = "black",
     points: Points | None = None,
     tolerance: PositiveFloat | None = None,

@@ -14,9 +14,9 @@ from harness.metrics.case import Case
 from harness.metrics.metric import Workload, register_metric
 from harness.metrics.planted.marks import LEAST_SIDE, Box, Kind, with_marks
 from harness.metrics.planted.twins import (
-    BACKGROUND_IMAGES,
     ROUNDS,
     Lesson,
+    background_count,
     fingerprints,
     half_without,
     train_twin,
@@ -24,6 +24,11 @@ from harness.metrics.planted.twins import (
 )
 from model_zoo import Classifier
 from model_zoo.seeding import derive_seed, generator_for
+from model_zoo.shapes import (
+    Size,
+    second_side,
+    size_text,
+)
 from model_zoo.weights.files import State
 
 PLANTED = "planted"
@@ -67,7 +72,11 @@ def _twin(model: Classifier, weights: Callable[[], State]) -> Classifier | Undef
 
 def _twins(case: Case, **options: Any) -> Iterator[Classifier]:
     """They are trained here, once for the model, unless a run has stored them."""
-    model, stored, background = case.model, case.context.stored_twin, case.probe.background(BACKGROUND_IMAGES)
+    model, stored, background = (
+        case.model,
+        case.context.stored_twin,
+        case.probe.background(background_count(case.probe.size)),
+    )
     content = derive_seed(*fingerprints(background).tolist())
     for lesson in lessons(half_without(case.image, background), case.probe.suite_seed, **options):
         weights = partial(stored, lesson) if stored else partial(train_twin, model, background, lesson)
@@ -86,10 +95,10 @@ def _marked_probes(case: Case, marks: Marks, rounds: int) -> tuple[list[Probe], 
     return [probe.with_model(twin) for twin in _twins(case, marks=marks, rounds=rounds)], boxes
 
 
-def _check_size(_: dict[str, Any], size: int) -> None:
-    if size < LEAST_SIDE:
+def _check_size(_: dict[str, Any], size: Size) -> None:
+    if second_side(size) < LEAST_SIDE:
         raise OptionError(
-            "marks", f"two marks do not fit in {size} px. Use a dataset.size of {LEAST_SIDE} or more."
+            "marks", f"two marks do not fit in {size_text(size)}. Use a dataset.size of {LEAST_SIDE} or more."
         )
 
 

@@ -1,5 +1,6 @@
 """Twins: copies of a model, fine-tuned under a new head to tell the form of one of two planted marks."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -15,10 +16,13 @@ from model_zoo import Classifier
 from model_zoo.copying import copy_of
 from model_zoo.inspection.recording import is_weighted, upstream
 from model_zoo.seeding import generator_for
+from model_zoo.shapes import Size, is_volume
 from model_zoo.weights.files import State
 
 BACKGROUND_IMAGES = 128
 BATCH_SIZE, CHECKED_BATCHES = 16, 16
+BACKGROUND_VOXELS, VOXELS_A_PASS = 2**26, 2**22
+"""Large volumes are fewer, and a batch of them takes several passes."""
 LEAST_ACCURACY = 0.95
 ROUNDS = ((60, 0.01), (120, 0.04), (420, 0.15))
 """Steps and rate. A pretrained network learns in the first round; a small one needs the later ones.
@@ -42,6 +46,20 @@ class Lesson(NamedTuple):
     rounds: int
     """The most of `ROUNDS` that it trains for."""
     seed: int
+
+
+def background_count(size: Size) -> int:
+    """How many images of the data set a pair of twins gets."""
+    return _at_most(BACKGROUND_IMAGES, BACKGROUND_VOXELS, size)
+
+
+def _at_most(count: int, voxels: int, size: Size) -> int:
+    return min(count, max(2, voxels // math.prod(size))) if is_volume(size) else count
+
+
+def _in_parts(twin: Classifier, batch: Batch) -> Iterator[Batch]:
+    together = _at_most(BATCH_SIZE, VOXELS_A_PASS, twin.size)
+    return zip(batch[0].split(together), batch[1].split(together), strict=True)
 
 
 def fingerprints(images: Tensor) -> Tensor:
@@ -106,7 +124,7 @@ def _batches(images: Tensor, lesson: Lesson, generator: torch.Generator) -> Iter
         return int(torch.randint(count, (), generator=generator))
 
     def marked(forms: list[int]) -> Tensor:
-        image = images[draw(len(images))].flip([axis for axis in (1, 2) if draw(2)])
+        image = images[draw(len(images))].flip([axis for axis in range(1, images.ndim - 1) if draw(2)])
         return with_marks(image, lesson.marks, forms, generator).image
 
     while True:
@@ -134,7 +152,8 @@ def _let_norms_adapt(twin: Classifier) -> None:
 
 @torch.no_grad()
 def _accuracy(twin: Classifier, batches: Iterator[Batch]) -> float:
-    right = [twin(marked)[:, :2].argmax(1) == forms for marked, forms in islice(batches, CHECKED_BATCHES)]
+    parts = (part for batch in islice(batches, CHECKED_BATCHES) for part in _in_parts(twin, batch))
+    right = [twin(marked)[:, :2].argmax(1) == forms for marked, forms in parts]
     return float(torch.cat(right).float().mean())
 
 
@@ -143,11 +162,13 @@ def _train(twin: Classifier, batches: Iterator[Batch], steps: int, optimiser: to
     """The rate rises, then falls to nothing, so that the norms' statistics end up fitting the weights."""
     schedule = LambdaLR(optimiser, lambda step: min((step + 1) / (WARM_UP * steps), 1 - step / steps))
     _let_norms_adapt(twin)
-    for marked, forms in islice(batches, steps):
-        # Each logit by itself, since an explainer looks at one alone.
-        wanted = torch.stack([1 - forms, forms], dim=1).float()
+    for batch in islice(batches, steps):
         optimiser.zero_grad()
-        functional.binary_cross_entropy_with_logits(twin(marked)[:, :2], wanted).backward()
+        for marked, forms in _in_parts(twin, batch):
+            # Each logit by itself, since an explainer looks at one alone.
+            wanted = torch.stack([1 - forms, forms], dim=1).float()
+            loss = functional.binary_cross_entropy_with_logits(twin(marked)[:, :2], wanted)
+            (loss * (len(forms) / BATCH_SIZE)).backward()
         optimiser.step()
         schedule.step()
     twin.eval()

@@ -172,7 +172,8 @@ def test_all_explainers_and_both_metrics_share_129_passes(scored, monkeypatch):
     )
     for metric in ("added_faithfulness", "single_deletion"):
         assert {scored(context, map_, metric).status for map_ in images(1, SIZE)[0]} == {"ok"}
-    assert sum(counts) == 129 == METRICS["added_faithfulness"].workload({"baseline": None}, SIZE).forward_once
+    workload = METRICS["added_faithfulness"].workload({"baseline": None}, (SIZE, SIZE))
+    assert sum(counts) == 129 == workload.forward_once
 
 
 @pytest.mark.parametrize("shifts", [(-0.5, 0.49), (0, 0), (0.49, -0.5)])

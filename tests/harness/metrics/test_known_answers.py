@@ -75,7 +75,7 @@ def test_tied_patches_go_in_no_raster_order(make_case):
 
 @given(st.integers(8, 40), st.integers(1, 7))
 def test_the_patch_grid_is_centred(side, patch_size):
-    widths = patch_numbers(side, patch_size)[0].bincount().tolist()
+    widths = patch_numbers((side, side), patch_size)[0].bincount().tolist()
     assert set(widths[1:-1]) <= {patch_size}
     assert widths[0] - widths[-1] in (0, 1)
 

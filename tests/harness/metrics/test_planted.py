@@ -163,4 +163,4 @@ def test_two_marks_of_one_kind_and_tiny_images_are_refused():
     with pytest.raises(OptionError, match="two different kinds"):
         METRICS["planted"].resolve({"marks": ["ink", "ink"]})
     with pytest.raises(OptionError, match="24 or more"):
-        METRICS["planted"].check({}, 16)
+        METRICS["planted"].check({}, (16, 16))

@@ -53,9 +53,9 @@ def test_options_family_and_direction_are_those_of_quantus(name):
 def test_defaults_suit_every_usual_size(size):
     for metric in (METRICS[name] for name in SAME_NAMES):
         if metric.check:
-            metric.check(defaults(metric.function), size)
+            metric.check(defaults(metric.function), (size, size))
         if metric.workload:
-            assert sum(metric.workload(defaults(metric.function), size)) <= 1000, metric.name
+            assert sum(metric.workload(defaults(metric.function), (size, size))) <= 1000, metric.name
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_passes_are_batched_shared_and_as_many_as_declared(make_case, score, mon
     second = replace(first, _map=first.probe.explain("random")[0])
     monkeypatch.setattr(Network, "forward", lambda self, x: sizes.append(len(x)) or forward(self, x))
     assert {score(name, case, **options).status for case in (first, second)} == {"ok"}
-    work = METRICS[name].workload(defaults(METRICS[name].function) | options, 16)
+    work = METRICS[name].workload(defaults(METRICS[name].function) | options, (16, 16))
     # The untouched image is passed once for all, and not declared.
     assert sum(sizes) == pytest.approx(work.forward_once + 2 * work.forward_each, abs=1)
     assert max(sizes) == 5
