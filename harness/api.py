@@ -159,6 +159,7 @@ def evaluate(
     metrics: Any = None,
     cohort: Mapping[str, Any] | None = None,
     controls: bool = True,
+    patches: bool = True,
     precision: str = "full",
     normalised: bool = False,
     seed: int = 0,
@@ -185,6 +186,7 @@ def evaluate(
             empty list makes maps only.
         cohort: Which images are explained, as in a suite.
         controls: Whether maps that never saw the model are scored too.
+        patches: Whether to look for small patches that decide a class, as ink or a tag would.
         precision: `full`, or `screening` for fewer samples.
         normalised: Whether the images have been through the model's `mean` and `std` already.
         seed: The suite's seed.

@@ -13,6 +13,7 @@ from harness.folder import claim
 from harness.refusal import refusing
 from harness.stages.cohort import Cohort, select_cohort
 from harness.stages.models import Model, checked_models
+from harness.stages.patches import Patch, Patches, patches_of
 from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lucky, stored_predictions
 from harness.stages.reading import summary
 from harness.stages.retraining import Retraining
@@ -48,8 +49,9 @@ def _results(study: Study, store: Store) -> tuple[Run, list[Model]]:
         for cohort in growing(study, cohort, scorings, predictions):  # noqa: B020
             _train_twins(scorings, pool)
             _score(scorings, pool, study.machine.batch_size, len(cohort.order))
+        patches = _paste(patches_of(study, models, predictions), pool)
         retrainings = _retrain(models, pool)
-    return assemble(study, cohort, scorings, predictions, retrainings), models
+    return assemble(study, cohort, scorings, predictions, retrainings, patches), models
 
 
 def cohort_of(study: Study, models: Sequence[Model]) -> tuple[Cohort, dict[str, Predictions]]:
@@ -122,6 +124,13 @@ def _score(scorings: list[Scoring], pool: Pool, batch_size: int, images: int) ->
     )
     with progress.bar("Scoring", maps + scores, "step") as bar:
         pool.run(score_tasks(scorings, batch_size, pool.workers, partial(_advance, bar)))
+
+
+def _paste(of_models: Sequence[Patches], pool: Pool) -> list[Patch]:
+    left = sum(len(patches.left(model)) for patches in of_models for model in patches.replicates)
+    with progress.bar("Pasting patches", left, "image") as bar:
+        pool.run(task for patches in of_models for task in patches.tasks(partial(_advance, bar)))
+    return [patch for patches in of_models for patch in patches.results()]
 
 
 def _retrain(models: Sequence[Model], pool: Pool) -> list[Retraining]:

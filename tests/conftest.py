@@ -31,6 +31,7 @@ TINY_SUITE = {
     "name": "tiny",
     "dataset": {"name": "phantoms", "size": 32, "images": 180},
     "cohort": {"limit": 3},
+    "patches": False,
     "training": {"epochs": 6, "batch_size": 16, "learning_rate": 0.02},
     "models": {"cnn": {"arch": "tiny.py:tiny", "init": "scratch"}},
     "explainers": {"gradient": {}, "gradcam": {}, "integrated_gradients": {"steps": 3}, "bcos": {}},

@@ -7,6 +7,7 @@ import numpy as np
 from harness.export.description import describe
 from harness.export.tables import tables_of
 from harness.stages.cohort import Cohort
+from harness.stages.patches import Patch
 from harness.stages.prediction import Predictions
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring
@@ -20,6 +21,7 @@ def assemble(
     scorings: Sequence[Scoring],
     predictions: Mapping[str, Predictions],
     retrainings: Sequence[Retraining] = (),
+    patches: Sequence[Patch] = (),
 ) -> Run:
     """The run in memory. Maps that the store holds stay there, and are read when they are needed.
 
@@ -31,7 +33,7 @@ def assemble(
     masks = {sample.image: images.mask(sample.row, sample.target) for sample in samples}
     return Run.in_memory(
         describe(study, cohort, [scoring.model for scoring in scorings], masks.values()),
-        tables_of(study.data.dataset, scorings, predictions, retrainings),
+        tables_of(study.data.dataset, scorings, predictions, retrainings, patches),
         maps={
             (scoring.model.name, explainer.label, sample.image): stored[explainer.key]
             for scoring in first_last
@@ -49,4 +51,8 @@ def assemble(
             i: p if p.dtype == np.uint8 else (p * 255).round().astype(np.uint8) for i, p in pixels.items()
         },
         masks={image: mask for image, mask in masks.items() if mask is not None},
+        patches={
+            (p.model.name, study.data.dataset.classes[p.sample.target], p.sample.image): p.picture
+            for p in patches
+        },
     )

@@ -12,6 +12,7 @@ from harness.digests import digest
 from harness.evaluation.selection import ChosenExplainer, ChosenMetric
 from harness.stages.cohort import Cohort
 from harness.stages.models import Model
+from harness.stages.patches import patches_status
 from harness.stages.reading import how_it_was_read, replicates_by_model
 from harness.study import Study
 from harness.study.data import Data
@@ -28,6 +29,7 @@ def describe(study: Study, cohort: Cohort, models: Sequence[Model], masks: Itera
         name=study.suite.name,
         quick=study.quick,
         suite=SuiteInfo.model_validate(suite),
+        patches=patches_status(study),
         packages={"python": platform.python_version()} | _versions(),
         hardware=hardware,
         dataset=_dataset(study.data),

@@ -11,6 +11,7 @@ from harness.data import Dataset
 from harness.evaluation.selection import Combination
 from harness.metrics.score import Score
 from harness.stages.models import Model
+from harness.stages.patches import Patch
 from harness.stages.prediction import Predictions, task_scores
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring
@@ -42,6 +43,7 @@ def tables_of(
     scorings: Sequence[Scoring],
     predictions: Mapping[str, Predictions],
     retrainings: Sequence[Retraining],
+    patches: Sequence[Patch],
 ) -> dict[str, pd.DataFrame]:
     """A model without `predictions` has no rows in `task` and `predictions`."""
     measured = list(_measured(dataset, scorings, retrainings))
@@ -53,6 +55,7 @@ def tables_of(
         "curves": ((*m.where, c.name, c.repeat, c.x, c.y) for m in single for c in m.score.curves),
         "pairs": (row for m in measured for row in _pairs(m)),
         "costs": (row for scoring in scorings if scoring.model in tested for row in _costs(scoring)),
+        "pasted": (_pasted(dataset, patch) for patch in patches),
         "task": (_task(dataset, model, predicted) for model, predicted in tested.items()),
     }
     tables = {
@@ -108,6 +111,12 @@ def _costs(scoring: Scoring) -> Iterator[Row]:
         samples = [sample for sample in stored if explainer.key in stored[sample]]
         if seconds := [scoring.maps.seconds(explainer, sample) for sample in samples]:
             yield *_network(scoring.model), explainer.label, median(seconds), len(seconds)
+
+
+def _pasted(dataset: Dataset, patch: Patch) -> Row:
+    model, sample, (_, *flips), _, cluster = patch
+    group = dataset.table["group"].iloc[sample.row]
+    return *_network(model), dataset.classes[sample.target], cluster, sample.image, group, *flips
 
 
 def _task(dataset: Dataset, model: Model, predicted: Predictions) -> Row:

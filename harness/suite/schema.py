@@ -199,6 +199,8 @@ class Suite(Section):
     models: dict[Name, ModelSpec] = {}
     explainers: Annotated[dict[Name, ExplainerSpec], Field(min_length=1)] = {}
     controls: bool = True
+    patches: bool = True
+    """Whether decisive patches are looked for."""
     metrics: dict[Name, MetricSpec] = {}
 
     def training_of(self, model: str) -> dict[str, Any]:
