@@ -100,7 +100,8 @@ def print_leaderboard(runs: Sequence[Run]) -> None:
         <BLANKLINE>
         ...Findings on...
     """
-    terminal.show(leaderboard(runs).for_scrolling)
+    board = leaderboard(runs)
+    terminal.show(board.for_scrolling, board.conclusions)
 
 
 def _is_run(folder: Path) -> bool:
@@ -128,8 +129,8 @@ def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Seque
         texts["methods.md"] = "\n".join(f"{markdown.escape(p.as_text())}\n" for p in paragraphs)
     if "tex" in formats:
         lines = (latex.paragraph(p) for p in paragraphs)
-        texts["leaderboard.tex"] = latex.render(board.for_reading)
-        texts["table1.tex"] = latex.render_float(board.overview)
+        texts["leaderboard.tex"] = latex.render(board.for_print)
+        texts["table1.tex"] = latex.render_float(board.abbreviated)
         texts["methods.tex"] = "\n\n".join(lines) + "\n"
         texts["references.bib"] = bibtex(work for paragraph in paragraphs for work in paragraph.cited)
     if "html" in formats:

@@ -1,6 +1,6 @@
 """What a run's charts show. `render.drawing` draws them for a paper, and `render.page` in the browser."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -18,11 +18,11 @@ from reports.content.panels import (
     ImageGrid,
     Pen,
     Series,
-    coloured,
     explainer_pens,
     pen,
 )
 from reports.content.patches import sheets
+from reports.content.pictures import coloured
 from reports.content.wording import ARROWS, class_name, randomisation_reading, reduced_marks, similarity_name
 from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
@@ -94,7 +94,7 @@ def cost_charts(run: Run) -> Iterator[Chart[Dots]]:
         series = _series(
             costs.assign(low=np.nan, high=np.nan), explainers, list(costs["model"].unique()), run
         )
-        panel = Dots("Seconds a map", explainers, series, logarithmic=True)
+        panel = Dots("Seconds a map", _names(explainers, run), series, logarithmic=True)
         yield Chart("seconds", "The median for each explainer on its own.", [panel])
 
 
@@ -106,9 +106,14 @@ def is_wide(values: pd.Series) -> bool:
 def _dots(run: Run, summary: pd.DataFrame, label: str, models: list[str], as_bars: bool = False) -> Dots:
     metric, rows = run.study.metrics[label], summary[summary["metric"] == label]
     explainers = [name for name in run.study.explainers if name in set(summary["explainer"])]
-    title = f"{metric.title} {ARROWS[metric.better]}"
+    title = f"{run.study.metric_name(label)} {ARROWS[metric.better]}"
     wide = not as_bars and is_wide(rows["value"])
-    return Dots(title, explainers, _series(rows, explainers, models, run), metric.chance, as_bars, wide)
+    series = _series(rows, explainers, models, run)
+    return Dots(title, _names(explainers, run), series, metric.chance, as_bars, wide)
+
+
+def _names(explainers: Iterable[str], run: Run) -> list[str]:
+    return [run.study.explainer_name(label) for label in explainers]
 
 
 def _series(rows: pd.DataFrame, explainers: list[str], models: list[str], run: Run) -> list[Series]:
@@ -129,7 +134,7 @@ def curve_charts(run: Run) -> Iterator[Chart[Curves]]:
         metric = run.study.metrics[label]
         repeats = points.groupby([*keys, "repeat"], sort=False)["value"].agg(metric.summary).dropna()
         rows = repeats.groupby(keys, sort=False).agg(["mean", "min", "max"]).reset_index()
-        caption = f"{metric.summary.capitalize()} curves of {label}."
+        caption = f"{metric.summary.capitalize()} curves of {run.study.metric_name(label)}."
         if metric.method == "randomisation":
             caption += (
                 f" It {randomisation_reading(metric)}. A map that depends on the weights falls to chance."
@@ -156,6 +161,7 @@ def _panel(run: Run, label: str, model: str, curve: str, rows: pd.DataFrame, ran
 
     drawn = set(rows["explainer"].unique())
     lines = series(rows, {name: pen for name, pen in explainer_pens(run.study).items() if name in drawn})
+    lines = [replace(line, name=run.study.explainer_name(line.name)) for line in lines]
     if len(random):  # It is repeated under every explainer.
         lines += series(random.drop_duplicates("x").assign(explainer=UNORDERED), {UNORDERED: Pen(GREY)})
     title = model if curve == OWN else f"{model}: {similarity_name(curve)}"
@@ -170,20 +176,20 @@ def _chance(similarity: str) -> float | None:
 def explainer_agreement(run: Run) -> Iterator[Chart[HeatMap]]:
     for label, rows in usable(run.pairs).dropna(subset="value").groupby("metric", sort=False):
         panels = [
-            HeatMap(
-                f"{model}: {similarity_name(similarity)}", model, *_square(pairs, list(run.study.explainers))
-            )
+            HeatMap(f"{model}: {similarity_name(similarity)}", model, *_square(pairs, run))
             for (model, similarity), pairs in rows.groupby(["model", "similarity"], sort=False)
         ]
         maps = f"{run.study.metrics[label].options.get('maps', '')} maps".strip()
         yield Chart(
-            f"agreement-{label}", f"Mean similarity of each two explainers' {maps} ({label}).", panels
+            f"agreement-{label}",
+            f"Mean similarity of each two explainers' {maps} ({run.study.metric_name(label)}).",
+            panels,
         )
 
 
 def agreement_of_metrics(run: Run) -> Iterator[Chart[HeatMap]]:
     if len(table := metric_agreement(run.ranks)):
-        titles = [run.study.metrics[label].title for label in table]
+        titles = [run.study.metric_name(label) for label in table]
         panel = HeatMap("Agreement between metrics", None, titles, table.to_numpy())
         caption = (
             "Spearman's correlation of two metrics' rankings of the explainers, averaged over the models."
@@ -191,11 +197,11 @@ def agreement_of_metrics(run: Run) -> Iterator[Chart[HeatMap]]:
         yield Chart("metrics", caption, [panel])
 
 
-def _square(pairs: pd.DataFrame, order: list[str]) -> tuple:
+def _square(pairs: pd.DataFrame, run: Run) -> tuple:
     means = pairs.pivot_table("value", "explainer_a", "explainer_b")
-    labels = [label for label in order if label in means.index or label in means.columns]
+    labels = [label for label in run.study.explainers if label in means.index or label in means.columns]
     means = means.reindex(index=labels, columns=labels)
-    return labels, means.fillna(means.T).to_numpy()
+    return _names(labels, run), means.fillna(means.T).to_numpy()
 
 
 def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
@@ -234,10 +240,10 @@ def mean_maps_by_explainer(run: Run) -> Iterator[Chart[ImageGrid]]:
         classes = [name for key, name in maps if key == model]
         explainers = [label for label in run.study.explainers if label in maps[model, EVERY_CLASS]]
         tiles = [[_mean(maps[model, name], label) for label in explainers] for name in classes]
-        panel = ImageGrid(model, model, [*map(class_name, classes)], explainers, tiles)
+        panel = ImageGrid(model, model, [*map(class_name, classes)], _names(explainers, run), tiles)
         yield Chart(
             f"mean-maps-{model}",
-            "The same for each explainer: noisy ones can hide what another shows.",
+            "Mean maps for each explainer: noisy ones can hide what another shows.",
             [panel],
         )
 
@@ -270,7 +276,7 @@ def _cascade(run: Run, model: str, metric: str, image: str) -> ImageGrid:
         [picture, *(coloured(stack[stage], SMALL_SIDE) for stage in stages)] for stack in stacks.values()
     ]
     columns = [names[stage] if stage < len(names) else f"block {stage}" for stage in stages]
-    return ImageGrid(model, model, list(stacks), ["image", *columns], tiles)
+    return ImageGrid(model, model, _names(stacks, run), ["image", *columns], tiles)
 
 
 def _tile(map_: NDArray | None, side: int, scale: float | None = None) -> Image | None:

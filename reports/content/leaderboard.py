@@ -1,11 +1,12 @@
 """What a leaderboard says, in no particular format."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from reports.anonymous import FEWEST_GROUPS
+from reports.content.conclusions import as_notes
 from reports.content.document import Document, Notes, Table
 from reports.content.findings import Findings
 from reports.content.names import named_runs
@@ -35,21 +36,35 @@ LEFT_OUT = {
 
 @dataclass(frozen=True)
 class Leaderboard:
+    conclusions: list[Notes]
     findings: dict[str, Findings]
     verdicts: dict[str, Table]
     """Of the runs that have any."""
     overview: Table
+    abbreviated: Table
+    """The overview as a journal prints it."""
     notes: list[Notes]
     tables: list[Table]
 
     @property
     def for_reading(self) -> Document:
-        return [*self._listed, *self.verdicts.values(), self.overview, *self.notes, *self.tables]
+        return [
+            *self.conclusions,
+            *self.verdicts.values(),
+            *self._listed,
+            self.overview,
+            *self.notes,
+            *self.tables,
+        ]
+
+    @property
+    def for_print(self) -> Document:
+        return replace(self, overview=self.abbreviated).for_reading
 
     @property
     def for_scrolling(self) -> Document:
-        """Verdicts first; the findings and Table 1 last, since a terminal shows what was printed last."""
-        return [*self.verdicts.values(), *self.tables, *self.notes, *self._listed, self.overview]
+        """What a terminal prints before the conclusions: the details first, since they scroll away."""
+        return [*self.tables, *self.notes, *self._listed, *self.verdicts.values(), self.overview]
 
     @property
     def _listed(self) -> list[Notes]:
@@ -66,9 +81,11 @@ def leaderboard(runs: Sequence[Run]) -> Leaderboard:
         *(t for name, run in named.items() for t in extra_tables(name, run).values()),
     ]
     return Leaderboard(
+        [notes for name, run in named.items() for notes in as_notes(name, run)],
         {name: run.findings for name, run in named.items()},
         {name: verdict_table(name, run) for name, run in named.items() if run.verdicts},
         overview(named),
+        overview(named, abbreviated=True),
         [*(run_notes(name, run) for name, run in named.items()), reading_notes(runs)],
         [replace(table, title=f"Table {number}: {table.title}") for number, table in enumerate(tables, 2)],
     )
@@ -116,7 +133,9 @@ def _settings(study: StudyInfo) -> Iterator[str]:
     if study.suite.arithmetic != "exact":
         yield f"Arithmetic is {study.suite.arithmetic}, so scores differ a little from exact ones."
     yield f"Suite {study.name}, seed {study.suite.seed}, images of {study.dataset.size} px."
-    if medians := [label for label, metric in study.metrics.items() if metric.summary == "median"]:
+    if medians := [
+        study.metric_name(label) for label, metric in study.metrics.items() if metric.summary == "median"
+    ]:
         yield f"Values are means over images, but medians for {listed(medians)}."
     elif study.metrics:
         yield "Values are means over images."
@@ -125,11 +144,11 @@ def _settings(study: StudyInfo) -> Iterator[str]:
     for label, metric in study.metrics.items():
         if metric.method == "randomisation":
             yield (
-                f"Metric {label} {randomisation_reading(metric)}. A control does not change with the model, "
-                "so it has the worst score."
+                f"{study.metric_name(label)} {randomisation_reading(metric)}. A control does not change with "
+                "the model, so it has the worst score."
             )
         if metric.per == "split":
-            yield f"Metric {label} has one value for each model and explainer, and so no interval or test."
+            yield f"{study.metric_name(label)} has one value a model and explainer, so no interval or test."
 
 
 def _cohort(run: Run) -> Iterator[str]:
@@ -189,10 +208,18 @@ def _where(rows: pd.DataFrame, run: Run) -> str:
     scored = run.summary["model"].isin(rows["model"]) & run.summary["metric"].isin(rows["metric"])
     theirs = set(run.summary.loc[scored, "explainer"])
     names = run.study.names | {"explainer": [label for label in run.study.explainers if label in theirs]}
-    return "; ".join(_some(noun, set(rows[noun]), known) for noun, known in names.items())
+    naming: dict[str, Callable[[str], str]] = {
+        "explainer": run.study.explainer_name,
+        "metric": run.study.metric_name,
+    }
+    return "; ".join(
+        _some(noun, set(rows[noun]), known, naming.get(noun, str)) for noun, known in names.items()
+    )
 
 
-def _some(noun: str, chosen: Collection[str], names: Collection[str]) -> str:
-    if len(chosen) == len(names) > 1:
+def _some(noun: str, chosen: Collection[str], labels: Collection[str], name: Callable[[str], str]) -> str:
+    if len(chosen) == len(labels) > 1:
         return f"every {noun}"
-    return f"{noun}{'s' if len(chosen) > 1 else ''} {listed(name for name in names if name in chosen)}"
+    return (
+        f"{noun}{'s' if len(chosen) > 1 else ''} {listed(name(label) for label in labels if label in chosen)}"
+    )

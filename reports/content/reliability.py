@@ -30,6 +30,7 @@ def metrics_to_believe(run: Run) -> Iterator[str]:
     table, units = run.reliability, sampling_unit(run, plural=True)
     telling = table[[EVERY_CLASS not in names for names in table["alike"]]] if len(table) else table
     means = telling.groupby("metric", sort=False)[["halves", "planted"]].mean()
+    means = means.rename(index=run.study.metric_name)
     halves, planted = (means[column].dropna().sort_values(ascending=False, kind="stable") for column in means)
     if len(steady := halves[halves >= STEADY]):
         yield f"The explainers' order holds on two halves of the {units} for {_with_values(steady)}."
@@ -54,14 +55,14 @@ def _alike(run: Run) -> Iterator[str]:
     for model, metric, names in run.reliability[["model", "metric", "alike"]].itertuples(index=False):
         if names:
             classes = "" if names == [EVERY_CLASS] else f" for {classes_named(names)}"
-            models.setdefault((metric, classes), []).append(model)
+            models.setdefault((run.study.metric_name(metric), classes), []).append(model)
     for (metric, classes), keys in models.items():
         where = f" of {models_named(keys, run.study, 'every model')}" if run.has_model else ""
         yield f"On {metric}, all maps{where} score alike{classes}, so it cannot tell them apart there."
 
 
 def _agreement(run: Run) -> Iterator[str]:
-    agreement = metric_agreement(run.ranks)
+    agreement = metric_agreement(run.ranks).rename(index=run.study.metric_name, columns=run.study.metric_name)
     pairs = {pair: value for pair in combinations(agreement, 2) if abs(value := agreement.loc[pair]) <= 1}
     if not pairs:
         return
@@ -85,7 +86,7 @@ def reliability_table(name: str, run: Run) -> Table:
         for model, metric, halves, planted, alike in rows.itertuples(index=False):
             found = [correlation(halves), correlation(planted), listed(map(class_name, alike)) or NO_VALUE]
             if set(found) != {NO_VALUE}:
-                yield [model, metric, *found]
+                yield [model, run.study.metric_name(metric), *found]
 
     blocks = [
         [[[Line(text)] for text in row] for row in texts(rows)]

@@ -106,15 +106,21 @@ def _entry(label: str, metric: MetricInfo) -> NameParts:
     return NameParts(label, metric.method, metric.title)
 
 
-def overview(runs: Mapping[str, Run]) -> Table:
-    """One table with a block for each of the named runs."""
+def overview(runs: Mapping[str, Run], *, abbreviated: bool = False) -> Table:
+    """A block for each of the named runs. For print, explainers are `abbreviated` to their tags."""
     metrics = metric_columns(runs.values())
-    tags = short_names(entry for run in runs.values() for entry in _entries(run.study).values())
+    entries = [
+        (e, run.study.explainer_name(e.label)) for run in runs.values() for e in _entries(run.study).values()
+    ]
+    titled = {entry: entry._replace(short=name) for entry, name in entries}
+    titles = short_names(titled.values())
+    names = {entry: titles[own] for entry, own in titled.items()}
+    tags = short_names(names) if abbreviated else names
     columns = MODEL_COLUMNS + TASK_COLUMNS + [metric.heading for metric in metrics]
     blocks = [_block(name, run, metrics, tags) for name, run in runs.items()]
     has_model = any(run.has_model for run in runs.values())
     subjects = ["task performance"] * has_model + ["explanation quality"] * bool(metrics or not has_model)
-    caption = _caption(runs, tags, has_model, bool(metrics))
+    caption = _caption(runs, _legend(tags, names), has_model, bool(metrics))
     table = Table(f"Table 1: {' and '.join(subjects).capitalize()}", caption, columns, blocks)
     return table if has_model else table.select([0, *range(len(columns) - len(metrics), len(columns))])
 
@@ -211,7 +217,7 @@ def _entries(study: StudyInfo) -> dict[str, NameParts]:
     }
 
 
-def _caption(runs: Mapping[str, Run], tags: Tags, has_model: bool, has_metrics: bool) -> str:
+def _caption(runs: Mapping[str, Run], legend: str, has_model: bool, has_metrics: bool) -> str:
     quick = [name for name, run in runs.items() if run.study.quick]
     screening = [name for name, run in runs.items() if run.study.suite.precision == "screening"]
     has_bcos = any(model.is_bcos for run in runs.values() for model in run.study.models.values())
@@ -221,14 +227,16 @@ def _caption(runs: Mapping[str, Run], tags: Tags, has_model: bool, has_metrics: 
         screening and f"Screening precision: {', '.join(screening)}.",
         has_model and "Task scores are in percent, on the whole test split.",
         has_metrics
-        and f"A metric's cell holds the value of the best post-hoc explainer and its tag{_legend(tags)}.",
+        and f"A metric's cell holds the value of the best post-hoc explainer, which it names{legend}.",
         has_metrics
         and any(_count_inherent(run.study) for run in runs.values())
         and "A second value is that of the model's inherent explanation.",
         "↑ means higher is better and ↓ lower.",
         has_model and f"Per data set and column, the best ordinary model is underlined{bold}.",
         f"{CLOSE} marks a winner that is not separated from the runner-up"
-        + (": after a tag the explainer, and after a value the model." if has_model and has_metrics else "."),
+        + (
+            ": after a name the explainer, and after a value the model." if has_model and has_metrics else "."
+        ),
         has_metrics and _flags_explained(runs.values()),
         f"{NO_VALUE} stands for no value"
         + (f", and {PARTIAL} for one from too few images to win." if has_metrics else "."),
@@ -236,8 +244,8 @@ def _caption(runs: Mapping[str, Run], tags: Tags, has_model: bool, has_metrics: 
     return " ".join(sentence for sentence in sentences if sentence)
 
 
-def _legend(tags: Tags) -> str:
-    pairs = [f"{tag}: {entry.label}" for entry, tag in tags.items() if tag != entry.label]
+def _legend(tags: Tags, names: Tags) -> str:
+    pairs = [f"{tag}: {names[entry]}" for entry, tag in tags.items() if tag != names[entry]]
     return f" ({', '.join(pairs)})" if pairs else ""
 
 
@@ -278,7 +286,10 @@ def _blocks(
 
     def row(label: str) -> Row:
         info = explainers[label]
-        name = [Line(label), *([Line(f"({info.remark})")] if info.remark else [])]
+        name = [
+            Line(standings.study.explainer_name(label)),
+            *([Line(f"({info.remark})")] if info.remark else []),
+        ]
         cells = [detail_cell(standings, model, label, metric.label) for metric in metrics]
         return [name, [Line(KINDS[info.kind])], *cells]
 
@@ -318,7 +329,10 @@ def _ranks(name: str, run: Run) -> Table:
     blocks = [
         [
             [[Line(kind)], [Line(label)], *([Line(f"{r:.1f}" if r > 0 else NO_VALUE)] for r in row)]
-            for label, row in mean_ranks(rows).reindex(columns=families).iterrows()
+            for label, row in mean_ranks(rows)
+            .rename(run.study.explainer_name)
+            .reindex(columns=families)
+            .iterrows()
         ]
         for kind, rows in ranks.groupby(kinds, sort=False)
         if rows["explainer"].nunique() > 1
@@ -361,6 +375,7 @@ def _places(model: str, label: str, rows: pd.DataFrame, regions: Sequence[str]) 
 
 def _costs(name: str, run: Run) -> Table:
     seconds = run.explainer_costs.pivot_table("seconds", "explainer", "model", sort=False)
+    seconds = seconds.rename(run.study.explainer_name)
     rows = [[[Line(label)], *([Line(number(value))] for value in row)] for label, row in seconds.iterrows()]
     caption = "The median for each explainer on its own, on this run's machine."
     columns = [EXPLAINER, *(Column(model, "Seconds a map") for model in seconds)]

@@ -8,7 +8,7 @@ from reports.content.wording import (
     HIDES_PIXELS,
     NO_VALUE,
     counted,
-    joined,
+    explainers_named,
     models_named,
     sampling_unit,
     status_explained,
@@ -43,7 +43,7 @@ def verdict_table(name: str, run: Run) -> Table:
     blocks = [
         [_row(run, verdict, is_first=not position) for position, verdict in enumerate(own)]
         for model in run.study.models
-        if (own := _best_first(run, model))
+        if (own := best_first(run, model))
     ]
     return Table(f"Verdicts on {name}", " ".join(_caption(run)), columns, blocks)
 
@@ -51,13 +51,15 @@ def verdict_table(name: str, run: Run) -> Table:
 def _row(run: Run, verdict: Verdict, is_first: bool) -> Row:
     chosen = run.recommendations.get(verdict.model)
     is_chosen = chosen is not None and chosen.explainer == verdict.explainer
+    name = run.study.explainer_name
     flag = HIDES_PIXELS * run.study.explainers[verdict.explainer].hides_pixels
-    remark = verdict.cause.partition(":")[0] or (verdict.rival_control and f"against {verdict.rival_control}")
+    rival = verdict.rival_control and f"against {name(verdict.rival_control)}"
+    remark = verdict.cause.partition(":")[0] or rival
     needed = f" (needs {verdict.images_needed:,})" if verdict.images_needed else ""
     intervals = [(verdict.low, verdict.high), *filter(None, [verdict.over_trainings])]
     return [
         [Line(verdict.model)] * is_first,
-        [Line(verdict.explainer, flag, "bold" if is_chosen else None)],
+        [Line(name(verdict.explainer), flag, "bold" if is_chosen else None)],
         [Line(verdict.verdict), *[Line(f"({remark})")] * bool(remark)],
         [Line(_decimals(verdict.value))],
         [Line(_bracketed(*ends)) for ends in intervals],
@@ -84,12 +86,12 @@ def _caption(run: Run) -> Iterator[str]:
 
 
 def recommendation(run: Run, model: str) -> Iterator[str]:
-    verdicts = _best_first(run, model)
+    verdicts = best_first(run, model)
     if (chosen := run.recommendations.get(model)) is None:
         yield from _no_recommendation(run, verdicts)
         return
     [verdict] = (verdict for verdict in verdicts if verdict.explainer == chosen.explainer)
-    yield f"Use {chosen.explainer}. {_size(verdict)}"
+    yield f"Use {run.study.explainer_name(chosen.explainer)}. {_size(verdict)}"
     if verdict.over_trainings and isfinite(verdict.over_trainings[0]):
         low, high = map(_decimals, verdict.over_trainings)
         count = len(run.study.models[model].replicates)
@@ -98,7 +100,7 @@ def recommendation(run: Run, model: str) -> Iterator[str]:
     yield f"It was chosen from {others + 1} informative explainers." if others else "No other is informative."
     for reason, sentence in PASSED_OVER.items():
         if reason in chosen.passed_over:
-            yield sentence.format(joined(chosen.passed_over[reason]))
+            yield sentence.format(explainers_named(chosen.passed_over[reason], run.study))
     if run.study.explainers[chosen.explainer].hides_pixels:
         yield "It hides pixels as the test does, which favours it, so this is weaker evidence than it seems."
 
@@ -119,15 +121,16 @@ def _no_recommendation(run: Run, verdicts: Sequence[Verdict]) -> Iterator[str]:
             f"shown to be below {USEFUL:.2f}."
         )
         return
-    yield f"No explainer can be recommended yet. Undecided: {joined(undecided)}."
+    yield f"No explainer can be recommended yet. Undecided: {explainers_named(undecided, run.study)}."
     if dismissed:
-        yield f"Uninformative: {joined(dismissed)}."
-    if (best := _most_promising(verdicts)) and isfinite(best.low):
+        yield f"Uninformative: {explainers_named(dismissed, run.study)}."
+    if (best := most_promising(verdicts)) and isfinite(best.low):
         value, low, high = map(_decimals, (best.value, best.low, best.high))
-        yield f"The most promising is {best.explainer}, which scores {value} ({low} to {high})."
+        name = run.study.explainer_name(best.explainer)
+        yield f"The most promising is {name}, which scores {value} ({low} to {high})."
     for cause in dict.fromkeys(verdict.cause for verdict in verdicts if verdict.cause):
         labels = [verdict.explainer for verdict in verdicts if verdict.cause == cause]
-        whose = "" if len(labels) == len(verdicts) else f" for {joined(labels)}"
+        whose = "" if len(labels) == len(verdicts) else f" for {explainers_named(labels, run.study)}"
         yield f"Most images have no value{whose}, with status {status_explained(cause)}."
 
 
@@ -151,19 +154,19 @@ def next_steps(run: Run) -> Iterator[str]:
 
 
 def _more_images(run: Run) -> Iterator[str]:
-    cohort, largest = run.study.cohort, 0
+    cohort, largest, name = run.study.cohort, 0, run.study.explainer_name
     for model in run.study.models:
-        verdicts, where = _best_first(run, model), models_named([model], run.study)
+        verdicts, where = best_first(run, model), models_named([model], run.study)
         needs = [verdict.images_needed for verdict in verdicts if verdict.images_needed]
-        if (best := _most_promising(verdicts)) and best.images_needed:
+        if (best := most_promising(verdicts)) and best.images_needed:
             most, limit = max(needs), best.images_needed
             rest = f", and one of {most} the rest" if most > limit else ""
-            yield f"On {where}, a cohort.limit of about {limit} would decide {best.explainer}{rest}."
+            yield f"On {where}, a cohort.limit of about {limit} would decide {name(best.explainer)}{rest}."
             largest = max(largest, *needs)
         for verdict in (v for v in verdicts if v.rival_control and not v.images_needed):
             yield (
-                f"On {where}, {verdict.explainer} does no better than the control {verdict.rival_control}, "
-                "so more images are unlikely to decide it."
+                f"On {where}, {name(verdict.explainer)} does no better than the control "
+                f"{name(verdict.rival_control)}, so more images are unlikely to decide it."
             )
     if cohort.eligible is not None and largest > cohort.eligible:
         wider = (
@@ -185,9 +188,9 @@ def meaning(run: Run) -> Iterator[str]:
         )
     if planted := run.study.metric_of(PLANTED_METHOD):
         yield (
-            f"The scores of {planted} come from twins of each model that were trained to read a pasted mark. "
-            "The twins are not your model: they show whether an explainer would reveal such a shortcut, not "
-            "whether your model has one."
+            f"The scores of {run.study.metric_name(planted)} come from twins of each model that were trained "
+            "to read a pasted mark. The twins are not your model: they show whether an explainer would "
+            "reveal such a shortcut, not whether your model has one."
         )
         valued = set(run.summary.query("metric == @planted and images > 0")["model"])
         if lacking := [model for model in run.study.models if model not in valued]:
@@ -200,7 +203,7 @@ def procedure(run: Run) -> Iterator[str]:
         return
     study, looks = run.study, len(run.study.cohort.looks)
     shares = counted(len(run.verdicts), "verdict") + (f" and {counted(looks, 'look')}" if looks else "")
-    yield f"Verdicts rest on {study.metric_of(VERDICT_METHOD)}. {RULE}"
+    yield f"Verdicts rest on added faithfulness. {RULE}"
     yield (
         f"The tests were one-sided, with the {sampling_unit(run)} as the unit, and paired against the "
         f"controls; an error of 2.5% each way was divided evenly among {shares}."
@@ -210,10 +213,10 @@ def procedure(run: Run) -> Iterator[str]:
     if any(verdict.over_trainings for verdict in run.verdicts):
         yield "A verdict is about the mean of a model's trainings, taken as given."
     for model in study.models:
-        own = _best_first(run, model)
+        own = best_first(run, model)
         words = (INFORMATIVE, UNDECIDED, UNINFORMATIVE)
         found = [
-            f"{joined(labels)} {'was' if len(labels) == 1 else 'were'} {word}"
+            f"{explainers_named(labels, run.study)} {'was' if len(labels) == 1 else 'were'} {word}"
             for word in words
             if (labels := _labels(own, word))
         ]
@@ -221,14 +224,14 @@ def procedure(run: Run) -> Iterator[str]:
             yield f"On {model}, {'; '.join(found)}."
 
 
-def _best_first(run: Run, model: str) -> list[Verdict]:
+def best_first(run: Run, model: str) -> list[Verdict]:
     own = (verdict for verdict in run.verdicts if verdict.model == model)
     order = [INFORMATIVE, UNDECIDED, UNINFORMATIVE]
     return sorted(own, key=lambda v: (order.index(v.verdict), v.place))
 
 
-def _most_promising(best_first: Sequence[Verdict]) -> Verdict | None:
-    return next((verdict for verdict in best_first if verdict.images_needed), None)
+def most_promising(ordered: Sequence[Verdict]) -> Verdict | None:
+    return next((verdict for verdict in ordered if verdict.images_needed), None)
 
 
 def _labels(verdicts: Sequence[Verdict], word: str) -> list[str]:

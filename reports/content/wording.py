@@ -44,6 +44,9 @@ STATUSES = {
     "rewritten_network": "the explainer's copy of the network cannot be shifted",
     "too_few_cells": "hiding changes too few cells of the image",
     "no_effect": "hiding a cell changes the model's output by no more than rounding",
+    "needs_classes": "it applies only to a model that classifies whole images",
+    "empty_region": "the model or the mask marks no pixel of the class",
+    "fixed_region": "it moves the image, while the region stays in place",
     "not_finite": "the value is NaN or infinite",
     "withheld": "too few to show in an anonymous report",
 }
@@ -89,6 +92,17 @@ def models_named(keys: Collection[str], study: StudyInfo, if_all: str = "any mod
     return joined(
         key if study.models[key].id == key else f"{key} (ID {study.models[key].id})" for key in keys
     )
+
+
+def model_name(key: str, study: StudyInfo) -> str:
+    """Its key, with what else a table may call it."""
+    model = study.models[key]
+    known_as = [f"ID {model.id}"] * (model.id != key) + [model.title] * (model.title != key)
+    return f"{key} ({', '.join(known_as)})" if known_as else key
+
+
+def explainers_named(labels: Iterable[str], study: StudyInfo, word: str = "and") -> str:
+    return joined(map(study.explainer_name, labels), word)
 
 
 def sampling_unit(*runs: Run, plural: bool = False) -> str:

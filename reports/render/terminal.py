@@ -3,7 +3,7 @@
 import os
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -14,26 +14,23 @@ PLAIN_LEGEND = "Here *x* stands for bold and _x_ for underlined."
 ASCII = str.maketrans(
     {"↑": "^", "↓": "v", "–": "-", "†": "+", "×": "x", "≈": "~", "°": "o", "✗": "x", "‡": "#", "§": "S"}
 )
-PIPED_WIDTH = 200
+WIDTH = 100
+"""Of all output to a pipe, and of sentences anywhere."""
 GAP = 2
 NARROWEST_NAME = 8
 WIDEST_VALUE = 24
 
 
-def show(document: Document) -> None:
+def show(document: Document, ending: Document) -> None:
+    """`ending` is what should stay on the screen."""
     console = Console(highlight=False)
     if not console.is_terminal and "COLUMNS" not in os.environ:
-        console.width = PIPED_WIDTH
+        console.width = WIDTH
     screen = Screen(console)
-    for part in document:
-        screen.console.print()
-        screen.console.print(screen.text(part.title, "bold"))
-        if isinstance(part, Table):
-            screen.show_table(part)
-        else:
-            screen.show_notes(part)
+    screen.show(document)
     if not screen.styled:
-        screen.console.print(screen.text(PLAIN_LEGEND))
+        screen.say(screen.text(PLAIN_LEGEND))
+    screen.show(ending)
 
 
 class Screen:
@@ -46,16 +43,28 @@ class Screen:
     def text(self, text: str, style: str = "") -> Text:
         return Text(self._encodable(text), style)
 
+    def say(self, words: RenderableType) -> None:
+        self.console.print(words, width=min(self.console.width, WIDTH))
+
+    def show(self, document: Document) -> None:
+        for part in document:
+            self.console.print()
+            self.say(self.text(part.title, "bold"))
+            if isinstance(part, Table):
+                self.show_table(part)
+            else:
+                self.show_notes(part)
+
     def show_notes(self, notes: Notes) -> None:
         grid = RichTable.grid(padding=(0, 1))
         grid.add_column()
         grid.add_column(overflow="fold")
         for item in notes.items:
             grid.add_row("-", self.text(item))
-        self.console.print(grid)
+        self.say(grid)
 
     def show_table(self, table: Table) -> None:
-        self.console.print(self.text(table.caption))
+        self.say(self.text(table.caption))
         for part in table.split(lambda part: self._width(part) <= self.console.width):
             self.console.print()
             self.console.print(self._grid(part), crop=False)

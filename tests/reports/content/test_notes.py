@@ -30,7 +30,7 @@ def test_missing_values_are_counted_by_reason_and_place(make_run, markdown):
     assert (
         "3 missing with status zero_map (the map is zero everywhere), in model plain; every explainer" in text
     )
-    assert '1 missing with status "too_dark", in model plain; explainer gradient; metric rrs.' in text
+    assert '1 missing with status "too_dark", in model plain; explainer gradient; metric RRS.' in text
     assert "1 missing with status not_finite" in text
 
 
@@ -45,7 +45,7 @@ def test_left_out_noise_samples_are_counted_once_for_explainers_that_share_them(
     left_out = [("plain", e, "rrs", image, n) for e in explainers for image, n in losses.items()]
     text = markdown(make_run({("plain", e, "rrs"): 0.5 for e in explainers}, left_out=left_out))
     assert text.count("Noise samples") == 1
-    assert "42 of 2,000, on 2 images (model plain; every explainer; metric rrs)" in text
+    assert "42 of 2,000, on 2 images (model plain; every explainer; metric RRS)" in text
 
 
 def test_the_notes_say_how_randomisation_is_scored_and_count_its_constant_maps(make_thesis, amend, markdown):

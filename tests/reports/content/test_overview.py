@@ -23,7 +23,7 @@ def test_a_cell_holds_the_best_post_hoc_value_by_the_metrics_direction_and_never
         {("plain", e, metric): v for e, v in values.items() for metric in ("focus", "selectivity")}
     )
     [row] = tables(run)[0]
-    assert (row["Focus ↑"], row["Select. ↓"]) == ("<ins>0.288</ins> (GC)", "<ins>0.200</ins> (G)")
+    assert (row["Focus ↑"], row["Select. ↓"]) == ("<ins>0.288</ins> (gradcam)", "<ins>0.200</ins> (gradient)")
 
 
 def test_the_best_ordinary_value_is_underlined_and_the_best_bcos_value_is_bold(make_run, tables):
@@ -31,10 +31,10 @@ def test_the_best_ordinary_value_is_underlined_and_the_best_bcos_value_is_bold(m
     values |= {("bcos", "bcos"): 0.5, ("bcos2", "gradient"): 0.2, ("bcos2", "bcos"): 0.7}
     run = make_run(focus(values), models={"bcos2": {"variant": "converted"}})
     assert column(tables(run)[0], "Focus ↑") == [
-        "0.300 (G)",
-        "<ins>0.400</ins> (G)",
-        "0.600 (G)<br>0.500",
-        "0.200 (G)<br><strong>0.700</strong>",
+        "0.300 (gradient)",
+        "<ins>0.400</ins> (gradient)",
+        "0.600 (gradient)<br>0.500",
+        "0.200 (gradient)<br><strong>0.700</strong>",
     ]
 
 
@@ -50,11 +50,11 @@ def test_no_value_is_a_dash_and_zero_is_a_value(make_run, tables):
     values = {("plain", "gradient"): "no_mask", ("plain", "random"): 0.5, ("plain2", "gradient"): 0.0}
     values |= {("bcos", "gradient"): 0.5, ("bcos", "bcos"): "error: x"}
     values |= {("bcos2", "gradient"): "zero_map", ("bcos2", "bcos"): 0.25}
-    expected = ["–", "<ins>0</ins> (G)", "<strong>0.500</strong> (G)<br>–", "–<br>0.250"]
+    expected = ["–", "<ins>0</ins> (gradient)", "<strong>0.500</strong> (gradient)<br>–", "–<br>0.250"]
     assert column(tables(make_run(focus(values)))[0], "Focus ↑") == expected
 
 
-@pytest.mark.parametrize(("missing", "cell"), [(1, "<ins>0.900</ins> (GC)"), (2, "0.500 (G‡)")])
+@pytest.mark.parametrize(("missing", "cell"), [(1, "<ins>0.900</ins> (gradcam)"), (2, "0.500 (gradient‡)")])
 def test_an_explainer_cannot_win_on_the_easy_remainder(make_run, tables, missing, cell):
     patchy = ["zero_map"] * missing + [0.9] * (10 - missing)
     run = make_run(focus({("plain", "gradient"): 0.5, ("plain", "gradcam"): patchy}))
@@ -64,12 +64,15 @@ def test_an_explainer_cannot_win_on_the_easy_remainder(make_run, tables, missing
 def test_a_model_with_only_patchy_values_shows_one_flagged_and_does_not_win(make_run, tables):
     values = {("plain", "gradient"): [0.8] * 5 + ["zero_map"] * 5, ("plain2", "gradient"): 0.5}
     values["plain", "gradcam"] = [0.9] + ["zero_map"] * 9
-    assert column(tables(make_run(focus(values)))[0], "Focus ↑") == ["0.800† (G)", "<ins>0.500</ins> (G)"]
+    assert column(tables(make_run(focus(values)))[0], "Focus ↑") == [
+        "0.800† (gradient)",
+        "<ins>0.500</ins> (gradient)",
+    ]
 
 
 def test_images_that_nobody_can_score_count_against_nobody(make_run, tables):
     run = make_run(focus({("plain", "gradient"): [0.5] * 3 + ["no_mask"] * 7}))
-    assert column(tables(run)[0], "Focus ↑") == ["<ins>0.500</ins> (G)"]
+    assert column(tables(run)[0], "Focus ↑") == ["<ins>0.500</ins> (gradient)"]
 
 
 def test_explainers_and_metrics_that_share_a_short_name_show_their_labels(make_run, tables):
@@ -77,7 +80,7 @@ def test_explainers_and_metrics_that_share_a_short_name_show_their_labels(make_r
     cells |= {("plain", "gradient", "wide"): 0.1, ("plain", "smooth", "wide"): 0.2}
     changes = {"explainers": {"smooth": {"method": "gradient", "tag": "G"}}}
     [row] = tables(make_run(cells, metrics={"wide": {"method": "focus", "title": "Focus"}}, **changes))[0]
-    assert (row["Focus ↑"], row["wide ↑"]) == ("<ins>0.600</ins> (G)", "<ins>0.200</ins> (smooth)")
+    assert (row["Focus ↑"], row["wide ↑"]) == ("<ins>0.600</ins> (gradient)", "<ins>0.200</ins> (smooth)")
 
 
 def test_each_run_is_a_block_with_its_own_winners_and_metrics(make_run, tables):
@@ -87,8 +90,8 @@ def test_each_run_is_a_block_with_its_own_winners_and_metrics(make_run, tables):
     table = tables(first, second)[0]
     assert list(table[0])[7:] == ["Select. ↓", "Correl. ↑", "Focus ↑"]
     assert column(table, "Dataset") == ["ISIC", "Herlev"]
-    assert column(table, "Select. ↓") == ["<ins>0.250</ins> (G)", "–"]
-    assert column(table, "Focus ↑") == ["<ins>0.500</ins> (G)", "<ins>0.750</ins> (G)"]
+    assert column(table, "Select. ↓") == ["<ins>0.250</ins> (gradient)", "–"]
+    assert column(table, "Focus ↑") == ["<ins>0.500</ins> (gradient)", "<ins>0.750</ins> (gradient)"]
 
 
 def test_different_metrics_under_one_label_never_share_a_column(make_run, tables):
@@ -112,7 +115,7 @@ def test_random_scores_give_each_model_its_largest_post_hoc_mean(make_run, table
     means = scores.mean(axis=2)[:, :3]
     for cell, row in zip(column(tables(make_run(focus(cells)))[0], "Focus ↑"), means, strict=True):
         assert f"{row.max():.3f}" in cell
-        assert cell.endswith(["(G)", "(GC)", "(IG)"][row.argmax()])
+        assert cell.endswith(["(gradient)", "(gradcam)", "(integrated_gradients)"][row.argmax()])
         assert ("<ins>" in cell) == (row.max() == means.max())
 
 
@@ -121,7 +124,12 @@ NOISE = np.random.default_rng(0).normal(0, 0.01, (4, 12))
 
 @pytest.mark.parametrize(
     ("rival", "control", "cell"),
-    [(0.5, 0.5, " (G)"), (0.8, 0.5, " (G≈)"), (0.5, 0.8, "° (G)"), (0.5, 0.9, "✗ (G)")],
+    [
+        (0.5, 0.5, " (gradient)"),
+        (0.8, 0.5, " (gradient≈)"),
+        (0.5, 0.8, "° (gradient)"),
+        (0.5, 0.9, "✗ (gradient)"),
+    ],
 )
 def test_a_winner_is_marked_unless_it_beats_the_runner_up_and_every_control(
     make_run, tables, rival, control, cell
@@ -142,15 +150,15 @@ def test_the_best_model_is_marked_unless_it_is_separated_from_the_next(make_run,
     run = make_run(
         focus({("plain", "gradient"): list(0.8 + first), ("next", "gradient"): list(other + second)})
     )
-    assert column(tables(run, tested=True)[0], "Focus ↑")[0] == f"<ins>0.800</ins>{mark} (G)"
+    assert column(tables(run, tested=True)[0], "Focus ↑")[0] == f"<ins>0.800</ins>{mark} (gradient)"
 
 
 @pytest.mark.parametrize(
     ("patchy", "cell", "detail"),
     [
-        (0.9, "0.500 (G‡)", "0.500‡"),
-        (0.501, "<ins>0.500</ins> (G≈)", "<strong>0.500</strong>≈"),
-        (0.1, "<ins>0.500</ins> (G)", "<strong>0.500</strong>"),
+        (0.9, "0.500 (gradient‡)", "0.500‡"),
+        (0.501, "<ins>0.500</ins> (gradient≈)", "<strong>0.500</strong>≈"),
+        (0.1, "<ins>0.500</ins> (gradient)", "<strong>0.500</strong>"),
     ],
 )
 def test_a_winner_is_not_clear_of_an_explainer_that_is_barred_for_missing_values(
@@ -168,7 +176,7 @@ def test_a_winner_is_not_clear_of_an_explainer_that_is_barred_for_missing_values
 def test_an_explainer_that_stopped_early_is_not_taken_for_one_that_failed(make_run, tables):
     values = {("plain", "gradient"): [0.5] * 30, ("plain", "gradcam"): [0.9] * 10}
     overview, details, *_ = tables(make_run(focus(values)), tested=True)
-    assert overview[0]["Focus ↑"] == "<ins>0.900</ins> (GC)"
+    assert overview[0]["Focus ↑"] == "<ins>0.900</ins> (gradcam)"
     assert "(n=10)" in details[1]["Focus ↑"]
 
 

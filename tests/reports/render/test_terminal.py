@@ -40,10 +40,10 @@ def test_every_number_is_printed_whole_within_the_width(make_study, markdown, pr
 def test_winners_are_styled_on_a_terminal_and_spelt_out_in_a_pipe(make_run, printed):
     run = make_run({("plain", "gradient", "focus"): 0.25, ("bcos", "gradient", "focus"): 0.75})
     styled, piped = printed(run, colour=True), printed(run)
-    assert "\x1b[4m0.250\x1b[0m (G)" in styled
-    assert "\x1b[1m0.750\x1b[0m (G)" in styled
-    assert "_0.250_ (G)" in piped
-    assert "*0.750* (G)" in piped
+    assert "\x1b[4m0.250\x1b[0m (gradient)" in styled
+    assert "\x1b[1m0.750\x1b[0m (gradient)" in styled
+    assert "_0.250_ (gradient)" in piped
+    assert "*0.750* (gradient)" in piped
     assert "\x1b" not in piped
 
 
@@ -65,4 +65,4 @@ def test_control_characters_do_not_reach_the_terminal(make_named, printed):
 
 def test_a_terminal_without_unicode_gets_stand_ins(make_run, printed):
     text = printed(make_run({("plain", "input_x_gradient", "focus"): 0.25}, "é"), encoding="ascii")
-    assert all(part in text for part in ("Focus ^", "(IxG)", r"\xe9"))
+    assert all(part in text for part in ("Focus ^", "(input_x_gradient)", r"\xe9"))

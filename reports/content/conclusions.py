@@ -1,0 +1,164 @@
+"""The few lines on each model that open the page and end the terminal's output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isfinite
+
+from reports.content.document import Notes
+from reports.content.patches import ASK, suspect_patches
+from reports.content.verdicts import REMEDIES, best_first, most_promising
+from reports.content.wording import STATUSES, counted, joined, model_name, reduced_settings
+from reports.run import Run
+from reports.schema import VERDICT_METHOD
+from reports.statistics.shortcuts import REGIONS
+from reports.statistics.verdict import UNINFORMATIVE, Verdict
+
+STRENGTHS = {0.5: "closely", 0.3: "moderately", -1.0: "weakly"}
+"""By the least correlation that earns the word, after Cohen."""
+MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    model: str
+    """Its key."""
+    name: str
+    performance: str
+    """How well it does its task. Empty for maps that came without their model."""
+    advice: str
+    """Which explainer to use."""
+    certainty: list[str]
+    warnings: list[str]
+    steps: list[str]
+    verdicts: list[Verdict]
+    """Best first."""
+    explainer: str | None
+    """The one to use, or else the one that is most worth a look."""
+    is_recommended: bool
+
+
+def conclusions(run: Run) -> list[Conclusion]:
+    return [_conclusion(run, model) for model in run.study.models]
+
+
+def as_notes(name: str, run: Run) -> Iterator[Notes]:
+    """For a format without pictures."""
+    for own in conclusions(run):
+        items = [
+            " ".join([own.advice, *own.certainty, *reduced_settings(run.study)]),
+            *filter(None, [own.performance]),
+            *(f"Warning: {warning}" for warning in own.warnings),
+            *(f"Next: {step}" for step in own.steps),
+        ]
+        yield Notes(f"Verdict for {own.name} on {name}" if run.has_model else f"Verdict on {name}", items)
+
+
+def _conclusion(run: Run, model: str) -> Conclusion:
+    verdicts, chosen = best_first(run, model), run.recommendations.get(model)
+    if chosen:
+        [best] = (verdict for verdict in verdicts if verdict.explainer == chosen.explainer)
+        advice, certainty = f"Use {run.study.explainer_name(best.explainer)}.", _how_sure(run, best)
+    elif verdicts:
+        best = most_promising(verdicts) or verdicts[0]
+        is_final = all(verdict.verdict == UNINFORMATIVE for verdict in verdicts)
+        advice = "Use none of these explainers." if is_final else "No explainer can be recommended yet."
+        certainty = _why_none(run, best)
+    else:
+        best, advice, certainty = None, "This run gives no verdict.", iter([_why_no_verdict(run)])
+    tried = (label for label, explainer in run.study.explainers.items() if not explainer.is_control)
+    first = next((label for label in tried if label not in run.study.models[model].inapplicable), None)
+    return Conclusion(
+        model=model,
+        name=model_name(model, run.study),
+        performance=_performance(run, model),
+        advice=advice,
+        certainty=list(certainty),
+        warnings=list(_warnings(run, model)),
+        steps=list(_steps(run, model, best)),
+        verdicts=verdicts,
+        explainer=best.explainer if best else first,
+        is_recommended=chosen is not None,
+    )
+
+
+def _how_sure(run: Run, best: Verdict) -> Iterator[str]:
+    if isfinite(best.value):
+        strength = next(word for least, word in STRENGTHS.items() if best.value >= least)
+        yield f"Its maps are shown to follow the model, {strength}: {_score(best)}."
+    else:
+        yield "Its maps are shown to follow the model; the score is withheld."
+    passed_over = run.recommendations[best.model].passed_over
+    if level := [e for step in ("planted", "robustness", "cost", "tie") for e in passed_over.get(step, [])]:
+        yield f"{_named(run, level)} may follow it as well."
+    if favoured := passed_over.get("hides_pixels"):
+        yield f"The test favours {_named(run, favoured)}, which it resembles, so that is set aside."
+    if run.study.explainers[best.explainer].hides_pixels:
+        yield "It hides pixels as the test does, which favours it, so the evidence is weaker than it seems."
+
+
+def _why_none(run: Run, best: Verdict) -> Iterator[str]:
+    name = run.study.explainer_name(best.explainer)
+    if best.cause:
+        yield f"Most images could not be scored: {STATUSES.get(best.cause, 'the notes say why')}."
+    elif best.verdict == UNINFORMATIVE:
+        yield "Each one's maps are shown to tell next to nothing about the model."
+    elif isfinite(best.low):
+        yield f"{name} is the most promising, but is not shown to follow the model: {_score(best)}."
+    else:
+        yield f"Nothing can be tested on {counted(best.images, 'image')}."
+
+
+def _why_no_verdict(run: Run) -> str:
+    if not run.has_model:
+        return "The maps came without their model, so nobody knows whether they follow it."
+    return "It did not test whether the maps follow the model."
+
+
+def _score(verdict: Verdict) -> str:
+    return (
+        f"score {verdict.value:z.2f} of at most 1, very likely between {verdict.low:z.2f} and "
+        f"{verdict.high:z.2f}, from {counted(verdict.images, 'image')}"
+    )
+
+
+def _named(run: Run, labels: list[str]) -> str:
+    names, rest = [run.study.explainer_name(label) for label in labels], len(labels) - MOST_NAMED
+    return joined(names if rest < 2 else [*names[:MOST_NAMED], f"{rest} others"])
+
+
+def _performance(run: Run, model: str) -> str:
+    accuracy = run.task_scores("accuracy").get(model)
+    if accuracy is None:
+        return ""
+    wholly = " about every finding" * run.study.dataset.multilabel
+    return f"The model is right{wholly} on {accuracy:.0%} of the test images."
+
+
+def _warnings(run: Run, model: str) -> Iterator[str]:
+    yield from suspect_patches(run, model)
+    shortcuts = run.shortcuts.table
+    if len(rows := shortcuts[shortcuts["suspect"] & (shortcuts["model"] == model)]):
+        region = REGIONS[rows.loc[(rows["share"] / rows["area"]).idxmax(), "region"]]
+        yield f"The maps gather {region}, where a tag, a marker or the frame may give the answer away."
+    if len(run.task_summary.query("model == @model and score == 'auc' and low <= 0.5")):
+        yield "The model is not shown to do better than chance, so its maps may explain a guess."
+
+
+def _steps(run: Run, model: str, best: Verdict | None) -> Iterator[str]:
+    cohort = run.study.cohort
+    if any(suspect_patches(run, model)):
+        yield "The full report shows these patches." if run.is_anonymous else ASK
+    if best is None:
+        if run.has_model and not run.study.metric_of(VERDICT_METHOD):
+            yield f"For a verdict, add {VERDICT_METHOD} to the metrics in the run's settings."
+    elif model in run.recommendations:
+        where = "the full report" if run.is_anonymous else "the report's gallery"
+        yield f"Look at its maps in {where}, and ask whether what they mark is medically sound."
+    elif best.cause:
+        yield REMEDIES.get(best.cause, "Mend that, and run again.")
+    elif best.images_needed:
+        yield f"Run again on about {best.images_needed:,} images (the setting cohort.limit) to decide."
+        if cohort.eligible is not None and best.images_needed > cohort.eligible:
+            yield f"Only {cohort.eligible:,} test images qualify now, so that takes more of them."
+    else:
+        yield "Try other explainers."
