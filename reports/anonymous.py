@@ -67,6 +67,8 @@ def _population(rows: pd.DataFrame, column: str) -> Population:
 
 
 def _by_label(images: pd.DataFrame, run: Run) -> Population:
+    if run.study.dataset.task != "classification":
+        return {}
     if run.study.dataset.multilabel:
         images = images.assign(label=images["label"].str.split("|")).explode("label", ignore_index=True)
     return _population(images[images["label"] != ""], "label")
@@ -93,8 +95,10 @@ def _tables(run: Run, everyone: set, by_label: Population) -> dict[str, pd.DataF
     # A mean over classes gives a class of one patient as much weight as any other.
     if any(_is_few(len(groups)) or _is_few(len(everyone - groups)) for groups in by_label.values()):
         task[[score for score in TASK_SCORES if score != "accuracy"]] = np.nan
+    if "dice" in task and _is_few(_group_counts(run.predictions.dropna(subset="dice"), ["model"])).any():
+        task["dice"] = np.nan
     if len(everyone) < FEWEST_GROUPS:
-        return {"images": run.images, "task": task.assign(**dict.fromkeys(TASK_SCORES, np.nan))}
+        return {"images": run.images, "task": task.assign(**dict.fromkeys(run.study.task_scores, np.nan))}
     scores, groups = _values(run.scores, SCORE_KEY), run.cohort.groupby("image")["group"].first()
     left_out = run.left_out.assign(group=run.left_out["image"].map(groups).fillna(""))
     return run.tables | {

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from reports.csv_files import read_table
-from reports.schema import DESCRIPTION, FORMAT_VERSION, TABLES, UNIQUE, StudyInfo, column_type
+from reports.schema import DESCRIPTION, FORMAT_VERSION, UNIQUE, StudyInfo, column_type, columns_of
 
 OPTIONAL = {"curves", "pairs", "costs", "pasted", "hidden"}
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
@@ -44,19 +44,23 @@ def read_rows(folder: Path, name: str, study: StudyInfo) -> pd.DataFrame:
         if name in OPTIONAL and not path.exists():
             return typed_rows(None, name, study)
         # Counts are read as floats too: pandas writes 3.0 once a column has held a NaN.
-        rows = read_table(path, is_number=lambda column: column_type(name, column) in (int, float))
+        rows = read_table(
+            path, is_number=lambda column: column_type(name, column, study.dataset.task) in (int, float)
+        )
         return typed_rows(rows, name, study)
 
 
 def typed_rows(rows: pd.DataFrame | None, name: str, study: StudyInfo) -> pd.DataFrame:
     """The table with the schema's types, or an empty one for None. Raises ValueError if it does not fit."""
-    required = list(TABLES[name])
+    required = list(columns_of(name, study.dataset.task))
     rows = pd.DataFrame(columns=required) if rows is None else rows.reset_index(drop=True)
     if "replicate" in required and "replicate" not in rows and "model" in rows:
         rows.insert(rows.columns.get_loc("model") + 1, "replicate", "")
     if absent := [column for column in required if column not in rows]:
         raise ValueError(f'it has no column "{absent[0]}"')
-    rows = pd.DataFrame({column: _typed(rows[column], column_type(name, column)) for column in rows})
+    rows = pd.DataFrame(
+        {column: _typed(rows[column], column_type(name, column, study.dataset.task)) for column in rows}
+    )
     if "status" in required and (rows["status"] == "").any():
         raise ValueError("a row has no status")
     for column in required:

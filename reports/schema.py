@@ -18,9 +18,17 @@ SCORE_KEY = ["model", "explainer", "metric"]
 """The columns that say what a score is of."""
 PAIR_KEY = ["model", "metric", "explainer_a", "explainer_b", "similarity"]
 TASK_SCORES = ["accuracy", "balanced_accuracy", "f1", "auc"]
+TASK_SCORES_OF = {
+    "classification": TASK_SCORES,
+    "regression": ["mae", "rmse", "correlation"],
+    "segmentation": ["dice"],
+}
+EVERY_TASK_SCORE = [score for scores in TASK_SCORES_OF.values() for score in scores]
 VERDICT_METHOD, PLANTED_METHOD = "added_faithfulness", "planted"
 PROBABILITY = "p_"
 """With a class's name after it, a further column of `predictions`."""
+DICE = "dice_"
+"""Likewise, for a segmentation."""
 
 
 def _text(*columns: str) -> dict[str, type]:
@@ -52,6 +60,11 @@ TABLES: dict[str, dict[str, type]] = {
 
 `replicate` is empty for a model that has none, and wherever a table comes without that column.
 """
+_PREDICTED = _TRAINING | _text("image", "group")
+_OTHER_PREDICTIONS: dict[str, dict[str, type]] = {
+    "regression": _PREDICTED | dict.fromkeys(["label", "predicted", "error"], float),
+    "segmentation": _PREDICTED | _text("label", "predicted", "target") | {"dice": float},
+}
 UNIQUE = {
     "scores": [*SCORE_KEY, "image", "replicate"],
     "task": ["model", "replicate"],
@@ -70,10 +83,17 @@ ACROSS_MODELS_IN_0_1 = {
 }
 
 
-def column_type(table: str, column: str) -> type:
+def columns_of(table: str, task: str) -> dict[str, type]:
+    """Those of `TABLES`, which are a classification's, as this task has them."""
+    if table == "task":
+        return _TRAINING | dict.fromkeys(TASK_SCORES_OF[task], float) | {"images": int}
+    return _OTHER_PREDICTIONS.get(task, TABLES[table]) if table == "predictions" else TABLES[table]
+
+
+def column_type(table: str, column: str, task: str = "classification") -> type:
     """Also of the further columns that a table may have."""
-    is_probability = table == "predictions" and column.startswith(PROBABILITY)
-    return TABLES[table].get(column, float if is_probability else str)
+    is_of_class = table == "predictions" and column.startswith((PROBABILITY, DICE))
+    return columns_of(table, task).get(column, float if is_of_class else str)
 
 
 class Record(BaseModel):
@@ -93,6 +113,7 @@ class DatasetInfo(Record):
     title: str
     classes: list[str]
     multilabel: bool
+    task: Literal["classification", "regression", "segmentation"] = "classification"
     size: int
     grouped_by: list[str] | None = None
     """What told patients or lesions apart. Empty if every image is its own group, and None if unrecorded."""
@@ -102,6 +123,8 @@ class DatasetInfo(Record):
 class CohortInfo(Record):
     select: Literal["correct_by_all", "most_confident", "all"]
     target: Literal["label", "predicted"]
+    region: Literal["predicted", "mask"] | None = None
+    """Over which a segmentation's logits are summed."""
     images: int
     classes: dict[str, int]
     eligible: int | None
@@ -229,6 +252,11 @@ class StudyInfo(Record):
     def metric_name(self, label: str) -> str:
         """The one name that reports give a metric, such as "Added faithfulness"."""
         return _name_of(label, self.metrics)
+
+    @property
+    def task_scores(self) -> list[str]:
+        """The names of the scores in `task`."""
+        return TASK_SCORES_OF[self.dataset.task]
 
     def family(self, name: str) -> list[str]:
         """The labels of a family's metrics."""

@@ -75,9 +75,11 @@ def limitations(run: Run) -> Iterator[str]:
     yield from (*reduced_settings(run.study), _size(run))
     if not run.has_model:
         yield "The maps were scored without their model, so their faithfulness to it is unknown."
-    if guessing := list(run.task_summary.query("score == 'auc' and low <= 0.5")["model"]):
+    near_chance = "(score == 'auc' and low <= 0.5) or (score == 'correlation' and low <= 0)"
+    if guessing := list(run.task_summary.query(near_chance)["model"]):
+        verb = "classify" if run.study.dataset.task == "classification" else "predict"
         yield (
-            f"Not shown to classify better than chance: {models_named(guessing, run.study, 'every model')}. "
+            f"Not shown to {verb} better than chance: {models_named(guessing, run.study, 'every model')}. "
             "A map of such a model may explain a guess."
         )
     if few := [key for key, model in run.study.models.items() if 1 < len(model.replicates) < FEW_TRAININGS]:

@@ -20,7 +20,9 @@ def cohort_of(
         rows = predictions[(predictions["model"] == model) & predictions["image"].isin(members["image"])]
         rows = members.assign(model=model, predicted=members["label"]) if predictions.empty else rows
         rows = rows.drop_duplicates("image")
-        targets = rows[study.cohort.target]
+        targets = rows["target" if study.dataset.task == "segmentation" else study.cohort.target]
+        if study.dataset.task == "regression":
+            targets = pd.Series(study.dataset.classes[0], rows.index)
         if study.dataset.multilabel:  # The first finding is explained.
             targets = targets.str.replace(r"\|.*", "", regex=True)
         parts.append(rows.assign(target=targets)[COLUMNS])

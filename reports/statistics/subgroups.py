@@ -1,4 +1,4 @@
-"""Scores by explained class and by each subgroup column, and accuracy by the same."""
+"""Scores by explained class and by each subgroup column, and each model's task score by the same."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,25 +6,31 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.schema import SCORE_KEY, TABLES, StudyInfo
+from reports.schema import SCORE_KEY, TABLES, DatasetInfo, StudyInfo
 from reports.statistics.intervals import group_sums
 from reports.statistics.scores import ScoreMatrix, by_group
-from reports.statistics.task import by_model
-from reports.statistics.trainings import pooled, share_over_both
+from reports.statistics.task import by_model, task_interval
+from reports.statistics.trainings import pooled
 
 CLASS = "class"
 COLUMNS = ["dataset", *SCORE_KEY, "column", "level", "value", "low", "high", "images", "groups"]
 MOST_LEVELS = 30
 MOST_NUMBERS = 8
+MEAN_SCORES = {
+    "classification": ("accuracy", "correct"),
+    "regression": ("mae", "error"),
+    "segmentation": ("dice", "dice"),
+}
+"""For each task, a score that is the mean magnitude of a column of `predictions`, and that column."""
 
 
 def subgroups_of(
     matrices: Sequence[ScoreMatrix], images: pd.DataFrame, predictions: pd.DataFrame, study: StudyInfo
 ) -> pd.DataFrame:
-    """The rows of subgroups.csv. Those of the test split's accuracy have no explainer."""
+    """The rows of subgroups.csv. Those of the test split's accuracy, error or Dice have no explainer."""
     levels = _levels(images)
     rows = [row for matrix in matrices if matrix.metric.per == "image" for row in _scores(matrix, levels)]
-    rows += _accuracies(predictions, levels, study.dataset.multilabel)
+    rows += _task_scores(predictions, levels, study.dataset)
     rows = [row for row in rows if row[3] != CLASS or len(study.dataset.classes) > 1]
     return pd.DataFrame([(study.dataset.name, *row) for row in rows], columns=COLUMNS)
 
@@ -80,16 +86,20 @@ def _scores(matrix: ScoreMatrix, levels: dict[str, pd.Series]) -> Iterator[tuple
                 yield *competitor, matrix.label, column, level, *numbers
 
 
-def _accuracies(predictions: pd.DataFrame, levels: dict[str, pd.Series], multilabel: bool) -> Iterator[tuple]:
+def _task_scores(
+    predictions: pd.DataFrame, levels: dict[str, pd.Series], dataset: DatasetInfo
+) -> Iterator[tuple]:
     if predictions.empty:
         return
     images = by_group(predictions)
-    models, hits = by_model(predictions, predictions["correct"].to_numpy(float), images["image"])
-    classes = np.full(len(images), None) if multilabel else images["label"].to_numpy()
+    score, of_image = MEAN_SCORES[dataset.task]
+    models, values = by_model(predictions, abs(predictions[of_image].to_numpy(float)), images["image"])
+    has_one_class = dataset.task == "classification" and not dataset.multilabel
+    classes = images["label"].to_numpy() if has_one_class else np.full(len(images), None)
     for column, level, chosen in _choices(classes, images["image"].to_numpy(), levels):
-        part, groups = hits[..., chosen], images["group"].to_numpy()[chosen]
+        part, groups = values[..., chosen], images["group"].to_numpy()[chosen]
         sizes = group_sums(pooled(part), groups)[1].astype(int)
         counts = sizes.sum(1), np.count_nonzero(sizes, axis=1)
-        for model, *numbers in zip(models, *share_over_both(part, groups), *counts, strict=True):
+        for model, *numbers in zip(models, *task_interval(score, part, groups), *counts, strict=True):
             if numbers[-1]:
-                yield model, "", "accuracy", column, level, *numbers
+                yield model, "", score, column, level, *numbers

@@ -1,4 +1,4 @@
-"""How well a classifier does its task: accuracy, balanced accuracy, F1 and AUC, with their intervals.
+"""How well a model does its task, with intervals: accuracy and AUC, error and correlation, or Dice.
 
 Each score is also expressed as a mean over images, so that it gets intervals and paired tests as a metric
 does. An image's value is the score plus the image's influence on it. For the AUC, that is DeLong's method.
@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.schema import PROBABILITY, TASK_SCORES, DatasetInfo, StudyInfo
+from reports.schema import EVERY_TASK_SCORE, PROBABILITY, TASK_SCORES, DatasetInfo, StudyInfo
+from reports.statistics.intervals import Interval, mean_interval
 from reports.statistics.scores import by_group
-from reports.statistics.trainings import by_replicate, pooled, share_over_both
+from reports.statistics.trainings import by_replicate, pooled, share_over_both, spread_of, widened
 
 
 class TaskScore(NamedTuple):
@@ -45,6 +46,47 @@ def score_task(
     }
 
 
+def score_values(labels: NDArray, predicted: NDArray) -> dict[str, TaskScore]:
+    """A regression's mean absolute error, root mean square error and Pearson's r; NaN where undefined."""
+    errors = predicted - labels
+    root = float(np.sqrt(np.mean(errors**2)))
+    return {
+        "mae": _mean(abs(errors)[:, None]),
+        "rmse": TaskScore(root, (errors**2 + root**2) / (2 * root or 1)),
+        "correlation": _correlation(labels, predicted),
+    }
+
+
+def score_predictions(rows: pd.DataFrame, dataset: DatasetInfo) -> dict[str, TaskScore]:
+    """The task's scores, from one training's rows of predictions.csv."""
+    if dataset.task == "regression":
+        return score_values(rows["label"].to_numpy(float), rows["predicted"].to_numpy(float))
+    if dataset.task == "segmentation":
+        return {"dice": TaskScore(rows["dice"].mean(), rows["dice"].to_numpy(float))}
+    labels, decisions = (_flags(rows[column], dataset) for column in ("label", "predicted"))
+    probabilities = rows.reindex(columns=[PROBABILITY + name for name in dataset.classes]).to_numpy(float)
+    return score_task(labels, decisions, probabilities, dataset.multilabel)
+
+
+@np.errstate(all="ignore")
+def task_interval(score: str, replicates: NDArray, groups: NDArray) -> Interval:
+    """Over patients and trainings. By the delta method, it is formed on a scale that has no bounds."""
+    if score in TASK_SCORES:
+        return share_over_both(replicates, groups)
+    value, *ends = interval = mean_interval(pooled(replicates), groups)
+    if replicates.shape[1] > 1:
+        value, *ends = widened(interval, spread_of(replicates, groups))
+    steps = np.array(ends) - value
+    if score == "correlation":
+        bent = np.tanh(np.arctanh(value) + steps / (1 - value**2))
+    elif score == "dice":
+        bent = 1 / (1 + (1 / value - 1) * np.exp(-steps / (value * (1 - value))))
+    else:
+        bent = value * np.exp(steps / value)
+    # A perfect score lies on the bound itself.
+    return Interval(value, *np.where(np.isnan(bent), ends, bent))
+
+
 @dataclass(frozen=True)
 class TaskMatrix:
     """One score of each model: `replicates` is shaped (models, trainings, images)."""
@@ -63,13 +105,13 @@ def task_matrices(predictions: pd.DataFrame, task: pd.DataFrame, study: StudyInf
     """A score of `task` that the predictions do not reproduce is left out, and so gets no interval."""
     images, stated = by_group(predictions), task.set_index(["model", "replicate"]).to_dict("index")
     predictions = predictions.drop_duplicates(["model", "replicate", "image"], ignore_index=True)
-    values, reproduced = {score: np.full(len(predictions), np.nan) for score in TASK_SCORES}, set()
+    values, reproduced = {score: np.full(len(predictions), np.nan) for score in study.task_scores}, set()
     for training, rows in predictions.groupby(["model", "replicate"]):
-        for score, found in _from_predictions(rows, study.dataset).items() if training in stated else ():
+        for score, found in score_predictions(rows, study.dataset).items() if training in stated else ():
             values[score][rows.index] = found.per_image
             if np.isclose(found.value, stated[training][score], rtol=0, atol=1e-6, equal_nan=True):
                 reproduced.add((*training, score))
-    for score in TASK_SCORES:
+    for score in study.task_scores:
         unlike = {model for model, replicate in stated if (model, replicate, score) not in reproduced}
         models, replicates = by_model(predictions, values[score], images["image"])
         if kept := [
@@ -92,24 +134,21 @@ def summarise_task(matrices: list[TaskMatrix], task: pd.DataFrame) -> pd.DataFra
     ends = {
         (model, one.score): (low, high)
         for one in matrices
-        for model, _, low, high in zip(one.models, *share_over_both(one.replicates, one.groups), strict=True)
+        for model, _, low, high in zip(
+            one.models, *task_interval(one.score, one.replicates, one.groups), strict=True
+        )
     }
     rows = [
         (dataset, model, score, _weighted(own[score], own["images"]), *ends.get((model, score), [np.nan] * 2))
         for (dataset, model), own in task.groupby(["dataset", "model"], sort=False)
-        for score in TASK_SCORES
+        for score in EVERY_TASK_SCORE
+        if score in task
     ]
     return pd.DataFrame(rows, columns=["dataset", "model", "score", "value", "low", "high"])
 
 
 def _weighted(scores: pd.Series, images: pd.Series) -> float:
     return (scores * (images / images[scores.notna()].sum())).sum(min_count=1)
-
-
-def _from_predictions(rows: pd.DataFrame, dataset: DatasetInfo) -> dict[str, TaskScore]:
-    labels, decisions = (_flags(rows[column], dataset) for column in ("label", "predicted"))
-    probabilities = rows.reindex(columns=[PROBABILITY + name for name in dataset.classes]).to_numpy(float)
-    return score_task(labels, decisions, probabilities, dataset.multilabel)
 
 
 def _flags(labels: pd.Series, dataset: DatasetInfo) -> NDArray:
@@ -138,6 +177,21 @@ def _ratio(above: NDArray, below: NDArray) -> TaskScore:
     ratio, count = above.sum() / below.sum(), int(np.count_nonzero(below))
     influence = (above - ratio * below) / below.mean() * np.sqrt(count / max(count - 1, 1))
     return TaskScore(ratio, ratio + influence)
+
+
+@np.errstate(all="ignore")
+def _correlation(first: NDArray, second: NDArray) -> TaskScore:
+    """An image's influence is how far r moves without it: the derivative would understate that of r."""
+    count = len(first)
+    if count < 3 or not (np.ptp(first) and np.ptp(second)):
+        return TaskScore(np.nan, np.full(count, np.nan))
+    first, second = first - first.mean(), second - second.mean()
+    products = np.array([first * second, first**2, second**2])
+    sums = products.sum(1)
+    without = sums[:, None] - products * count / (count - 1)
+    value = float((sums[0] / np.sqrt(sums[1] * sums[2])).clip(-1, 1))
+    others = np.nan_to_num(without[0] / np.sqrt(without[1] * without[2]), posinf=0, neginf=0).clip(-1, 1)
+    return TaskScore(value, value + (count - 1) * (others.mean() - others))
 
 
 def _auc(actual: NDArray, scores: NDArray) -> TaskScore:
