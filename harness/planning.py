@@ -1,11 +1,13 @@
 """`plan`: every check of a run, and the work that is left, with nothing written."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.data import Images
+from harness.execution.allocator import GIB
 from harness.execution.timing import Timer
 from harness.folder import check_folder
 from harness.metrics.planted.twins import first_round_seconds
@@ -19,6 +21,7 @@ from harness.stages.twins import Twins
 from harness.store import open_store
 from harness.study import Study
 from harness.study.machine import Machine
+from model_zoo.devices import memory_of
 from model_zoo.training.loop import read_checkpoint
 from model_zoo.training.recipes import Recipe
 
@@ -26,6 +29,8 @@ from model_zoo.training.recipes import Recipe
 class PlannedWork(NamedTuple):
     work: str
     seconds: float
+    tasks: float = math.inf
+    """Among how many workers it can be shared."""
 
 
 @dataclass(frozen=True)
@@ -36,28 +41,32 @@ class Plan:
         heading: How the data and each model were read, line by line.
         steps: Each piece of work that is left, with its `seconds`.
         inapplicable: The explainers that do not apply to a model, with the reason.
+        devices: How many GPUs the workers have. Workers that share a GPU, or the cores, count as one.
 
     Example:
         >>> Plan([], [PlannedWork("Train", 50), PlannedWork("Score", 70)], []).seconds
-        120
+        120.0
+        >>> Plan([], [PlannedWork("Train", 50, tasks=1), PlannedWork("Score", 70)], [], devices=4).seconds
+        50.0
     """
 
     heading: list[str]
     steps: list[PlannedWork]
     inapplicable: list[str]
+    devices: int = 1
 
     @property
     def seconds(self) -> float:
-        """The estimated time of all the steps, in one process."""
-        return sum(step.seconds for step in self.steps)
+        """The estimated time of all the steps, shared among the devices. A training stays on one."""
+        longest = max((step.seconds / min(step.tasks, self.devices) for step in self.steps), default=0)
+        return max(longest, sum(step.seconds for step in self.steps) / self.devices)
 
     def __str__(self) -> str:
         width = max((len(step.work) for step in self.steps), default=0)
         lines = [f"  {step.work:<{width}}  {duration(step.seconds):>8}" for step in self.steps]
+        where = f"{self.devices} GPUs" if self.devices > 1 else "this machine"
         total = (
-            f"Time on this machine: about {duration(self.seconds)}."
-            if self.steps
-            else "Nothing is left to do."
+            f"Time on {where}: about {duration(self.seconds)}." if self.steps else "Nothing is left to do."
         )
         return "\n".join([*self.heading, "", *lines, total])
 
@@ -87,7 +96,7 @@ def plan_study(study: Study) -> Plan:
         for model, left in to_test.items():
             steps += _steps(model, left, scorings.get(model), study.machine)
         skipped = [f"{label} ({why}) on {m.name}" for m in models for label, why in m.inapplicable.items()]
-        return Plan([*_heading(study, models)], steps, list(dict.fromkeys(skipped)))
+        return Plan([*_heading(study, models)], steps, list(dict.fromkeys(skipped)), study.machine.devices)
 
 
 def _scorings(study: Study, models: list[Model]) -> dict[Model, Scoring]:
@@ -112,7 +121,8 @@ def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine
     if not model.is_ready:
         done = len((read_checkpoint(model.checkpoint(model.key)) or {}).get("history", ()))
         epochs = max(model.recipe.epochs - done, 1)
-        yield PlannedWork(f"Train {model.label}: at most {epochs} epochs", epochs * _epoch(model, timer))
+        work = f"Train {model.label}: at most {epochs} epochs, {_memory(model, timer, machine)}"
+        yield PlannedWork(work, epochs * _epoch(model, timer), tasks=1)
     if to_test:
         yield PlannedWork(f"Test {model.label}: {to_test:,} images", to_test * timer.forward)
     if twins := scoring.twins_left() if scoring else Twins(model).most():
@@ -125,6 +135,13 @@ def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine
         maps = len(dataset.table) * sum(timer.maps([explainer]) for explainer, _ in retrainings)
         seconds = maps + count * model.recipe.epochs * _epoch(model, timer)
         yield PlannedWork(f"Retrain {model.label}: {count} times", seconds)
+
+
+def _memory(model: Model, timer: Timer, machine: Machine) -> str:
+    needed, there = timer.training_memory(model.recipe), memory_of(machine.device)
+    if there and needed > there:
+        return f"in {needed / GIB:.1f} GiB of main memory, slowly: the GPU has {there / GIB:.1f}"
+    return f"in {math.ceil(10 * needed / GIB) / 10} GiB"
 
 
 def _epoch(model: Model, timer: Timer) -> float:

@@ -10,6 +10,49 @@ from model_zoo.classifier import Classifier
 
 ROUNDING = 0.05
 """Of a gradient's norm. Rounding tips a few ReLUs over."""
+BFLOAT16_ROUNDING = 0.05
+"""Of the largest logit."""
+LEAST_PARAMETERS = 1_000_000
+"""A smaller network spends its time outside the multiplications."""
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """On the device. An ordinary copy to a GPU would make the host wait until all earlier work is done."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def memory_of(device: torch.device) -> int | None:
+    """A GPU's, in bytes."""
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+
+
+def is_large(model: Classifier) -> bool:
+    return sum(parameter.numel() for parameter in model.parameters()) >= LEAST_PARAMETERS
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Elsewhere torch emulates it, which is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@torch.no_grad()
+def gains_from_bfloat16(model: Classifier) -> bool:
+    """Whether it is faster in bfloat16 on its device, and gives nearly the same logits for real images."""
+    # On a CPU, depthwise convolutions take twice as long in bfloat16.
+    is_slower = model.device.type == "cpu" and any(getattr(m, "groups", 1) != 1 for m in model.modules())
+    if is_slower or not has_bfloat16(model.device) or not is_large(model):
+        return False
+    exact = model.network(model.example())
+    try:
+        with torch.autocast(model.device.type, torch.bfloat16):
+            rounded = model.network(model.example())
+    except (RuntimeError, TypeError):  # One of its operations has no such form.
+        return False
+    return bool((rounded - exact).abs().max() <= BFLOAT16_ROUNDING * exact.abs().max())
 
 
 @contextmanager

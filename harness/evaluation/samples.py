@@ -14,6 +14,7 @@ from adapters import Probe
 from harness.digests import digest
 from harness.metrics.case import ImageContext, Mosaic
 from model_zoo import Classifier
+from model_zoo.devices import sent
 from model_zoo.seeding import derive_seed
 
 MOST_BACKGROUND = 256
@@ -34,7 +35,7 @@ class ImageSource(Protocol):
 
 def as_images(pixels: NDArray[Any], device: torch.device) -> Tensor:
     """(N, 3, H, W) in [0, 1]. Bytes become floats only on the device."""
-    images = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).contiguous()
+    images = sent(torch.from_numpy(pixels), device).permute(0, 3, 1, 2).contiguous()
     return images if images.is_floating_point() else images / 255
 
 
@@ -78,7 +79,7 @@ class Samples:
         return Probe(
             model,
             self._images([sample.row for sample in samples], model),
-            torch.tensor([sample.target for sample in samples], device=model.device),
+            sent(torch.tensor([sample.target for sample in samples]), model.device),
             seeds=[sample.seed for sample in samples],
             ids=[sample.image for sample in samples],
             batch_size=batch_size,
@@ -99,7 +100,7 @@ class Samples:
             return Mosaic(tiled(self._images(rows, model)), is_target)
 
         mask = self.source.mask(sample.row, sample.target)
-        on_device = None if mask is None else torch.tensor(mask, device=model.device)
+        on_device = None if mask is None else sent(torch.tensor(mask), model.device)
         probe = None if model.is_absent else self.probe(model, [sample], batch_size)
         return ImageContext(probe, on_device, mosaic, sample.is_pictured, sample.seed)
 

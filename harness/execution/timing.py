@@ -3,8 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
 import numpy as np
@@ -52,15 +52,22 @@ class Timer:
 
     def training(self, recipe: Recipe) -> float:
         """Seconds an image. The steps also give a new B-cos network the statistics to compute with."""
-        images, classes = self.images[: recipe.batch_size], len(self.classifier.card.classes)
-        examples = Examples(
-            np.arange(len(images))[:, None] % classes == np.arange(classes), lambda i: images[i]
-        )
-        training = Training(self.classifier, recipe, examples, examples, seed=0)
-        training.begin()
-        seconds = self._seconds(lambda: training.step(torch.arange(len(images)), epoch=0))
+        batch = torch.arange(min(len(self.images), recipe.batch_size))
+        with self._training(recipe) as training:
+            return self._seconds(lambda: training.step(batch, epoch=0)) / len(batch)
+
+    def training_memory(self, recipe: Recipe) -> int:
+        with self._training(recipe) as training:
+            return training.memory()
+
+    @contextmanager
+    def _training(self, recipe: Recipe) -> Iterator[Training]:
+        classes = len(self.classifier.card.classes)
+        labels = np.arange(len(self.images))[:, None] % classes == np.arange(classes)
+        examples = Examples(labels, lambda positions: self.images[positions])
+        (training := Training(self.classifier, recipe, examples, examples, seed=0)).begin()
+        yield training
         self.classifier.eval().requires_grad_(False).zero_grad()
-        return seconds / len(images)
 
     def maps(self, explainers: Iterable[ChosenExplainer]) -> float:
         """Of one image, by all of these."""

@@ -1,9 +1,10 @@
 """Training a study's models, each after its parent, and storing their weights."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
+from torch.autograd.graph import save_on_cpu
 from tqdm import tqdm
 
 from harness import progress
@@ -24,6 +26,8 @@ from model_zoo.training.loop import Diverged, Examples, Training, read_checkpoin
 from model_zoo.training.recipes import Recipe
 from model_zoo.weights.files import Weights, read_card
 from reports.atomic import drafting, replacing
+
+IN_MAIN_MEMORY = "Training keeps its activations in main memory, which is several times slower."
 
 
 @dataclass(frozen=True)
@@ -47,20 +51,29 @@ class TrainTask:
     ) -> Training:
         worker.clear()
         train, val = (examples(worker.data.dataset.ordered(split)) for split in ("train", "val"))
-        try:
+
+        def to_the_end() -> Training:
             training = Training(worker.build(self.start), self.recipe, train, val, self.start.request.seed)
             self._resume(training)
             while not training.finished:
                 self._epoch(training, emit)
+            return training
+
+        try:
+            with suppress(torch.OutOfMemoryError):
+                return to_the_end()
+            # Smaller batches would have other statistics, and give other weights.
+            progress.say(f"{self.start.place}: out of GPU memory. {IN_MAIN_MEMORY}")
+            gc.collect()
+            with save_on_cpu():
+                return to_the_end()
         except Diverged as error:
             raise Refusal(f"{self.start.place}: {error}") from error
         except torch.OutOfMemoryError as error:
-            # Unlike that of scoring, this batch size decides the result.
             raise Refusal(
                 f"{self.start.place}: the device ran out of memory. Lower this model's `batch_size`; "
                 "what was finished is kept."
             ) from error
-        return training
 
     def _epoch(self, training: Training, emit: Emit) -> None:
         done = len(training.history) * len(training.labels)

@@ -54,6 +54,11 @@ class Machine:
     def is_distributed(self) -> bool:
         return bool(self.asked.scheduler) or (self.asked.workers or 1) > 1
 
+    @property
+    def devices(self) -> int:
+        """How many the local workers have among them."""
+        return max(1, min(self.asked.workers or 1, len(self.gpus_to_share())))
+
     def gpus_to_share(self) -> list[str]:
         """Those that local workers take in turn, by the names that CUDA_VISIBLE_DEVICES knows."""
         if self.device.type != "cuda" or ":" in (self.asked.device or ""):

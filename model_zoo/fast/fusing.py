@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from model_zoo.architectures.bcos import BcosConv, UncentredNorm
 from model_zoo.architectures.bcos_kernels import per_channel
 from model_zoo.classifier import Classifier
+from model_zoo.devices import is_large
 from model_zoo.fast.joining import chain_joinings
 from model_zoo.fast.steps import Affine, BcosConvolution, Convolution
 from model_zoo.graph import FaithfulTracer, agree, module_graph, module_of
@@ -17,8 +18,8 @@ from model_zoo.shapes import is_volume, mean_side
 
 POINTWISE = 1, 1, 0
 """A step's window, stride and padding."""
-LEAST_SIZE, LEAST_PARAMETERS = 96, 1_000_000
-"""A smaller image or network does not repay the second that tracing takes."""
+LEAST_SIZE = 96
+"""A smaller image does not repay the second that tracing takes."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,7 @@ def fused(model: Classifier) -> Fused | None:
     """None where it would not pay, or the network cannot be traced. Its steps are for 2D images only."""
     if model.is_short_lived or is_volume(model.size) or mean_side(model.size) < LEAST_SIZE:
         return None
-    return model.derived("fused", lambda: fuse(model) if _is_large(model) else None)
-
-
-def _is_large(model: Classifier) -> bool:
-    return sum(parameter.numel() for parameter in model.parameters()) >= LEAST_PARAMETERS
+    return model.derived("fused", lambda: fuse(model) if is_large(model) else None)
 
 
 @torch.no_grad()

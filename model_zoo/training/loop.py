@@ -12,12 +12,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from model_zoo.classifier import Classifier
+from model_zoo.devices import arithmetic, gains_from_bfloat16, sent
 from model_zoo.seeding import derive_seed, seeded_globally
 from model_zoo.training.augmentation import random_affine
 from model_zoo.training.recipes import CLIP_FACTOR, Recipe, balancing_weights
 from model_zoo.weights.files import State, Weights
+
+COPIES_OF_WEIGHTS = 5
+"""The weights, their gradients, Adam's two averages, and AMSGrad's maxima or the bfloat16 copy."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,9 @@ class Training:
         self.recipe, self.train, self.val, self.seed = recipe, train, val, seed
         self.optimiser = recipe.optimiser(classifier)
         self.history: list[Epoch] = []
+        self.in_bfloat16 = recipe.mixed_precision or (
+            recipe.mixed_precision is None and gains_from_bfloat16(classifier.eval())
+        )
         self.best: State = {}
         self.labels = torch.tensor(train.labels, device=classifier.device)
         self.weights = torch.ones(self.labels.shape[1], device=classifier.device)
@@ -118,19 +126,40 @@ class Training:
         images = self.train.images(batch.numpy())
         images = random_affine(images) if self.recipe.augment else images
         self.optimiser.zero_grad()
-        with (
-            torch.autocast(images.device.type, torch.bfloat16)
-            if self.recipe.mixed_precision
-            else nullcontext()
-        ):
-            loss = self.recipe.loss(self.classifier, images, self.labels[batch], self.weights)
-        loss.backward()
+        with nullcontext() if self.recipe.mixed_precision is False else arithmetic(tf32=True):
+            loss = self._loss(images, batch)
+            loss.backward()
         if self.classifier.card.is_bcos:
             adaptive_clip_grad(self.classifier.parameters(), CLIP_FACTOR)
         for group in self.optimiser.param_groups:
             group["lr"] = self.recipe.rate(epoch)
         self.optimiser.step()
         return loss.detach()
+
+    def _loss(self, images: Tensor, batch: Tensor) -> Tensor:
+        labels = self.labels[sent(batch, images.device)]
+        with torch.autocast(images.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext():
+            return self.recipe.loss(self.classifier, images, labels, self.weights)
+
+    def memory(self) -> int:
+        """The bytes that a full batch needs, from what a few images leave for the backward pass."""
+        weights = {weight.data_ptr(): weight.nbytes for weight in self.classifier.parameters()}
+        kept: dict[int, int] = {}
+
+        def keep(tensor: Tensor) -> Tensor:
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        def kept_for(count: int) -> int:
+            kept.clear()
+            with saved_tensors_hooks(keep, lambda tensor: tensor):
+                self._loss(self.train.images((batch := torch.arange(count) % 2).numpy()), batch)
+            return sum(kept.values())
+
+        return (
+            COPIES_OF_WEIGHTS * sum(weights.values())
+            + self.recipe.batch_size * (kept_for(4) - kept_for(2)) // 2
+        )
 
     def best_weights(self) -> Weights:
         return Weights(self.best, self.classifier.card)

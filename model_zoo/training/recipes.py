@@ -32,12 +32,12 @@ class Recipe:
     """A warm-up and then a cosine, or a tenth of the rate every 20 epochs."""
     pairs: bool = False
     """CI-Net's way: random pairs, and AMSGrad."""
-    mixed_precision: bool = False
-    """Forward passes in bfloat16 where torch deems that safe."""
+    mixed_precision: bool | None = None
+    """Whether forward passes are in bfloat16. None takes the device's fastest arithmetic that suits."""
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that decides the weights."""
+        """All that decides the weights. The device is left out, and so is the arithmetic that it chooses."""
         return {name: value for name, value in asdict(self).items() if name != "mixed_precision" or value}
 
     def optimiser(self, classifier: Classifier) -> torch.optim.Optimizer:

@@ -1,15 +1,21 @@
-"""Which device a run takes, and file systems without locks."""
+"""Which device a run takes, what fits it, and file systems without locks."""
 
 import subprocess
 import sys
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 import torch
+from safetensors.torch import load_file
+from torch.testing import assert_close
 
+import harness
+from harness.planning import Plan, PlannedWork
 from harness.refusal import Refusal
 from harness.store.database import open_database
 from harness.study.machine import Machine, MachineOptions
+from model_zoo.training.loop import Training
 
 TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
 
@@ -47,3 +53,30 @@ def test_the_database_asks_the_file_system_for_no_lock(tmp_path):
         assert subprocess.run([sys.executable, "-c", lock_it, file]).returncode == 0
     with open_database(file) as database:
         assert database.get("key") == b"value"
+
+
+def test_a_training_too_large_for_the_gpu_is_announced_and_gives_the_same_weights(
+    project, monkeypatch, capsys
+):
+    settings = {"training.epochs": 2, "explainers": ["gradient"], "metrics": [], "cohort.select": "all"}
+    expected, step, steps = project.run(settings, out=project.folder / "roomy"), Training.step, count()
+
+    def fails_in_the_second_epoch(training, *given):
+        if next(steps) == training.batches + 1:
+            raise torch.OutOfMemoryError
+        return step(training, *given)
+
+    monkeypatch.setattr("harness.planning.memory_of", lambda _: 2**10)
+    assert "of main memory, slowly" in str(harness.plan(project.suite, set=settings, out=project.out))
+    monkeypatch.setattr(Training, "step", fails_in_the_second_epoch)
+    runs = project.run(settings), expected
+    assert "keeps its activations in main memory" in capsys.readouterr().err
+    assert_close(*(load_file(run.folder / "models/cnn.safetensors") for run in runs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("workers", "gpus", "devices"), [(None, 4, 1), (2, 4, 2), (8, 4, 4), (8, 0, 1)])
+def test_plan_counts_the_workers_that_have_a_gpu_of_their_own(monkeypatch, workers, gpus, devices):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    machine = Machine(MachineOptions(workers=workers), torch.device("cuda" if gpus else "cpu"), 8)
+    assert Plan([], [PlannedWork("Score", 80)], [], machine.devices).seconds == 80 / devices

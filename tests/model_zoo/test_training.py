@@ -5,6 +5,7 @@ import pytest
 import torch
 from bcos.modules.losses import UniformOffLabelsBCEWithLogitsLoss
 from pytest import approx
+from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -58,6 +59,57 @@ def test_the_best_epoch_is_kept_and_patience_ends_the_training(monkeypatch):
     assert len(heads) == 4
     assert torch.equal(run.best_weights().state["7.weight"], heads[1])
     assert not torch.equal(heads[1], heads[3])
+
+
+class NeedsFloat32(nn.Module):
+    def forward(self, x):
+        return torch.lerp(x, x.float(), 0.5)
+
+
+class LosesDigits(nn.Module):
+    def forward(self, x):
+        return (x + 300) - 300
+
+
+def wide(*after, groups=1):
+    torch.manual_seed(0)
+    stem = nn.Conv2d(3, 24, 4, 4, groups=groups), nn.Flatten()
+    return classifier_of(nn.Sequential(*stem, nn.Linear(384, 3000), nn.ReLU(), nn.Linear(3000, 3), *after))
+
+
+@pytest.mark.parametrize(
+    ("model", "has_hardware", "asked", "dtype"),
+    [
+        (wide, True, None, torch.bfloat16),
+        (wide, False, None, torch.float32),
+        (wide, True, False, torch.float32),
+        (wide, False, True, torch.bfloat16),
+        (lambda: wide(groups=3), True, None, torch.float32),
+        (lambda: wide(NeedsFloat32()), True, None, torch.float32),
+        (lambda: wide(LosesDigits()), True, None, torch.float32),
+        (lambda: classifier_of(small_cnn()), True, None, torch.float32),
+    ],
+)
+def test_bfloat16_is_the_default_only_where_it_suits(monkeypatch, model, has_hardware, asked, dtype):
+    monkeypatch.setattr("model_zoo.devices.has_bfloat16", lambda _: has_hardware)
+    run, seen = Training(model(), Recipe(mixed_precision=asked), colours(4), colours(4), seed=0), []
+    run.classifier.network.body[0].register_forward_hook(lambda *call: seen.append(call[-1].dtype))
+    run.run_epoch()
+    assert seen == [dtype, torch.float32]  # Then the validation
+
+
+def test_the_default_arithmetic_is_no_part_of_a_trainings_key():
+    assert (
+        Recipe().settings == Recipe(mixed_precision=False).settings != Recipe(mixed_precision=True).settings
+    )
+
+
+def test_the_memory_of_a_batch_is_known_from_a_few_images():
+    recipe = Recipe(batch_size=1000, mixed_precision=False)
+    run = Training(wide(), recipe, colours(), colours(), seed=0)
+    weights = sum(weight.numel() for weight in run.classifier.parameters())
+    # Each image leaves the inputs of the three layers.
+    assert run.memory() == approx(4 * (5 * weights + 1000 * (768 + 384 + 3000)), rel=0.01)
 
 
 def test_a_diverging_training_stops():
