@@ -15,7 +15,7 @@ from model_zoo.inspection.layers import Layers
 from model_zoo.inspection.trial import DoesNotRun, readable_channels, try_out
 from model_zoo.patterns import patterns
 from model_zoo.seeding import seeded_globally
-from model_zoo.shapes import Size
+from model_zoo.shapes import Size, is_volume, sides, size_text, usual_channels
 from model_zoo.target import Task
 from model_zoo.weights import downloads
 from model_zoo.weights.files import Weights
@@ -50,9 +50,9 @@ def stored_classifier(
     A user's module, or one from the hub, brings its own weights.
     """
     with seeded_globally(request.seed):
-        architecture = find_architecture(request.arch)
+        architecture, shape = _architecture_for(request, images)
         if source is None and architecture.is_users:
-            network = architecture.build(Shape(len(request.classes)))
+            network = architecture.build(shape)
             return read_network(network, request, images, architecture, note="as its function builds them")
         if source is None and not (request.arch.startswith(HUB) or architecture.transformers):
             raise ValueError("give `weights` to use as they are, or `init` (scratch, imagenet, …) to train.")
@@ -63,9 +63,7 @@ def stored_classifier(
             _check_classes(weights.card.classes, request)
         elif not isinstance(source, Path) and set(architecture.classes) == set(request.classes):
             _check_classes(architecture.classes, request)
-        restored = restore(
-            architecture, weights, len(request.classes), keep_head=True, choice=request.weights_key
-        )
+        restored = restore(architecture, weights, shape, keep_head=True, choice=request.weights_key)
         if architecture.is_bcos and restored.variant == "ordinary":
             raise ValueError("these are an ordinary network's weights. To convert them, give them as `init`.")
         return _restored_classifier(restored, request, images, source, weights.card)
@@ -76,15 +74,15 @@ def initial_classifier(
 ) -> Classifier:
     """A classifier to train: these weights under a new head, converted if the architecture is B-cos."""
     with seeded_globally(request.seed):
-        architecture = find_architecture(request.arch)
+        architecture, shape = _architecture_for(request, images)
         if source == SCRATCH:
             variant: Variant = "bcos" if architecture.is_bcos else "ordinary"
-            network = as_variant(architecture.build(Shape(len(request.classes))), variant)
+            network = as_variant(architecture.build(shape), variant)
             classifier = read_network(network, request, images, architecture, variant=variant)
         else:
             weights = source if isinstance(source, Weights) else _fetch(source, architecture, with_head=False)
             choice = None if isinstance(source, Weights) else request.weights_key
-            restored = restore(architecture, weights, len(request.classes), keep_head=False, choice=choice)
+            restored = restore(architecture, weights, shape, keep_head=False, choice=choice)
             if architecture.is_bcos and restored.variant == "ordinary":
                 restored = restored._replace(
                     network=as_variant(restored.network, "converted"), variant="converted"
@@ -95,6 +93,19 @@ def initial_classifier(
             "all of its parameters are frozen, so nothing can train. Remove `init`, or unfreeze some."
         )
     return classifier
+
+
+def _architecture_for(request: Request, images: Tensor | None) -> tuple[Architecture, Shape]:
+    """With its shape for these images. Grey pictures go into a network for colour, as its weights expect."""
+    architecture, size = find_architecture(request.arch), sides(request.size)
+    if not architecture.is_users and architecture.reads_volumes != is_volume(size):
+        reads, instead = ("volumes", "resnet18") if architecture.reads_volumes else ("2D images", "cnn3d")
+        raise ValueError(
+            f"{architecture.title} reads only {reads}, and the data set's size is {size_text(size)}. "
+            f"Use {instead}, or a network of your own."
+        )
+    channels = usual_channels(size) if images is None else images.shape[1]
+    return architecture, Shape(len(request.classes), 3 if channels == 1 and not is_volume(size) else channels)
 
 
 def _fetch(source: str | Path, architecture: Architecture, *, with_head: bool) -> Weights:

@@ -2,7 +2,7 @@
 
 import operator
 from copy import deepcopy
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, fx, nn
@@ -19,9 +19,15 @@ POOLS: dict[Any, type[nn.Module]] = {
     functional.adaptive_avg_pool2d: nn.AdaptiveAvgPool2d,
     functional.avg_pool2d: nn.AvgPool2d,
     functional.max_pool2d: nn.MaxPool2d,
+    functional.adaptive_avg_pool3d: nn.AdaptiveAvgPool3d,
+    functional.avg_pool3d: nn.AvgPool3d,
+    functional.max_pool3d: nn.MaxPool3d,
 }
 SUMS = {operator.add, torch.add, "add"}
-PLAIN_MODULES = (nn.Conv2d, nn.Linear, nn.BatchNorm2d, nn.ReLU, nn.Flatten, *POOLS.values())
+Convolution = nn.Conv2d | nn.Conv3d
+BatchNorm = nn.BatchNorm2d | nn.BatchNorm3d
+Dropout = nn.Dropout | nn.Dropout2d | nn.Dropout3d
+PLAIN_MODULES = (*get_args(Convolution | BatchNorm), nn.Linear, nn.ReLU, nn.Flatten, *POOLS.values())
 REARRANGING = {
     torch.cat,
     torch.flatten,
@@ -56,7 +62,7 @@ for _update in UPDATES:
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        is_step = isinstance(module, BcosConv | UncentredNorm | PaddedAverage | nn.BatchNorm2d)
+        is_step = isinstance(module, BcosConv | UncentredNorm | PaddedAverage | BatchNorm)
         return is_step or super().is_leaf_module(module, name)
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
@@ -97,7 +103,7 @@ def module_graph(model: Classifier, tracer: type[fx.Tracer] = _Tracer) -> fx.Gra
         if network.output.before_link:
             _end_before_link(traced)
         _InPlaceSteps(traced, garbage_collect_values=False).run(example[:1].clone())
-        graph = _Rewriter(traced).copy()
+        graph = _Rewriter(traced, len(model.size)).copy()
         return graph if agree(network.logits(graph(example.clone())), network(example.clone())) else None
     except torch.OutOfMemoryError:
         raise
@@ -174,8 +180,8 @@ def is_plain(graph: fx.GraphModule) -> bool:
 
 
 class _Rewriter:
-    def __init__(self, traced: fx.GraphModule) -> None:
-        self.traced, self.graph = traced, fx.Graph()
+    def __init__(self, traced: fx.GraphModule, sides: int) -> None:
+        self.traced, self.sides, self.graph = traced, sides, fx.Graph()
         self.parts: dict[str, Any] = {}
         self.copies: dict[fx.Node, fx.Node] = {}
 
@@ -200,7 +206,9 @@ class _Rewriter:
 
     def _merges(self, norm: Any, source: fx.Node, copy: fx.Node) -> bool:
         """Merge a batch norm into the convolution before it, if nothing else reads that."""
-        is_pair = isinstance(norm, nn.BatchNorm2d) and type(module_of(self.traced, source)) is nn.Conv2d
+        is_pair = isinstance(norm, BatchNorm) and type(module_of(self.traced, source)) in get_args(
+            Convolution
+        )
         if is_pair and len(source.users) == 1:
             self.parts[str(copy.target)] = fuse_conv_bn_eval(self.parts[str(copy.target)], norm.eval())
             return True
@@ -229,15 +237,16 @@ class _Rewriter:
         module = module_of(self.traced, node)
         if isinstance(module, nn.ReLU) or (module is None and node.target in RELUS):
             return [nn.ReLU()]
-        if isinstance(module, nn.Identity | nn.Dropout | nn.Dropout2d) or node.target is functional.dropout:
+        if isinstance(module, nn.Identity | Dropout) or node.target is functional.dropout:
             return []
-        if isinstance(module, nn.BatchNorm2d | UncentredNorm):
+        if isinstance(module, BatchNorm | UncentredNorm):
             return _norm_and_activation(deepcopy(module))
         if node.target in POOLS and len(node.all_input_nodes) == 1:
             options = {key: value for key, value in node.kwargs.items() if key != "return_indices"}
             return [POOLS[node.target](*node.args[1:], **options)]
-        if node.target in ("mean", torch.mean) and _is_over_places(node):
-            return [nn.AdaptiveAvgPool2d(1), *([] if node.kwargs.get("keepdim") else [nn.Flatten()])]
+        if node.target in ("mean", torch.mean) and _is_over_places(node, self.sides):
+            pool = nn.AdaptiveAvgPool3d if self.sides == 3 else nn.AdaptiveAvgPool2d
+            return [pool(1), *([] if node.kwargs.get("keepdim") else [nn.Flatten()])]
         return None
 
 
@@ -252,18 +261,19 @@ def _out_of_place(part: Any) -> Any:
     return part
 
 
-def _is_over_places(node: fx.Node) -> bool:
+def _is_over_places(node: fx.Node, sides: int) -> bool:
     axes = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim")
-    return isinstance(axes, tuple | list) and set(axes) in ({2, 3}, {-2, -1})
+    return isinstance(axes, tuple | list) and set(axes) in ({*range(2, 2 + sides)}, {*range(-sides, 0)})
 
 
-def _norm_and_activation(norm: nn.BatchNorm2d | UncentredNorm) -> list[nn.Module]:
+def _norm_and_activation(norm: BatchNorm | UncentredNorm) -> list[nn.Module]:
     """timm's norms, and those of a converted network, have their activation inside."""
     if isinstance(norm, UncentredNorm):
         rectifies, norm.rectify = norm.rectify, False
         return [norm, nn.ReLU()] if rectifies else [norm]
+    kind = nn.BatchNorm3d if isinstance(norm, nn.BatchNorm3d) else nn.BatchNorm2d
     bare, activation = (
-        nn.BatchNorm2d(norm.num_features, norm.eps, affine=norm.affine),
+        kind(norm.num_features, norm.eps, affine=norm.affine),
         getattr(norm, "act", None),
     )
     bare.load_state_dict(norm.state_dict(), assign=True)

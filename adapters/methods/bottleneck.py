@@ -17,6 +17,7 @@ from adapters.probe import Probe
 from model_zoo.fast import lean
 from model_zoo.inspection.taps import first_tensor
 from model_zoo.inspection.traits import layer_needs
+from model_zoo.shapes import places
 
 BACKGROUND_IMAGES = 32
 OPEN = 5.0
@@ -84,7 +85,7 @@ def _output(probe: Probe, layer: str, images: Tensor) -> Tensor:
 
 def _statistics(probe: Probe, layer: str, activation: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's deviation and mean over background images."""
-    background, axes = probe.background(BACKGROUND_IMAGES), (0, 2, 3)
+    background, axes = probe.background(BACKGROUND_IMAGES), (0, *places(activation))
     variance, mean = probe.remembered(
         ("iba", layer, background.shape),
         lambda: torch.var_mean(_output(probe, layer, background), axes, keepdim=True),

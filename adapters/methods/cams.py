@@ -5,7 +5,6 @@ from functools import partial
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
-from torch.nn import functional
 
 from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from adapters.cost import SHARED, Cost
@@ -13,9 +12,7 @@ from adapters.explainer import register
 from adapters.maps import unit_range
 from adapters.probe import Probe
 from model_zoo.inspection.traits import layer_needs
-
-PLACES = (2, 3)
-
+from model_zoo.shapes import places, resized
 
 _cam = partial(register, claims="positive", needs=layer_needs, cost=SHARED)
 
@@ -24,9 +21,13 @@ def _weighted(activation: Tensor, weights: Tensor) -> Tensor:
     return (weights * activation).sum(1).relu()
 
 
+def _over_places(values: Tensor) -> Tensor:
+    return values.sum(places(values), keepdim=True)
+
+
 def _total(activation: Tensor) -> Tensor:
     """The formulas assume a rectified layer. A signed one's sum can be near zero, and they divide by it."""
-    return activation.abs().sum(PLACES, keepdim=True)
+    return _over_places(activation.abs())
 
 
 @_cam(
@@ -35,7 +36,8 @@ def _total(activation: Tensor) -> Tensor:
 )  # fmt: skip
 def gradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     """The positive part of a layer's feature maps, each weighted by its mean gradient."""
-    return _weighted(probe.activation(layer), probe.activation_gradient(layer).mean(PLACES, keepdim=True))
+    gradient = probe.activation_gradient(layer)
+    return _weighted(probe.activation(layer), gradient.mean(places(gradient), keepdim=True))
 
 
 @_cam(
@@ -47,7 +49,7 @@ def gradcam_plus_plus(probe: Probe, *, layer: str = "features", epsilon: NonNega
     activation, gradient = probe.activation(layer), probe.activation_gradient(layer)
     # The paper's g² / (2g² + Σa·g³) without the powers, which underflow.
     shares = 1 / (2 + _total(activation) * gradient + (epsilon / gradient**2 if epsilon else 0))
-    return _weighted(activation, torch.where(gradient > 0, shares * gradient, 0).sum(PLACES, keepdim=True))
+    return _weighted(activation, _over_places(torch.where(gradient > 0, shares * gradient, 0)))
 
 
 @_cam(
@@ -76,7 +78,7 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
     """Grad-CAM with each channel's gradients averaged by its own activation."""
     activation = probe.activation(layer)
     shares = activation.abs() / (_total(activation) + 1e-7)
-    return _weighted(activation, (shares * probe.activation_gradient(layer)).sum(PLACES, keepdim=True))
+    return _weighted(activation, _over_places(shares * probe.activation_gradient(layer)))
 
 
 @register(
@@ -94,10 +96,10 @@ def xgradcam(probe: Probe, *, layer: str = "features") -> Tensor:
 )
 def scorecam(probe: Probe, *, layer: str = "features", baseline: Baseline = "neutral") -> Tensor:
     """A layer's feature maps, each weighted by the logit that the image gets when it is used as a mask."""
-    activation, size = probe.activation(layer), probe.images.shape[2:]
+    activation, size = probe.activation(layer), probe.size
 
     def masks(channels: Tensor) -> Tensor:
-        enlarged = functional.interpolate(activation[:, channels], size, mode="bilinear", align_corners=True)
+        enlarged = resized(activation[:, channels], size, align_corners=True)
         return unit_range(enlarged, 1e-8)[0]
 
     def weights(imputer: Imputer) -> Tensor:
@@ -105,4 +107,4 @@ def scorecam(probe: Probe, *, layer: str = "features", baseline: Baseline = "neu
             activation.shape[1], lambda channels: imputer.blend(masks(channels))
         ).softmax(0)
 
-    return _weighted(activation, averaged(probe, baseline, weights).view(1, -1, 1, 1))
+    return _weighted(activation, averaged(probe, baseline, weights).view(1, -1, *[1] * len(size)))

@@ -9,7 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from model_zoo import Classifier
 from model_zoo.fast import lean
-from model_zoo.graph import SUMS, agree, graph_of, module_of
+from model_zoo.graph import SUMS, BatchNorm, Convolution, agree, graph_of, module_of
 
 
 class Stepwise(nn.Module):
@@ -31,7 +31,7 @@ def canonical(model: Classifier) -> fx.GraphModule:
 
     graph = deepcopy(Stepwise(model).graph)
     for node in list(graph.graph.nodes):
-        if isinstance(norm := module_of(graph, node), nn.BatchNorm2d):
+        if isinstance(norm := module_of(graph, node), BatchNorm):
             graph.set_submodule(str(node.target), _as_convolution(norm))
         elif node.target in SUMS:
             graph.add_module(name := f"sum_{node.name}", Sum(dim=0))
@@ -48,17 +48,17 @@ def canonical(model: Classifier) -> fx.GraphModule:
     return graph
 
 
-def _as_convolution(norm: nn.BatchNorm2d) -> nn.Module:
+def _as_convolution(norm: BatchNorm) -> nn.Module:
     """A norm that follows no convolution, as in DenseNet, is a linear layer under the same rule as any."""
-    channels = norm.num_features
-    identity: Any = nn.utils.skip_init(nn.Conv2d, channels, channels, 1, groups=channels, bias=False)
+    channels, kind = norm.num_features, nn.Conv3d if isinstance(norm, nn.BatchNorm3d) else nn.Conv2d
+    identity: Any = nn.utils.skip_init(kind, channels, channels, 1, groups=channels, bias=False)
     nn.init.ones_(identity.to(norm.running_var).weight)
     return fuse_conv_bn_eval(identity.eval(), norm)
 
 
 def _both_classes(graph: fx.GraphModule, classes: int) -> None:
     """One logit z becomes (−z, z) inside the head: the rules look at the signs of its weights."""
-    head = [module for module in graph.children() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
+    head = [module for module in graph.children() if isinstance(module, nn.Linear | Convolution)][-1]
     if len(head.weight) < classes:
         for name, values in list(head.named_parameters()):
             setattr(head, name, nn.Parameter(torch.cat([-values, values])))

@@ -16,9 +16,14 @@ from adapters.passes import of_targets
 from adapters.probe import Probe
 from model_zoo.fast import lean
 from model_zoo.graph import graph_of
+from model_zoo.shapes import places
 
 INCOMPLETE = 1e-4
 """A map may miss the change in the logit by this share of its total magnitude."""
+MAX_POOLS: dict[type, tuple[Any, Any]] = {
+    nn.MaxPool2d: (functional.max_pool2d_with_indices, torch.ops.aten.max_pool2d_with_indices_backward),
+    nn.MaxPool3d: (functional.max_pool3d_with_indices, torch.ops.aten.max_pool3d_with_indices_backward),
+}
 
 
 def _through_relu(_: nn.ReLU, x: Tensor, start: Tensor, gradient: Tensor) -> Tensor:
@@ -27,13 +32,16 @@ def _through_relu(_: nn.ReLU, x: Tensor, start: Tensor, gradient: Tensor) -> Ten
     return start.relu().add_(x.relu()).div_(span).mul_(gradient)
 
 
-def _through_max_pool(pool: nn.MaxPool2d, x: Tensor, start: Tensor, gradient: Tensor) -> Tensor:
+def _through_max_pool(
+    pool: nn.MaxPool2d | nn.MaxPool3d, x: Tensor, start: Tensor, gradient: Tensor
+) -> Tensor:
     """To the image's winner and the baseline's, by the rescale rule for max(a, b) = b + relu(a − b).
 
     Captum's own rule is lost behind a ReLU, and drops a share where windows overlap.
     """
     window: Any = pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
-    (top, ours), (start_top, theirs) = (functional.max_pool2d_with_indices(v, *window) for v in (x, start))
+    forth, back = MAX_POOLS[type(pool)]
+    (top, ours), (start_top, theirs) = (forth(values, *window) for values in (x, start))
 
     def at(values: Tensor, places: Tensor) -> Tensor:
         return values.flatten(2).gather(2, places.flatten(2)).view_as(places)
@@ -41,11 +49,13 @@ def _through_max_pool(pool: nn.MaxPool2d, x: Tensor, start: Tensor, gradient: Te
     lead, deficit = top - at(x, theirs), at(start, ours) - start_top
     to_ours = gradient * torch.where(lead > deficit, lead / (lead - deficit), 1)
     # Not scatter_add, which sums in any order on a GPU.
-    back = torch.ops.aten.max_pool2d_with_indices_backward
     return back(to_ours, x, *window, ours).add_(back(gradient - to_ours, x, *window, theirs))
 
 
-RULES: dict[type, Callable[..., Tensor]] = {nn.ReLU: _through_relu, nn.MaxPool2d: _through_max_pool}
+RULES: dict[type, Callable[..., Tensor]] = {
+    nn.ReLU: _through_relu,
+    **dict.fromkeys(MAX_POOLS, _through_max_pool),
+}
 
 
 class _WithRule(Function):
@@ -87,13 +97,13 @@ def deeplift(probe: Probe, *, baseline: Baseline = "neutral") -> Tensor:
     def logits(x: Tensor) -> Tensor:
         return of_targets(probe.model.network.logits(lean(network.run, x)), probe.targets)
 
-    ends = logits(encoded)
+    ends, axes = logits(encoded), (1, *places(encoded))
 
     def from_baseline(imputer: Imputer) -> Tensor:
         with torch.no_grad():
             change = ends - logits(start := probe.model.encode(imputer.filling))
         maps = (encoded.detach() - start) * torch.autograd.grad(ends.sum(), encoded, retain_graph=True)[0]
-        if ((maps.sum((1, 2, 3)) - change).abs() > INCOMPLETE * maps.abs().sum((1, 2, 3)) + 1e-3).any():
+        if ((maps.sum(axes) - change).abs() > INCOMPLETE * maps.abs().sum(axes) + 1e-3).any():
             raise ArithmeticError("DeepLift's map does not sum to the change in the logit")
         return maps
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import ceil, floor, isqrt
+from math import ceil, floor, prod
 from typing import Any
 
 import torch
@@ -12,11 +12,12 @@ from torch.overrides import TorchFunctionMode
 
 from adapters.cost import Cost
 from adapters.explainer import register
-from adapters.maps import as_maps, unit_range
+from adapters.maps import as_maps, can_cover, unit_range
 from adapters.passes import input_gradient
 from adapters.probe import Probe
 from model_zoo.fast import lean
-from model_zoo.inspection.layouts import Layout
+from model_zoo.inspection.layouts import Layout, patch_grids
+from model_zoo.shapes import CONVOLUTIONS, Size
 
 
 # The parameters have torch's names, since networks pass them by position or by keyword.
@@ -36,7 +37,7 @@ def _of_batch_norm(
 
 
 BIASES: dict[Any, Callable[..., Tensor | None]] = {
-    functional.conv2d: _third,
+    **dict.fromkeys(CONVOLUTIONS.values(), _third),
     functional.linear: _third,
     functional.layer_norm: _of_norm,
     functional.group_norm: _of_norm,
@@ -46,24 +47,26 @@ CHANNELS_LAST = (functional.linear, functional.layer_norm)
 
 
 class BiasGradients(TorchFunctionMode):
-    """Hands bias × gradient, (N, C, h, w), to `take` for each biased step, before any ReLU fused with it."""
+    """Hands bias × gradient, (N, C, *grid), to `take` for each biased step, before any ReLU fused with it."""
 
-    def __init__(self, take: Callable[[Tensor], None], features: Layout | None) -> None:
+    def __init__(self, take: Callable[[Tensor], None], size: Size, features: Layout | None) -> None:
         """`features` tells where tokens have their batch's axis, and how many follow the patches."""
         super().__init__()
-        self.take, self.features = take, features or Layout()
-        self.sides: set[int] = set()
+        self.take, self.size, self.features = take, size, features or Layout()
+        self.grids: set[Size] = set()
         """Those that a map of the image may have: a convolution's, or that halved any number of times."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         output = func(*args, **kwargs or {})
-        if func in BIASES and output.ndim in (3, 4) and output.requires_grad:
-            if func is functional.conv2d:
-                side = output.shape[-1]
-                self.sides |= {
-                    whole(side / 2**k) for k in range(side.bit_length()) for whole in (floor, ceil)
+        if func in BIASES and output.ndim in (3, 2 + len(self.size)) and output.requires_grad:
+            if func in CONVOLUTIONS.values():
+                grid = output.shape[2:]
+                self.grids |= {
+                    tuple(whole(side / 2**k) for side in grid)
+                    for k in range(max(grid).bit_length())
+                    for whole in (floor, ceil)
                 }
             bias = BIASES[func](*args, **kwargs or {})
             if bias is not None and bias.ndim == 1:
@@ -74,17 +77,17 @@ class BiasGradients(TorchFunctionMode):
     def _seen(self, bias: Tensor, channels_last: bool, gradient: Tensor) -> None:
         term = (gradient if channels_last else gradient.movedim(1, -1)) * bias
         planes = self._of_tokens(term) if term.ndim == 3 else term.movedim(-1, 1)
-        height, width = planes.shape[2:]
+        grid = tuple(planes.shape[2:])
         # A linear layer may also run across places (MLP-Mixer), or over a padded window (Swin).
-        if height == width and (not channels_last or not self.sides or width in self.sides):
+        if can_cover(grid, self.size) and (not channels_last or not self.grids or grid in self.grids):
             self.take(planes)
 
     def _of_tokens(self, term: Tensor) -> Tensor:
         batch_axis, after = min(self.features.batch_axis, 1), self.features.after
         tokens = term.shape[1 - batch_axis] - after
-        if tokens < 1:
-            return term[..., None][:0]
-        return Layout(batch_axis, 2, tokens - isqrt(tokens) ** 2, after).as_map(term)
+        if not (grids := patch_grids(tokens, self.size)):
+            return term.new_empty(0, 0, *[0] * len(self.size))
+        return Layout(batch_axis, 2, tokens - prod(grids[0]), after, self.size).as_map(term)
 
 
 @register(
@@ -102,16 +105,16 @@ def fullgrad(probe: Probe) -> Tensor:
     """The magnitudes of input × gradient and of every layer's bias × gradient, rescaled and summed."""
     images, encoded = probe.images, probe.encoded
     features = probe.model.layouts("features")[0] if probe.layers.features else None
-    by_size: dict[int, Tensor] = {}
+    by_size: dict[Size, Tensor] = {}
 
     def add(planes: Tensor) -> None:
         # A layer that works window by window has no plane of the whole image.
         if len(planes) == len(images):
-            side = planes.shape[-1]
-            by_size[side] = by_size.get(side, 0) + unit_range(planes.abs_(), 1e-7).sum(1)
+            grid = planes.shape[2:]
+            by_size[grid] = by_size.get(grid, 0) + unit_range(planes.abs_(), 1e-7).sum(1)
 
     def watched(x: Tensor) -> Tensor:
-        with BiasGradients(add, features):
+        with BiasGradients(add, probe.size, features):
             return probe.network(x)
 
     add(encoded * input_gradient(partial(lean, watched), encoded, probe.targets))

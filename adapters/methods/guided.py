@@ -9,14 +9,15 @@ from torch import Tensor
 
 from adapters.cost import SHARED, Cost
 from adapters.explainer import EXPLAINERS, Claim, Explainer, Sign, register
-from adapters.options import OptionError
+from adapters.options import OptionError, suited_to
 from adapters.probe import Probe
 from model_zoo.inspection.traits import layer_needs
+from model_zoo.shapes import Size
 
 DEFAULT = "guided_backprop"
 
 
-def guide_of(guide: Any, sign: Sign | None = None) -> tuple[Explainer, dict[str, Any]]:
+def guide_of(guide: Any, sign: Sign | None = None, size: Size = ()) -> tuple[Explainer, dict[str, Any]]:
     """A guide is a method's name, or a mapping of `method` and its options.
 
     A CAM is never negative, so the product's `sign` is the guide's, unless that is rectified already.
@@ -28,7 +29,7 @@ def guide_of(guide: Any, sign: Sign | None = None) -> tuple[Explainer, dict[str,
     if explainer.from_file:
         raise ValueError("a map from a file cannot guide. Multiply the files instead.")
     try:
-        return explainer, explainer.resolve(options)
+        return explainer, explainer.resolve(suited_to(size, explainer.function, options))
     except OptionError as error:
         raise ValueError(f"{explainer.name}.{error.option}: {error}") from None
 
@@ -69,7 +70,7 @@ def _needs(guide: Guide, layer: str, **_: Any) -> set[str]:
 
 
 def _cost(probe: Probe, guide: Guide, **_: Any) -> Cost | None:
-    explainer, options = guide_of(guide)
+    explainer, options = guide_of(guide, size=probe.size)
     cost = explainer.cost_of(probe, options)
     return cost and cost + SHARED
 
@@ -90,7 +91,7 @@ _register = partial(
 
 
 def _guide_map(probe: Probe, guide: Guide, sign: Sign | None) -> Tensor:
-    explainer, options = guide_of(guide, sign)
+    explainer, options = guide_of(guide, sign, probe.size)
     return probe.explain(explainer.name, **options)
 
 

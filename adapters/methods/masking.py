@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import ceil
+from math import ceil, lcm, prod
 from typing import Annotated
 
 import torch
@@ -13,23 +13,27 @@ from torch.nn import functional
 from adapters.baselines import Baseline, Imputer, averaged, draws_of
 from adapters.cost import Cost, Count, Grid
 from adapters.explainer import register
+from adapters.options import OnVolumes
 from adapters.passes import batches
 from adapters.probe import Probe
+from model_zoo.shapes import Size
 
 Window = PositiveInt | Annotated[float, Field(gt=0, lt=1)]
-"""Pixels, or a share of the image's side."""
+"""Pixels, or a share of each of the image's sides."""
 
 
-def _window_and_stride(probe: Probe, size: Window, stride: int | None) -> tuple[int, int]:
-    side = probe.images.shape[-1]
+def _window_and_stride(size: Size, window: Window, stride: int | None) -> tuple[Size, Size]:
+    """Along each side."""
     # A share becomes an even number of pixels, so that the stride is exactly half of it.
-    window = min(int(size) if size >= 1 else 2 * ceil(size * side / 2), side)
-    return window, min(stride or max(window // 2, 1), window)
+    lengths = tuple(min(int(window) if window >= 1 else 2 * ceil(window * side / 2), side) for side in size)
+    return lengths, tuple(min(stride or max(length // 2, 1), length) for length in lengths)
 
 
 def _occlusion_cost(probe: Probe, window: Window, stride: int | None, baseline: Baseline) -> Cost:
-    window, stride = _window_and_stride(probe, window, stride)
-    return Cost((1 + (ceil((probe.images.shape[-1] - window) / stride) + 1) ** 2) * draws_of(baseline))
+    along = zip(probe.size, *_window_and_stride(probe.size, window, stride), strict=True)
+    return Cost(
+        (1 + prod(ceil((side - length) / step) + 1 for side, length, step in along)) * draws_of(baseline)
+    )
 
 
 @register(
@@ -46,19 +50,19 @@ def _occlusion_cost(probe: Probe, window: Window, stride: int | None, baseline: 
 def occlusion(
     probe: Probe,
     *,
-    window: Window = 16,
+    window: Annotated[Window, OnVolumes(0.25)] = 16,
     stride: PositiveInt | None = None,
     baseline: Baseline = "neutral",
 ) -> Tensor:
     """Mean drop in the logit over the windows that hide a pixel. The stride defaults to half a window."""
     from captum.attr import Occlusion
 
-    window, stride = _window_and_stride(probe, window, stride)
+    lengths, steps = _window_and_stride(probe.size, window, stride)
 
     def drops(imputer: Imputer) -> Tensor:
         method = Occlusion(lambda kept: probe.target_logits(len(kept), lambda rows: imputer(kept[rows] == 0)))
         whole = torch.ones_like(imputer.images[:, 0])
-        return method.attribute(whole, (window, window), stride, perturbations_per_eval=probe.batch_size)
+        return method.attribute(whole, lengths, steps, perturbations_per_eval=probe.batch_size)
 
     return averaged(probe, baseline, drops)
 
@@ -78,23 +82,27 @@ def rise(
     probe: Probe,
     *,
     samples: Count = 4000,
-    grid: Grid = 7,
+    grid: Annotated[Grid, OnVolumes(4)] = 7,
     keep: Annotated[float, Field(gt=0, lt=1)] = 0.5,
     baseline: Baseline = "neutral",
 ) -> Tensor:
     """How much higher the logit is under the random masks that leave a pixel visible than under all."""
-    side, device, (generator,) = probe.images.shape[-1], probe.model.device, probe.generators("rise")
-    cell = ceil(side / grid)
-    coarse = (torch.rand(samples, grid, grid, generator=generator) < keep).to(probe.images)
-    shifts = torch.randint(cell, (samples, 2, 1), generator=generator).to(device) + torch.arange(
-        side, device=device
-    )
-    # Bilinear enlargement is a matrix on either side, and a shift picks its rows.
-    enlarge = functional.interpolate(torch.eye(grid)[None].to(coarse), (grid + 1) * cell, mode="linear")[0].T
+    size, device, (generator,) = probe.size, probe.model.device, probe.generators("rise")
+    cells = [ceil(side / grid) for side in size]
+    coarse = (torch.rand(samples, *[grid] * len(size), generator=generator) < keep).to(probe.images)
+    shifts = torch.randint(lcm(*cells), (samples, len(size)), generator=generator) % torch.tensor(cells)
+    shifts = shifts.to(device)
+    # Linear enlargement is a matrix along each side, and a shift picks its rows.
+    identity = torch.eye(grid)[None].to(coarse)
+    matrices = [functional.interpolate(identity, (grid + 1) * cell, mode="linear")[0].T for cell in cells]
 
     def masks(rows: Tensor) -> Tensor:
-        down, across = enlarge[shifts[rows]].unbind(1)
-        return down @ coarse[rows] @ across.mT
+        values = coarse[rows]
+        for matrix, shift, side in zip(matrices, shifts[rows].T, size, strict=True):
+            enlarge = matrix[shift[:, None] + torch.arange(side, device=device)]
+            # The first side is enlarged and goes last, so that in the end each is in its place again.
+            values = values.view(len(rows), grid, -1).mT @ enlarge.mT
+        return values.view(-1, *size)
 
     return averaged(probe, baseline, partial(_weighted_masks, probe, samples, masks)) / (samples * keep)
 
@@ -104,7 +112,7 @@ def _weighted_masks(
 ) -> Tensor:
     logits = probe.target_logits(samples, lambda rows: imputer.blend(masks(rows)))
     # Uncentred, the logit's offset times the masks' own unevenness would drown the signal.
-    weights = (logits - logits.mean()).view(-1, 1, 1)
+    weights = (logits - logits.mean()).view(-1, *[1] * len(probe.size))
     total = torch.zeros_like(imputer.images[:, 0])
     for rows in batches(samples, probe.batch_size, logits.device):
         total += (weights[rows] * masks(rows)).sum(0)

@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 from pydantic import DirectoryPath
 from torch import Tensor
-from torch.nn import functional
 
 from adapters.cost import FREE
 from adapters.explainer import register
-from adapters.maps import Undefined
+from adapters.maps import Undefined, can_cover
 from adapters.probe import Probe
+from model_zoo.shapes import averaged_down, size_text
 
 SUFFIXES = (".npy", ".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg")
 MOST_CHANNELS = 6
@@ -34,21 +34,27 @@ def _content(image: str, folder: Path) -> str:
     meaning="Maps that were made elsewhere, and read from files.",
 )  # fmt: skip
 def precomputed(probe: Probe, *, folder: DirectoryPath) -> Tensor:
-    """Square maps of the resized image, as .npy or grey image files named by image id."""
+    """Maps of the resized image or volume, as .npy or grey image files named by image id."""
     if probe.ids is None:
         raise Undefined("needs_new_map")
     if (file := _file(probe.ids[0], folder)) is None:
         raise Undefined("no_map")
-    values = _array(file) if file.suffix.lower() == ".npy" else _picture(file)
-    if values.ndim != 2 or len(values) != values.shape[1]:
-        raise ValueError(f"{file.name} has the shape {values.shape}; a map is square, like the resized image")
-    map_, side = torch.tensor(values)[None], probe.images.shape[-1]
-    return functional.adaptive_avg_pool2d(map_, side) if len(values) > side else map_
+    values = _array(file, len(probe.size)) if file.suffix.lower() == ".npy" else _picture(file)
+    is_finer = values.ndim == len(probe.size) and can_cover(probe.size, values.shape)
+    if not (is_finer or (values.ndim == len(probe.size) and can_cover(values.shape, probe.size))):
+        shape = (
+            "square" if probe.size == probe.size[:1] * 2 else f"in the proportions of {size_text(probe.size)}"
+        )
+        raise ValueError(
+            f"{file.name} has the shape {values.shape}; a map is {shape}, like the resized image"
+        )
+    map_ = torch.tensor(values)[None, None]
+    return averaged_down(map_, probe.size) if is_finer else map_
 
 
-def _array(file: Path) -> np.ndarray:
+def _array(file: Path, sides: int) -> np.ndarray:
     values = np.load(file, allow_pickle=False).astype(np.float32).squeeze()
-    has_channels = values.ndim == 3 and min(values.shape) <= MOST_CHANNELS
+    has_channels = values.ndim == 1 + sides and min(values.shape) <= MOST_CHANNELS
     return values.sum(int(np.argmin(values.shape))) if has_channels else values
 
 

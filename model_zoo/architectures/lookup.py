@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from model_zoo.architectures import hugging_face
+from model_zoo.architectures.cnn3d import cnn3d
 from model_zoo.card import Link
 from model_zoo.python_files import code_digest, import_file
 from model_zoo.spelling import suggestion
@@ -58,6 +59,8 @@ class Architecture:
     """How its own pipeline resizes and crops."""
     classes: tuple[str, ...] = ()
     link: Link | None = None
+    reads_volumes: bool = False
+    """Else it reads 2D images. What a user's network reads, only a trial shows."""
 
     @property
     def is_users(self) -> bool:
@@ -101,6 +104,9 @@ OURS = {
     "bcos_resnet18": _bcos("RN18", "resnet18.tv_in1k", _RESNET18_FILE),
     "bcos_resnet50": _bcos("RN50", "resnet50.a1_in1k", "resnet_50-ead259efe4.pth"),
     "cinet": _CINET,
+    "cnn3d": Architecture(
+        "CNN3D", lambda shape: cnn3d(shape.logits, shape.channels), (0.5,), (0.25,), reads_volumes=True
+    ),
     "bcos_cinet": replace(_CINET, title="B-cos CI-Net", published=_RESNET18_FILE),
 }
 

@@ -5,12 +5,15 @@ from typing import Any
 import torch
 
 from model_zoo.classifier import Classifier
+from model_zoo.shapes import is_volume
 
 
 def describe(model: Classifier) -> dict[str, Any]:
     """Its `preprocessing`, `output`, `link`, `layers` and `weights`."""
     card = model.card
-    colours = "grey" if len(card.mean) == 1 else "RGB"
+    is_rgb = len(card.mean) == 3 and not is_volume(model.size)
+    colours = "RGB" if is_rgb else "grey" if len(card.mean) == 1 else f"{len(card.mean)} channels"
+    colours = f"grey, repeated as {colours}," if model.channels < len(card.mean) else colours
     is_normalised = any(card.mean) or set(card.std) != {1}
     scaling = f"less the mean {_numbers(card.mean)}, over the deviation {_numbers(card.std)}"
     layers = {role: _layer(model, role) for role in ("features", "middle")}

@@ -25,19 +25,21 @@ class Restored(NamedTuple):
 
 
 def restore(
-    architecture: Architecture, weights: Weights, classes: int, *, keep_head: bool, choice: str | None = None
+    architecture: Architecture, weights: Weights, asked: Shape, *, keep_head: bool, choice: str | None = None
 ) -> Restored:
     """`choice` names one of the file's sets of weights."""
-    network, architecture = _closest(architecture, weights, Shape(classes))
+    network, architecture = _closest(architecture, weights, asked)
     variant = _variant(weights, network)
     if variant != "ordinary" and not architecture.is_bcos:
         raise ValueError("these are a B-cos network's weights. Use its `bcos_` architecture.")
     chosen = matching.chosen_set(weights, network.state_dict(), _heads(network), choice)
     state = chosen.state
-    shape = _shape(state, network, classes, keep_head=keep_head)
-    if shape != Shape(classes) and not architecture.is_users:
+    shape = _shape(state, network, asked, keep_head=keep_head)
+    if shape != asked and not architecture.is_users:
         network = architecture.build(shape)
     fresh = [] if keep_head else _heads(network)
+    if not keep_head and variant == "ordinary":
+        state = _for_other_channels(state, network)
     if architecture.trunks and not keep_head and not matching.overlap(state, network.state_dict()):
         chosen = matching.chosen_set(
             weights, network.get_submodule(architecture.trunks[0]).state_dict(), [], choice
@@ -91,9 +93,9 @@ def _closest(architecture: Architecture, weights: Weights, shape: Shape) -> tupl
     return network, architecture
 
 
-def _shape(state: State, network: nn.Module, classes: int, *, keep_head: bool) -> Shape:
+def _shape(state: State, network: nn.Module, asked: Shape, *, keep_head: bool) -> Shape:
     """What the tensors say of the number of logits, of grey input and of a transformer's image size."""
-    own = network.state_dict()
+    own, classes = network.state_dict(), asked.logits
     key = next((f"{name}.weight" for name in _heads(network)), "")
     is_other = keep_head and key in state and key in own and len(state[key]) != len(own[key])
     logits = len(state[key]) if is_other else classes
@@ -102,7 +104,7 @@ def _shape(state: State, network: nn.Module, classes: int, *, keep_head: bool) -
             f"the weights have {logits} logits, but the data set has {classes} classes. "
             "List them all under dataset.classes, or train a new head with `init`."
         )
-    first = next((state.get(name) for name, weight in network.named_parameters() if weight.ndim == 4), None)
+    first = state.get(_first_filters(network))
     grey = first is not None and first.ndim == 4 and first.shape[1] == 1
     size, places = None, state.get("pos_embed")
     if (
@@ -111,7 +113,21 @@ def _shape(state: State, network: nn.Module, classes: int, *, keep_head: bool) -
         and hasattr(network, "patch_embed")
     ):
         size = isqrt(places.shape[1]) * network.get_parameter("patch_embed.proj.weight").shape[-1]
-    return Shape(logits, 1 if grey else 3, size)
+    return Shape(logits, 1 if grey and asked.channels == 3 else asked.channels, size)
+
+
+def _first_filters(network: nn.Module) -> str:
+    return next((name for name, weight in network.named_parameters() if weight.ndim == 4), "")
+
+
+def _for_other_channels(state: State, network: nn.Module) -> State:
+    """Filters for RGB are repeated over another number of channels, and keep their strength."""
+    from timm.models import adapt_input_conv
+
+    if (key := _first_filters(network)) not in state or state[key].ndim != 4 or state[key].shape[1] != 3:
+        return state
+    channels = network.get_parameter(key).shape[1]
+    return state if channels == 3 else state | {key: adapt_input_conv(channels, state[key])}
 
 
 def _for_trunks(plain: State, network: nn.Module, trunks: Sequence[str]) -> tuple[State, list[str]]:
