@@ -10,6 +10,9 @@ import pandas as pd
 
 from harness.data.labels import findings
 from harness.data.listing import REGION_COLUMNS, PixelOptions
+from harness.data.pixels.geometry import Sizing
+from harness.data.pixels.intensity import in_words, value_range
+from harness.suite.schema import Intensity
 
 Rows = Sequence[int] | np.ndarray
 
@@ -35,15 +38,15 @@ class Dataset:
     classes_guessed: bool
     """Neither the suite nor the loader gave the classes, so they are the sorted labels."""
     multilabel: bool
-    size: int
-    resize: str
-    """Empty for images that come at their size."""
-    crop: float | None = None
-    """The image is resized to `size / crop`, and its central `size` pixels are kept."""
-    crop_like: str = "torchvision"
-    """The library whose centre crop is followed: they round an odd margin differently."""
-    interpolation: str = "bilinear"
-    bit_depth: int | Literal["each"] | None
+    sizing: Sizing
+    channels: int = 3
+    """A 2D grey image is repeated as red, green and blue."""
+    stored_channels: int | None = None
+    """The suite's `channels`, where an array's shape does not tell them from a volume's slices."""
+    intensity: tuple[Intensity, ...] = ()
+    """How values are scaled. Several each make a channel. Without any, the file decides."""
+    eight_bit: bool = False
+    bit_depth: int | Literal["each"] | None = None
     table: pd.DataFrame
     """The columns of `listing.OWN_COLUMNS`, then the subgroups."""
     subgroups: tuple[str, ...]
@@ -58,18 +61,25 @@ class Dataset:
     """The loader with its options, on which cached pixels depend."""
 
     @property
-    def sizing(self) -> str:
-        """How an image comes to its size, in words."""
-        if not self.resize:
-            return f"as given, {self.size}×{self.size} px"
-        side = round(self.size / (self.crop or 1))
-        ways = {
-            "stretch": f"stretched to {side}×{side} px",
-            "crop": f"shorter side resized to {side} px",
-            "pad": f"longer side resized to {side} px and padded",
-        }
-        is_cropped = self.resize == "crop" or side != self.size
-        return f"{ways[self.resize]} ({self.interpolation})" + f", central {self.size} px kept" * is_cropped
+    def shape(self) -> tuple[int, ...]:
+        """(H, W) or (D, H, W)."""
+        return self.sizing.shape
+
+    @property
+    def size(self) -> int | tuple[int, ...]:
+        """As suites and stored keys have it: one side for a square, and else the `shape`."""
+        return self.shape[0] if self.sizing.is_square else self.shape
+
+    @property
+    def value_range(self) -> tuple[float, float]:
+        """What black and white, 0 and 1 in the pixels, stand for on the scale that `intensity` states."""
+        return value_range(self.intensity)
+
+    @property
+    def preparation(self) -> str:
+        """How an image's values are scaled and how it comes to its size, in words."""
+        steps = [" and ".join(map(in_words, self.intensity)), "rounded to eight bits" * self.eight_bit]
+        return "; ".join(filter(None, [*steps, str(self.sizing)]))
 
     def rows(self, split: str) -> np.ndarray:
         """The positions in `table` of the images of one split: `train`, `val` or `test`."""
@@ -84,7 +94,9 @@ class Dataset:
     def has_masks(self) -> bool:
         """Whether any test image has a mask, a box or a run-length region."""
         regions = self.table.iloc[self.rows("test")][list(REGION_COLUMNS)]
-        return bool(self.pixel_options.draw) or any(map(len, regions.to_numpy().flat))
+        return bool(self.pixel_options.draw or self.pixel_options.mask_array) or any(
+            map(len, regions.to_numpy().flat)
+        )
 
     def labels(self, rows: Rows) -> np.ndarray:
         """For each row and class, whether the image has that class."""

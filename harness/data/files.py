@@ -11,10 +11,13 @@ IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"),
 )
-VOLUME_SUFFIXES = (".nii", ".nii.gz", ".mha", ".mhd", ".nrrd", ".mgz")
+NIBABEL_SUFFIXES = (".nii", ".nii.gz", ".mgz")
+ARRAY_SUFFIXES = (".npy", ".npz")
+READ_SUFFIXES = (*IMAGE_SUFFIXES, *NIBABEL_SUFFIXES, *ARRAY_SUFFIXES)
+VOLUME_SUFFIXES = (*NIBABEL_SUFFIXES, ".mha", ".mhd", ".nrrd")
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 # Listed although they cannot be read, so that they are refused and not silently left out.
-OTHER_SUFFIXES = (".heic", ".heif", ".jxl", ".svs", ".ndpi", ".npy", *VOLUME_SUFFIXES, *VIDEO_SUFFIXES)
+OTHER_SUFFIXES = (".heic", ".heif", ".jxl", ".svs", ".ndpi", *VOLUME_SUFFIXES, *VIDEO_SUFFIXES)
 # The first element: a tag of group 2 or 8, in either byte order, then its type or a short length.
 DICOM_WITHOUT_PREAMBLE = re.compile(rb"(DICM)?([\x02\x08]\0.\0|\0\x08\0.)([A-Z]{2}|.\0\0\0)", re.DOTALL)
 
@@ -29,6 +32,17 @@ def is_dicom(file: str | Path) -> bool:
     return start[128:] == b"DICM" or bool(DICOM_WITHOUT_PREAMBLE.match(start))
 
 
+def is_array(file: str) -> bool:
+    return file.lower().endswith(ARRAY_SUFFIXES)
+
+
+def parts_of(file: str) -> list[Path]:
+    """The file itself, or the files of the folder that holds a DICOM series."""
+    if not (path := Path(file)).is_dir():
+        return [path]
+    return sorted(part for part in path.iterdir() if not is_stray(part.name) and part.is_file())
+
+
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_stray(path.name) and path.is_dir())
 
@@ -37,7 +51,7 @@ def image_files(folder: Path) -> list[Path]:
     """The images in a folder and below it; none if there is no such folder."""
     found = []
     for file in all_files(folder):
-        if file.name.lower().endswith(IMAGE_SUFFIXES + OTHER_SUFFIXES) or (file.is_file() and is_dicom(file)):
+        if file.name.lower().endswith(READ_SUFFIXES + OTHER_SUFFIXES) or (file.is_file() and is_dicom(file)):
             found.append(file)
             refuse_too_many(len(found), folder)
     return sorted(found, key=Path.as_posix)
@@ -56,7 +70,9 @@ def all_files(folder: Path) -> Iterator[Path]:
 def stem(file: str) -> str:
     """The file's name without an image's extension. DICOM files are often named by a dotted number alone."""
     name = file.rpartition(os.sep)[2]
-    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+    if name.lower().endswith(".nii.gz"):
+        return name[: -len(".nii.gz")]
+    return name.rpartition(".")[0] if name.lower().endswith(READ_SUFFIXES) else name
 
 
 def below(root: Path, file: str) -> str:

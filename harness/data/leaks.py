@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from harness.data.faults import refuse_rows
+from harness.data.files import parts_of
 
 SAMPLE_BYTES = 4096
 FINGERPRINT_DIGITS = 12
@@ -100,12 +101,14 @@ def has_fingerprint(table: pd.DataFrame, known: Collection[str]) -> pd.Series:
 
 def _size(file: str) -> str:
     try:
-        return str(Path(file).stat().st_size) if file else "0"
+        return str(sum(part.stat().st_size for part in parts_of(file))) if file else "0"
     except (OSError, ValueError):  # A missing file is refused where it is needed.
         return ""
 
 
 def _fingerprint(image: str, file: str) -> str:
     """Of the file's bytes, or of a generated image's id."""
-    content = Path(file).read_bytes() if file else image.encode()
-    return f"{_size(file)}:{hashlib.sha256(content).hexdigest()[:FINGERPRINT_DIGITS]}"
+    content = hashlib.sha256(b"" if file else image.encode())
+    for part in parts_of(file) if file else ():
+        content.update(part.read_bytes())
+    return f"{_size(file)}:{content.hexdigest()[:FINGERPRINT_DIGITS]}"

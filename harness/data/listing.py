@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,15 +20,21 @@ class PixelOptions:
     """What is particular to one data set in how its rows become pixels."""
 
     enhance: Callable[[np.ndarray], np.ndarray] | None = None
-    """Applied to each resized image."""
+    """Applied to each resized image, in eight-bit RGB."""
     mask_values: tuple[int | str, ...] | None = None
     """The values that count as inside, where masks are maps of several regions."""
     unturned_masks: bool = False
     """The masks were drawn on the stored pixels, without the images' EXIF rotation."""
-    draw: Callable[[str, int], tuple[np.ndarray, np.ndarray]] | None = None
-    """For generated data: the image and its mask, from an id and a size."""
+    label_masks: bool = False
+    """Masks keep each pixel's label, as a segmentation needs."""
+    draw: Callable[[str, Any], tuple[np.ndarray, np.ndarray]] | None = None
+    """For generated data: the image and its mask, from an id and a square's side or a volume's sides."""
     array: Callable[[str], np.ndarray] | None = None
-    """For data that is stored as arrays: the eight-bit image, from its id."""
+    """For data that is stored as arrays: the image, with any channels last, from its id."""
+    array_shape: tuple[int, ...] = ()
+    """The shape of all those arrays, if it is known without reading them."""
+    mask_array: Callable[[str], np.ndarray] | None = None
+    """Likewise, the image's mask."""
 
 
 @dataclass(frozen=True)

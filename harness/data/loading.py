@@ -11,10 +11,12 @@ import pandas as pd
 from adapters.options import OptionError, resolve_options
 from harness.data.dataset import Dataset
 from harness.data.faults import refuse_rows
-from harness.data.files import below, stem
+from harness.data.files import below, is_array, stem
 from harness.data.groups import find_groups
 from harness.data.labels import JOINER, check_classes, findings, read_labels
-from harness.data.listing import OWN_COLUMNS, REGION_COLUMNS, Listing, refuse_too_many
+from harness.data.listing import OWN_COLUMNS, REGION_COLUMNS, Listing, PixelOptions, refuse_too_many
+from harness.data.pixels.geometry import Sizing
+from harness.data.pixels.scans import stored_channels
 from harness.data.registry import DATASETS, Loader
 from harness.data.splits import SPLITS, given_splits, split_table
 from harness.data.tables.cells import plain
@@ -41,6 +43,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     """
     loader = _loader(spec.name)
     options = resolve_options(loader.function, spec.options, beside=DatasetSpec.model_fields)
+    options |= {key: getattr(spec, key) for key in options.keys() & DatasetSpec.model_fields.keys()}
     check_classes(spec.classes or ())
     # Links stay unresolved: the images lie beside a linked table, not beside its target.
     source = Path(os.path.normpath((spec.root or Path("data", spec.name)).absolute()))
@@ -64,17 +67,23 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     if len(table) < listed:
         notes.append(f"`split: grouped` leaves out the {listed - len(table):,} validation and test images.")
     _refuse_too_little(table, labelling.classes, source if loader.needs_root else spec.name, trains=trains)
+    has_affines = len(spec.shape) == 3 and any(file and not is_array(file) for file in table["file"])
+    if is_unscaled := has_affines and not (spec.intensity or spec.bit_depth):
+        notes.append(
+            "Each volume is scaled from its lowest value to its highest. If the model was trained on "
+            "z-scores or a CT window, say so under `dataset.intensity`."
+        )
     return Dataset(
         name=spec.name,
         title=spec.title or loader.title,
         classes=labelling.classes,
         classes_guessed=not (spec.classes or listing.classes),
         multilabel=labelling.multilabel,
-        size=spec.size,
-        resize=spec.resize or ("crop" if spec.crop else loader.resize),
-        crop=spec.crop,
-        crop_like=spec.crop_like or "torchvision",
-        interpolation=spec.interpolation or "bilinear",
+        sizing=_sizing(spec, loader, has_affines),
+        channels=_channels(spec, table, listing.pixel_options),
+        stored_channels=spec.channels,
+        intensity=spec.intensity or (("minmax",) if is_unscaled else ()),
+        eight_bit=bool(spec.eight_bit),
         bit_depth=spec.bit_depth,
         table=table,
         subgroups=tuple(table.columns[len(OWN_COLUMNS) :]),
@@ -88,6 +97,26 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         version=f"{loader.name} {loader.version} {listing.version} {sorted(options.items())} "
         f"{listing.pixel_options.unturned_masks}",
     )
+
+
+def _sizing(spec: DatasetSpec, loader: Loader, has_affines: bool) -> Sizing:
+    return Sizing(
+        spec.shape,
+        spec.resize or ("keep" if spec.spacing else "crop" if spec.crop else loader.resize),
+        spec.crop,
+        spec.interpolation or "bilinear",
+        spec.crop_like or ("monai" if len(spec.shape) == 3 else "torchvision"),
+        spec.spacing,
+        spec.orientation or ("RAS" if has_affines else "stored" if len(spec.shape) == 3 else ""),
+    )
+
+
+def _channels(spec: DatasetSpec, table: pd.DataFrame, options: PixelOptions) -> int:
+    """Those of the first test image. The others are checked against it before they are decoded."""
+    first = table[table["split"] == "test"].iloc[0]
+    stored = spec.channels or stored_channels(first["image"], first["file"], options, len(spec.shape))
+    channels = max(stored, len(spec.intensity or ()))
+    return 3 if channels == 1 and len(spec.shape) == 2 else channels
 
 
 def _loader(name: str) -> Loader:

@@ -21,7 +21,7 @@ def how_it_was_read(replicates: Sequence[Model], facts: Facts, device: str) -> d
     if not model.has_network:
         return {}
     return facts.description | {
-        "preprocessing": f"{model.data.dataset.sizing}; {facts.description['preprocessing']}",
+        "preprocessing": f"{model.data.dataset.preparation}; {facts.description['preprocessing']}",
         "weights": "; ".join(dict.fromkeys(map(_weights, replicates))),
         "device": device,
         "inapplicable": model.inapplicable,

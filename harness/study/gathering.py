@@ -20,6 +20,7 @@ from torch.utils.data import (
 from harness.data import Dataset
 from harness.data.labels import JOINER, check_classes
 from harness.data.listing import OWN_COLUMNS, PixelOptions
+from harness.data.pixels.geometry import Sizing
 from harness.evaluation.arrays import (
     Normalisation,
     as_bytes_if_exact,
@@ -28,6 +29,7 @@ from harness.evaluation.arrays import (
     checked_targets,
 )
 from harness.refusal import Refusal, refusing
+from model_zoo.shapes import sides
 
 MOST_BYTES, MOST_IMAGES = 8 * 2**30, 200_000
 """All the images are held in memory."""
@@ -214,9 +216,7 @@ def dataset_of(
         classes=classes,
         classes_guessed=False,
         multilabel=is_multilabel(labels),
-        size=size,
-        resize="",
-        bit_depth=None,
+        sizing=Sizing(sides(size)),
         table=pd.DataFrame(dict.fromkeys(OWN_COLUMNS, "") | columns),
         subgroups=(),
         grouped_by=() if groups is None else ("groups",),

@@ -1,12 +1,15 @@
 """The suite: one validated, immutable description of a study."""
 
+import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -18,6 +21,7 @@ from pydantic import (
 )
 
 LARGEST_SIZE = 4096
+LARGEST_VOLUME = 256**3
 MOST_REPLICATES = 100
 
 # YAML reads a bare 3 or true as a number or a truth value, also where it is a name.
@@ -33,7 +37,32 @@ BitDepth = Annotated[
     Literal[8, 9, 10, 11, 12, 13, 14, 15, 16, "each"],
     BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value),
 ]
-Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "box", "hamming"]
+Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "box", "hamming", "area", "linear"]
+
+
+def _size(value: object) -> int | tuple[int, ...]:
+    """A square is one number however it was written, so that it has one key."""
+    given = value if isinstance(value, list | tuple) else [value, value]
+    sides = tuple(int(str(side)) for side in given if re.fullmatch(r"\d{1,9}", str(side)))
+    if not 2 <= len(sides) == len(given) <= 3 or not 8 <= min(sides) <= max(sides) <= LARGEST_SIZE:
+        raise ValueError(f"give one side, [H, W] or [D, H, W], each from 8 to {LARGEST_SIZE}, not {value!r}")
+    if math.prod(sides) > LARGEST_VOLUME:
+        raise ValueError(f"that is {math.prod(sides):,} voxels, and the limit is {LARGEST_VOLUME:,}")
+    return sides[0] if sides == sides[:1] * 2 else sides
+
+
+def _orientation(value: str) -> str:
+    is_code = len(value) == 3 and all(set(ends) & set(value.upper()) for ends in ("LR", "PA", "IS"))
+    if not is_code and value not in ("stored", "reversed"):
+        raise ValueError(f"give where the axes point, such as RAS, or `stored` or `reversed`, not {value!r}")
+    return value.upper() if is_code else value
+
+
+Size = Annotated[int | tuple[int, ...], BeforeValidator(_size)]
+Spacing = Annotated[
+    tuple[PositiveFloat, PositiveFloat, PositiveFloat],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value] * 3),
+]
 
 
 def _crop(value: object) -> float:
@@ -84,14 +113,77 @@ class WithOptions(Section):
         return dict(self.model_extra or {})
 
 
+Percentile = Annotated[float, Field(ge=0, le=100)]
+
+
+class Window(Section):
+    """The values that become black and white. Those beyond are clipped."""
+
+    low: float | None = None
+    high: float | None = None
+    level: float | None = None
+    width: PositiveFloat | None = None
+    percentiles: tuple[Percentile, Percentile] | None = None
+    to: tuple[float, float] = (0, 1)
+    """What the network gets for them."""
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        if self.level is not None and self.width:
+            return self.level - self.width / 2, self.level + self.width / 2
+        return self.low or 0, self.high or 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_way(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        keys = {key for key, value in given.items() if value is not None} - {"to"}
+        if keys not in ({"low", "high"}, {"level", "width"}, {"percentiles"}):
+            raise ValueError(
+                "give `low` and `high`, or `level` and `width`, or `percentiles`; and maybe `to`"
+            )
+        return {key: given[key] for key in given.keys() & cls.model_fields.keys()}
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if any(low >= high for low, high in (self.percentiles or self.ends, self.to)):
+            raise ValueError("a range runs from its lower value to its higher one")
+        return self
+
+
+Intensity = Window | Literal["minmax", "zscore", "zscore_nonzero"]
+
+
+def _intensities(value: object) -> tuple[Any, ...]:
+    """One of the names, or windows. They are told apart here, so that a fault gets one message."""
+    given = list(value) if isinstance(value, list | tuple) else [value]
+    if given in ([], ["minmax"], ["zscore"], ["zscore_nonzero"]):
+        return tuple(given)
+    if not all(isinstance(one, Mapping | Window) for one in given):
+        raise ValueError(
+            "give `minmax`, `zscore`, `zscore_nonzero`, or windows such as {low: -1000, high: 400} or "
+            f"{{level: 40, width: 400}}, not {value!r}"
+        )
+    windows = [Window.model_validate(dict(one)) for one in given]
+    if len({window.to for window in windows}) > 1:
+        raise ValueError("give all windows the same `to`")
+    return tuple(windows)
+
+
 class DatasetSpec(WithOptions):
     name: str
     root: Path | None = None
     title: Name | None = None
-    size: Annotated[int, Field(ge=8, le=LARGEST_SIZE)] = 224
-    resize: Literal["stretch", "crop", "pad"] | None = None
+    size: Size = 224
+    resize: Literal["stretch", "crop", "pad", "keep"] | None = None
     crop: Crop | None = None
-    crop_like: Literal["torchvision", "transformers"] | None = None
+    crop_like: Literal["torchvision", "transformers", "monai"] | None = None
+    spacing: Spacing | None = None
+    orientation: Annotated[str, AfterValidator(_orientation)] | None = None
+    channels: PositiveInt | None = None
+    intensity: Annotated[tuple[Intensity, ...], BeforeValidator(_intensities)] | None = None
+    eight_bit: bool | None = None
     interpolation: Interpolation | None = None
     bit_depth: BitDepth | None = None
     mask_values: MaskValues | None = None
@@ -100,6 +192,26 @@ class DatasetSpec(WithOptions):
     accept_leaks: tuple[Literal["group", "file"], ...] = ()
     not_groups: tuple[Text, ...] = ()
     drawn_on: tuple[PositiveInt, PositiveInt] | Literal["image"] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size if isinstance(self.size, tuple) else (self.size, self.size)
+
+    @model_validator(mode="after")
+    def _has_keys_that_go_together(self) -> Self:
+        is_zscored = bool({"zscore", "zscore_nonzero"} & set(self.intensity or ()))
+        is_placed, is_kept = self.spacing or self.orientation, self.spacing or self.resize == "keep"
+        faults = {
+            "`spacing` and `orientation` need a `size` of [D, H, W]": is_placed and len(self.shape) < 3,
+            "`spacing` decides the scale: remove `resize`": is_kept and self.resize not in (None, "keep"),
+            "`crop` goes with neither `spacing` nor `resize: keep`": is_kept and self.crop,
+            "`intensity` decides the scale: remove `bit_depth`": self.intensity and self.bit_depth,
+            "eight bits cannot hold z-scores: remove `eight_bit`": self.eight_bit and is_zscored,
+        }
+        for fault, holds in faults.items():
+            if holds:
+                raise ValueError(fault)
+        return self
 
 
 class CohortSpec(Section):

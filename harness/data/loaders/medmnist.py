@@ -1,18 +1,22 @@
-"""MedMNIST's 2D sets, and any .npz file in their layout."""
+"""MedMNIST's sets, and any .npz file in their layout."""
 
+import shutil
+import tempfile
 import threading
+import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from harness.data.labels import JOINER
 from harness.data.listing import Listing, PixelOptions, refuse_too_many
+from harness.data.pixels.scans import array_header
 from harness.data.registry import register_dataset
 from harness.data.splits import SPLITS
 from harness.refusal import Refusal
@@ -24,7 +28,7 @@ _LOADING = threading.Lock()
 
 @register_dataset("medmnist", title="MedMNIST", layout=LAYOUT, source="https://medmnist.com")
 def medmnist(root: Path) -> Listing:
-    """One of MedMNIST's 2D sets, or any .npz file of images and labels in that layout."""
+    """One of MedMNIST's 2D or 3D sets, or any .npz file of images and labels in that layout."""
     files = sorted(root.glob("*.npz")) if root.is_dir() else [root]
     if len(files) > 1:
         raise Refusal(f"{root} holds {len(files)} .npz files. Point `root` or --data at one of them.")
@@ -35,10 +39,13 @@ def medmnist(root: Path) -> Listing:
         splits = [split for split in SPLITS if f"{split}_images" in archive]
         if not splits or any(f"{split}_labels" not in archive for split in splits):
             raise Refusal(f"{file}: holds {', '.join(archive)[:200]}. Expected is {LAYOUT}.")
-        counts = {split: _count_images(archive, split, file) for split in splits}
+        shapes = {split: _shape(archive, f"{split}_images") for split in splits}
+        counts = {split: shape[0] for split, shape in shapes.items()}
+        has_masks = _has_masks(archive, counts, file)
         refuse_too_many(sum(counts.values()), file)
         labels = np.concatenate([_labels(archive, split, count, file) for split, count in counts.items()])
         checksums = [part.CRC for part in archive.zip.infolist()]
+    image_shapes = {shape[1:] for shape in shapes.values()}
     several = labels.shape[1] > 1
     classes = np.arange(labels.shape[1] if several else labels.max() + 1).astype(str)
     rows = pd.DataFrame(
@@ -53,7 +60,11 @@ def medmnist(root: Path) -> Listing:
     return Listing(
         rows,
         classes.tolist(),
-        pixel_options=PixelOptions(array=StoredImages(file)),
+        pixel_options=PixelOptions(
+            array=StoredImages(file, "images"),
+            array_shape=() if len(image_shapes) > 1 else image_shapes.pop(),
+            mask_array=StoredImages(file, "masks") if has_masks else None,
+        ),
         unnamed_classes=True,
         column_per_class=several,
         version=str(checksums),
@@ -62,23 +73,35 @@ def medmnist(root: Path) -> Listing:
 
 @dataclass(frozen=True)
 class StoredImages:
-    """An image from its id. A split is unpacked when the first of its images is asked for."""
+    """An image or a mask from its id.
+
+    A split is unpacked when the first of its images is asked for, into a temporary file and not into memory.
+    """
 
     file: Path
-    _splits: dict[str, np.ndarray] = field(default_factory=dict)
+    kind: str
+    _splits: dict[str, IO[bytes]] = field(default_factory=dict)
 
     def __call__(self, image: str) -> np.ndarray:
         _, split, index = image.rsplit("_", 2)
         with _LOADING:
             if split not in self._splits:
-                with _opened(self.file) as archive:
-                    self._splits[split] = archive[f"{split}_images"]
-        pixels = self._splits[split][int(index)]
-        return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+                self._splits[split] = self._unpacked(split)
+            (unpacked := self._splits[split]).seek(0)
+            shape, is_fortran, kind = array_header(unpacked)
+            stored = np.memmap(unpacked, kind, "r", unpacked.tell(), shape, "F" if is_fortran else "C")
+        return np.array(stored[int(index)])
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
+    def _unpacked(self, split: str) -> IO[bytes]:
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the data set)
+        weakref.finalize(self, unpacked.close)
+        with _opened(self.file) as archive, archive.zip.open(f"{split}_{self.kind}.npy") as packed:
+            shutil.copyfileobj(packed, unpacked)
+        return unpacked
+
+    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
         """Workers get the file's name, and not the arrays."""
-        return StoredImages, (self.file,)
+        return StoredImages, (self.file, self.kind)
 
 
 @contextmanager
@@ -93,21 +116,19 @@ def _opened(file: Path) -> Iterator[Any]:
         raise Refusal(f"{file} {kind} ({error}). Expected is {LAYOUT}, all of plain numbers.") from error
 
 
-def _count_images(archive: Any, split: str, file: Path) -> int:
-    """From the array's header, since the array may take gigabytes."""
-    with archive.zip.open(f"{split}_images.npy") as stream:
-        np.lib.format.read_magic(stream)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    place = f"{file}: {split}_images"
-    if len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3):
-        raise Refusal(f"{place} has its channels first, {shape}. Save it as (N, height, width, channels).")
-    if len(shape) > 3 and shape[3:] not in ((1,), (3,)):
-        raise Refusal(f"{place} holds volumes of {shape[1:]}. Only 2D images are supported: use a 2D set.")
-    if len(shape) < 3 or dtype != np.uint8:
-        raise Refusal(
-            f"{place} is {dtype} of {shape}. Save it as uint8 of (N, height, width) or with RGB last."
-        )
-    return shape[0]
+def _shape(archive: Any, name: str) -> tuple[int, ...]:
+    with archive.zip.open(f"{name}.npy") as stream:
+        return array_header(stream)[0] or (0,)
+
+
+def _has_masks(archive: Any, counts: dict[str, int], file: Path) -> bool:
+    names = {f"{split}_masks": count for split, count in counts.items()}
+    if not any(name in archive for name in names):
+        return False
+    for name, count in names.items():
+        if name not in archive or _shape(archive, name)[0] != count:
+            raise Refusal(f"{file}: {name} must hold a mask for each of its {count:,} images.")
+    return True
 
 
 def _labels(archive: Any, split: str, count: int, file: Path) -> np.ndarray:

@@ -17,6 +17,7 @@ PIGMENTS = np.array([(0.90, 0.12, 0.16), (0.22, 0.40, 0.88), (0.96, 0.93, 0.62)]
 SKINS = {"light": (0.88, 0.72, 0.63), "dark": (0.66, 0.49, 0.38)}
 LESION, HAIR = (0.33, 0.20, 0.14), (0.16, 0.12, 0.10)
 PERIOD = 0.14  # Of the image's side: still four pixels at a size of 32.
+SOLID_PERIOD = 0.25
 IMAGES_A_PATIENT = 2
 TAGS, TAG_SIDE = ((255, 0, 255), (0, 255, 255), (0, 255, 0)), 0.2
 
@@ -44,9 +45,15 @@ def _skin(number: int) -> str:
     return list(SKINS)[number // (IMAGES_A_PATIENT * len(CLASSES)) % len(SKINS)]
 
 
-def draw(image: str, size: int, *, tag: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def draw(image: str, size: int | tuple[int, ...], *, tag: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """A `tag` is a planted shortcut: a square in the top left corner, whose colour gives the class away."""
     number = int(image.rpartition("_")[2])
+    if isinstance(size, tuple):
+        volume, mask = solid_phantom(number, _kind(number), size)
+        if tag:
+            corner = tuple(slice(round(TAG_SIDE * side)) for side in size)
+            volume[corner], mask[corner] = 127 * _kind(number), False
+        return volume, mask
     picture, mask = phantom(number, _kind(number), size)
     if tag:
         side = round(TAG_SIDE * size)
@@ -65,6 +72,21 @@ def phantom(number: int, kind: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     lesion = _painted(np.add(LESION, random.uniform(-0.04, 0.04, 3)), PIGMENTS[kind], _pattern(local, kind))
     picture = _painted(picture, lesion, mask)
     return eight_bit(picture + random.normal(0, 0.015, picture.shape)), mask
+
+
+def solid_phantom(number: int, kind: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A grey volume and its mask: a bright ball with dots, shells or sheets, in uneven tissue."""
+    random = np.random.default_rng(number)
+    places = np.stack(
+        np.meshgrid(*((np.arange(side) + 0.5) / side for side in shape), indexing="ij"), axis=-1
+    )
+    local = places - random.uniform(0.32, 0.68, 3)
+    distance, phase = np.linalg.norm(local, axis=-1), 2 * np.pi / SOLID_PERIOD
+    waves = (np.cos(phase * local).mean(-1) - 0.3, np.cos(phase * distance), np.cos(phase * local[..., 0]))
+    mask = distance < random.uniform(0.22, 0.32)
+    tissue = 0.25 + (places - 0.5) @ random.uniform(-0.1, 0.1, 3)
+    volume = np.where(mask, 0.5 + 0.15 * kind + 0.15 * waves[kind], tissue) + random.normal(0, 0.02, shape)
+    return eight_bit(volume)[..., None], mask
 
 
 def _background(plane: np.ndarray, skin: tuple[float, ...], random: np.random.Generator) -> np.ndarray:

@@ -15,7 +15,9 @@ from harness.data.pixels.intensity import Depth, UnclearPixels, eight_bit
 MOST_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 TAG = ExifTags.Base
-ONLY_2D = "Only 2D images are supported: save the slice or frame that you want as an image."
+ONLY_2D = (
+    "Give `dataset.size: [D, H, W]` for volumes in NIfTI or DICOM, or save one slice or frame as an image."
+)
 
 
 def check_header(file: str) -> None:
@@ -23,6 +25,8 @@ def check_header(file: str) -> None:
     for kind, suffixes in (("volume", VOLUME_SUFFIXES), ("video", VIDEO_SUFFIXES)):
         if file.lower().endswith(suffixes):
             raise BadFile(file, f"is a {kind}", ONLY_2D)
+    if Path(file).is_dir():
+        raise BadFile(file, "is a folder", "If it holds a DICOM series, give `dataset.size: [D, H, W]`.")
     with as_bad_file(file):
         width, height, frames = dicom.shape(file) if is_dicom(file) else _shape(file)
     if frames > 1:
@@ -31,27 +35,47 @@ def check_header(file: str) -> None:
         raise _too_large(file)
 
 
-def read_image(file: str, depth: Depth) -> Image.Image:
-    """The upright image, in eight-bit grey or RGB."""
+def read_image(file: str, depth: Depth) -> Image.Image | np.ndarray:
+    """The upright image, grey or RGB: a picture if it has eight bits, else floats in [0, 1]."""
     with as_bad_file(file):
         if is_dicom(file):
-            return Image.fromarray(dicom.displayed(file))
-        image = upright(file, depth)
-        if image.mode.startswith(("I", "F")):
-            grey = depth.brightness(np.asarray(image))
-            return Image.fromarray(eight_bit(1 - grey if _white_is_zero(file) else grey))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+            shown = dicom.displayed(file)
+            return Image.fromarray(shown) if shown.dtype == np.uint8 else shown
+        values, white_is_zero = _stored(file)
+        if isinstance(values, Image.Image):
+            return values
+        return 1 - depth.brightness(values) if white_is_zero else depth.brightness(values)
 
 
-def upright(file: str, depth: Depth) -> Image.Image:
-    """Any image but DICOM, turned as its EXIF says. Grey keeps its depth; colours have eight bits."""
+def read_values(file: str) -> tuple[np.ndarray, bool]:
+    """The upright image's own values, for `dataset.intensity` to scale, and whether the lowest is white."""
+    with as_bad_file(file):
+        values, is_inverted = dicom.measured(file) if is_dicom(file) else _stored(file)
+        return np.asarray(values), is_inverted
+
+
+def _stored(file: str) -> tuple[Image.Image | np.ndarray, bool]:
+    """An eight-bit picture or deeper values, black where it is transparent; and whether zero is white."""
+    with opened(file) as stored:
+        has_deep_colours = _has_deep_colours(stored)
+        image = ImageOps.exif_transpose(stored)
+    if has_deep_colours:
+        opacity = np.asarray(image.convert("RGBA"))[..., 3:] / 255 if image.has_transparency_data else 1
+        return np.rint(_deep_colours(file) * opacity).astype(np.uint16), False
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image), _white_is_zero(file)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image if image.mode in ("L", "RGB") else image.convert("RGB"), False
+
+
+def upright(file: str) -> Image.Image:
+    """Any mask but DICOM, turned as its EXIF says. Grey keeps its depth; colours have eight bits."""
     with opened(file) as stored:
         deep = _has_deep_colours(stored)
         image = ImageOps.exif_transpose(stored)
     if deep:
-        colours = Image.fromarray(eight_bit(depth.brightness(_deep_colours(file))))
+        colours = Image.fromarray(eight_bit(Depth().brightness(_deep_colours(file))))
         return Image.merge(image.mode, colours.split() + image.split()[3:])
     return image
 

@@ -1,4 +1,4 @@
-"""DICOM pixels as a viewer shows them. Nothing else leaves the file."""
+"""DICOM pixels as a viewer shows them, or in their modality's units. Nothing else leaves the file."""
 
 from io import BytesIO
 from pathlib import Path
@@ -16,33 +16,43 @@ PALETTE = tuple(f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green"
 
 def shape(file: str) -> tuple[int, int, int]:
     """Width, height and number of frames, from the header."""
-    header = _read(file, header_only=True)
+    header = read(file, header_only=True)
     if "Rows" not in header:
         raise ValueError("a DICOM file without an image")
     return header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1)
 
 
 def stored_values(file: str) -> np.ndarray:
-    return _read(file).pixel_array
+    return read(file).pixel_array
 
 
 def displayed(file: str) -> np.ndarray:
-    """Eight-bit grey or RGB, after rescale, window and inversion."""
-    scan = _read(file)
+    """Grey or RGB, after rescale, window and inversion: bytes of an 8-bit file, else floats in [0, 1]."""
+    scan = read(file)
     values = scan.pixel_array  # YBR comes as RGB.
     if scan.PhotometricInterpretation == "PALETTE COLOR":
-        return eight_bit(_coloured(values, scan))
-    if values.ndim == 3:
-        return eight_bit(values / (2**scan.BitsStored - 1))
-    grey = _grey(values, scan)
+        shown = _coloured(values, scan)
+    elif values.ndim == 3:
+        shown = values / (2**scan.BitsStored - 1)
+    else:
+        shown = 1 - _grey(values, scan) if is_inverted(scan) else _grey(values, scan)
+    return eight_bit(shown) if scan.BitsStored <= 8 else shown.clip(0, 1)
+
+
+def measured(file: str) -> tuple[np.ndarray, bool]:
+    """The values in their modality's units, such as Hounsfield's, and whether the lowest is white."""
+    scan = read(file)
+    if scan.PhotometricInterpretation == "PALETTE COLOR":
+        return 255 * _coloured(scan.pixel_array, scan), False
+    return rescaled(scan.pixel_array, scan), is_inverted(scan)
+
+
+def is_inverted(scan: pydicom.Dataset) -> bool:
     # The standard has radiographs say both, for one and the same inversion.
-    inverted = (
-        scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE"
-    )
-    return eight_bit(1 - grey if inverted else grey)
+    return scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE"
 
 
-def _read(file: str, *, header_only: bool = False) -> pydicom.Dataset:
+def read(file: str, *, header_only: bool = False) -> pydicom.Dataset:
     """Older archives leave out the preamble, and often the file meta information too."""
     with Path(file).open("rb") as stream:
         source = BytesIO(bytes(128) + stream.read()) if stream.peek(4).startswith(b"DICM\x02\0") else stream
@@ -64,7 +74,7 @@ def _coloured(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
 
 
 def _grey(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
-    values, view = _rescaled(stored, scan), _group(scan, "FrameVOILUTSequence")
+    values, view = rescaled(stored, scan), functional_group(scan, "FrameVOILUTSequence")
     centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
     if centre is not None and width is not None and width > 0:
         return _windowed(values, centre, width, view.get("VOILUTFunction"))
@@ -78,8 +88,8 @@ def _grey(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
     return stretched(values, values[~_padding(stored, scan)])
 
 
-def _rescaled(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
-    modality = _group(scan, "PixelValueTransformationSequence")
+def rescaled(stored: np.ndarray, scan: pydicom.Dataset, frame: int = 0) -> np.ndarray:
+    modality = functional_group(scan, "PixelValueTransformationSequence", frame)
     if modality.get("ModalityLUTSequence"):
         table = modality.ModalityLUTSequence[0]
         return _looked_up(stored, table.LUTDescriptor, table.LUTData, scan)
@@ -87,10 +97,10 @@ def _rescaled(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
     return stored.astype(np.float32) * (slope or 1) + (intercept or 0)
 
 
-def _group(scan: pydicom.Dataset, name: str) -> pydicom.Dataset:
+def functional_group(scan: pydicom.Dataset, name: str, frame: int = 0) -> pydicom.Dataset:
     """Where a step's settings stand: enhanced files, such as mammograms, keep them in functional groups."""
     groups = [
-        *scan.get("PerFrameFunctionalGroupsSequence", []),
+        *scan.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1],
         *scan.get("SharedFunctionalGroupsSequence", []),
     ]
     return next((group[name][0] for group in groups if group.get(name)), scan)

@@ -1,7 +1,6 @@
 """A data set's pixels and masks: checked, decoded once, then read from the cache."""
 
 import hashlib
-import math
 import os
 import time
 import warnings
@@ -13,24 +12,23 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 from tqdm import tqdm
 
 from harness.data.dataset import Dataset, Rows
 from harness.data.faults import BadFile, row_refusal
-from harness.data.files import below
+from harness.data.files import below, parts_of
 from harness.data.leaks import duplicate_hashes, refuse_shared_content
 from harness.data.pixels.cache import Cache, CacheHeader
-from harness.data.pixels.decoding import MOST_PIXELS, check_header, read_image
 from harness.data.pixels.geometry import Geometry
-from harness.data.pixels.intensity import Depth
 from harness.data.pixels.mask_values import disagreement
-from harness.data.pixels.masks import read_mask
+from harness.data.pixels.preparing import Source
+from harness.data.pixels.scans import MOST_VOXELS
 from harness.data.splits import SPLITS
 from harness.data.tables.cells import plain
 from harness.refusal import Refusal
+from reports.placement import Placement
 
-REVISION = 3  # Raise it when decoding or resizing changes, so that caches are filled again.
+REVISION = 4  # Raise it when decoding or resizing changes, so that caches are filled again.
 THREADS = min(8, os.cpu_count() or 1)
 TIMED = 8
 CHUNK = 256
@@ -58,12 +56,12 @@ class Images:
 
     def __init__(self, dataset: Dataset, folder: Path, splits: Sequence[str] = SPLITS) -> None:
         self.dataset, self.splits = dataset, splits
-        self._cache = Cache(folder, dataset.size)
+        self._cache = Cache(folder, dataset.shape)
         self._needed: list[int] = np.flatnonzero(dataset.table["split"].isin(splits)).tolist()
         self._ids, self._files, self._masks = (
             dataset.table[name].tolist() for name in ("image", "file", "mask")
         )
-        self._given_bits = None if dataset.bit_depth == "each" else dataset.bit_depth
+        self._threads = THREADS
         self._row_with_bits: dict[int, int] = {}
 
     def check(self) -> None:
@@ -99,14 +97,11 @@ class Images:
         with _quiet_decoders():
             self._refuse([(row, fault) for row in sample if (fault := _fault(self._resized, row))])
         self._refuse_mixed_depths()
-        return len(rows), (time.perf_counter() - start) * len(rows) / max(len(sample), 1) / THREADS
+        return len(rows), (time.perf_counter() - start) * len(rows) / max(len(sample), 1) / self._threads
 
     def pixels(self, rows: Rows) -> np.ndarray:
-        """Eight-bit RGB, (N, size, size, 3)."""
-        pixels = np.empty((len(rows), self.dataset.size, self.dataset.size, 3), dtype=np.uint8)
-        for position, row in enumerate(rows):
-            pixels[position] = self._cached(self._cache.pixels, int(row))
-        return pixels
+        """(N, H, W, channels) or (N, D, H, W, channels): bytes if all have eight bits, else floats."""
+        return self._stacked([self._cached(self._cache.pixels, int(row)) for row in rows])
 
     def preview(self, rows: Rows) -> np.ndarray:
         """The same for a few rows, also before `prepare`. Nothing is written."""
@@ -123,7 +118,7 @@ class Images:
         if faults:
             self.check()  # It names the first fault of all, and counts them.
         self._refuse(faults)
-        return np.stack(decoded)
+        return self._stacked(decoded)
 
     def mask(self, row: int, target: int) -> np.ndarray | None:
         """The row's mask, or else its boxes and run lengths of the class `target`. None if that is empty."""
@@ -132,9 +127,27 @@ class Images:
         boxes = [box[1:] for box in self.dataset.table["boxes"].iloc[row] if plain(box[0]) in names]
         encoded = [runs for runs in self.dataset.table["run_lengths"].iloc[row] if plain(runs.label) in names]
         if (boxes or encoded) and not mask.any():
-            geometry = self._geometry(self._headers[row].width, self._headers[row].height)
+            geometry = Geometry(self.dataset.sizing, tuple(self._headers[row].source))
             mask = np.any([geometry.boxes(boxes), *(geometry.mask(r.decoded()) for r in encoded)], axis=0)
         return mask if mask.any() else None
+
+    def label_mask(self, row: int) -> np.ndarray | None:
+        """In a segmentation, each pixel's class. None for a row without a mask."""
+        options = self.dataset.pixel_options
+        has_mask = self._masks[row] or options.draw or options.mask_array
+        return self._cached(self._cache.labels, row) if has_mask and options.label_masks else None
+
+    def fitted_mask(self, row: int, files: Sequence[str]) -> np.ndarray:
+        """What further mask files mark in the row's image, at its size. They are read each time."""
+        try:
+            with _quiet_decoders():
+                return self._source(row).fitted_mask(files)
+        except BadFile as fault:
+            raise self._refusal([(row, fault)]) from fault
+
+    def placement(self, row: int) -> Placement | None:
+        """Where a volume lies in its scan. None for a 2D image or an array."""
+        return None if (fields := self._headers[row].placement) is None else Placement(*fields)
 
     def digests(self, rows: Rows) -> list[str]:
         """A hash of each row's resized pixels; for a row not yet decoded, a hash of its files' state."""
@@ -160,19 +173,23 @@ class Images:
             raise Refusal(f"{self._cache.folder}: the image {self._ids[row]} is damaged or gone. Run again.")
         return found
 
+    def _stacked(self, images: list[np.ndarray]) -> np.ndarray:
+        kind = np.uint8 if all(image.dtype == np.uint8 for image in images) else np.float32
+        stack = np.empty((len(images), *self.dataset.shape, self.dataset.channels), kind)
+        for place, image in zip(stack, images, strict=True):
+            place[:] = image if image.dtype == kind else image / np.float32(255)
+        return stack
+
     def _key(self, row: int) -> str:
         """Below the root, so that the data set may move."""
         source = below(self.dataset.root, self._files[row]) or self._ids[row]
-        return _hash(source, self.dataset.size, self.dataset.resize)[:32]
+        return _hash(source, self.dataset.size, self.dataset.sizing.resize)[:32]
 
     def _source_state(self, row: int) -> str:
         states = [_state(file) for file in (self._files[row], *self._masks[row]) if file]
-        settings = (
-            self.dataset.version,
-            self._given_bits,
-            self.dataset.pixel_options.mask_values,
-            self._geometry(0, 0),
-        )
+        data, options = self.dataset, self.dataset.pixel_options
+        settings = [data.version, data.sizing, data.channels, options.mask_values, options.label_masks]
+        settings += [data.intensity, data.eight_bit, None if data.bit_depth == "each" else data.bit_depth]
         return _hash(REVISION, settings, self._key(row), states)
 
     def _current_header(self, row: int) -> CacheHeader | None:
@@ -185,19 +202,18 @@ class Images:
     def _may_leak(self) -> bool:
         return "file" not in self.dataset.accept_leaks and self.dataset.table["split"].nunique() > 1
 
-    def _geometry(self, width: int, height: int) -> Geometry:
-        data = self.dataset
-        return Geometry(width, height, data.size, data.resize, data.crop, data.interpolation, data.crop_like)
+    def _source(self, row: int) -> Source:
+        return Source(self.dataset, self._ids[row], self._files[row], self._masks[row])
 
     def _check_files(self, row: int) -> None:
-        for file in filter(None, (self._files[row], *self._masks[row])):
-            check_header(file)
+        """Large scans get fewer threads, so that together they take no more memory than the largest may."""
+        self._threads = min(self._threads, MOST_VOXELS // (self._source(row).check() or 1))
 
     def _decode_all(self, rows: list[int]) -> None:
         with (
             _quiet_decoders(),
             tqdm(total=len(rows), desc="Decoding", unit="image", leave=False, disable=None) as bar,
-            ThreadPoolExecutor(THREADS) as pool,
+            ThreadPoolExecutor(self._threads) as pool,
         ):
             # In chunks, so that neither a broken file nor Ctrl-C waits for the whole data set.
             for start in range(0, len(rows), CHUNK):
@@ -215,38 +231,11 @@ class Images:
 
     def _resized(self, row: int) -> tuple[CacheHeader, np.ndarray, np.ndarray]:
         state = self._source_state(row)  # Before reading, so that a file changed meanwhile is decoded again.
-        size, options, depth = self.dataset.size, self.dataset.pixel_options, Depth(self._given_bits)
-        backgrounds: list[str] = []
-        if options.draw:
-            source_size, (pixels, mask) = (size, size), options.draw(self._ids[row], size)
-        else:
-            array = options.array
-            image = Image.fromarray(array(self._ids[row])) if array else read_image(self._files[row], depth)
-            source_size, pixels = image.size, self._fitted(row, image)
-            mask, backgrounds = self._read_masks(row, self._geometry(*source_size))
-        if depth.guessed:
-            self._row_with_bits.setdefault(depth.guessed, row)
-        pixels = options.enhance(pixels) if options.enhance else pixels
+        pixels, mask, source, bits, backgrounds, placement = self._source(row).prepared()
+        if bits:
+            self._row_with_bits.setdefault(bits, row)
         digest = hashlib.sha256(pixels.tobytes()).hexdigest()
-        return CacheHeader(state, digest, *source_size, depth.guessed, backgrounds), pixels, mask
-
-    def _fitted(self, row: int, image: Image.Image) -> np.ndarray:
-        geometry = self._geometry(*image.size)
-        if math.prod(geometry.scaled_size()) > MOST_PIXELS:
-            cause = (
-                f"is {image.width}×{image.height}, and would have over {MOST_PIXELS:,} pixels when resized"
-            )
-            raise BadFile(self._files[row], cause, "Cut it nearer to a square, or remove `dataset.crop`.")
-        return geometry.image(image)
-
-    def _read_masks(self, row: int, geometry: Geometry) -> tuple[np.ndarray, list[str]]:
-        """What the row's mask files mark together, and their backgrounds."""
-        mask, backgrounds = np.zeros((geometry.size, geometry.size), dtype=bool), []
-        for file in self._masks[row]:
-            inside, background = read_mask(file, self._files[row], self.dataset.pixel_options)
-            mask |= geometry.mask(inside)
-            backgrounds += [str(background)] if background else []
-        return mask, backgrounds
+        return CacheHeader(state, digest, source, bits, backgrounds, placement), pixels, mask
 
     def _refuse_mixed_depths(self) -> None:
         """A dark 12-bit image and a bright 10-bit one hold the same numbers."""
@@ -268,10 +257,13 @@ class Images:
 
     def _refuse(self, faults: list[tuple[int, BadFile]]) -> None:
         if faults:
-            row, fault = faults[0]
-            what = "" if fault.file == self._files[row] else "the mask "
-            cause = f"{what}{below(self.dataset.root, fault.file)} {fault.cause}"
-            raise row_refusal(self.dataset.table["place"].iloc[row], cause, count=len(faults), fix=fault.fix)
+            raise self._refusal(faults)
+
+    def _refusal(self, faults: list[tuple[int, BadFile]]) -> Refusal:
+        row, fault = faults[0]
+        what = "" if fault.file in (self._files[row], self._ids[row]) else "the mask "
+        cause = f"{what}{below(self.dataset.root, fault.file)} {fault.cause}"
+        return row_refusal(self.dataset.table["place"].iloc[row], cause, count=len(faults), fix=fault.fix)
 
 
 def _fault(action: Callable[[int], object], row: int) -> BadFile | None:
@@ -282,13 +274,13 @@ def _fault(action: Callable[[int], object], row: int) -> BadFile | None:
     return None
 
 
-def _state(file: str) -> tuple[int, ...]:
-    """Changes when the file is replaced, also by a copy that keeps its size and date."""
+def _state(file: str) -> list[tuple[int, ...]]:
+    """Changes when the file or a series' slice is replaced, also by a copy that keeps its size and date."""
     try:
-        status = Path(file).stat()
+        statuses = [part.stat() for part in parts_of(file)]
     except (OSError, ValueError):
-        return ()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        return []
+    return [(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) for status in statuses]
 
 
 def _hash(*parts: object) -> str:

@@ -1,10 +1,15 @@
-"""Deep and floating-point pixel values as eight bits."""
+"""From a file's values to brightness, with black at 0 and white at 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from harness.suite.schema import Intensity, Window
+
 BIT_DEPTHS = (8, 10, 12, 14, 16)
+Z_RANGE = (-2.5, 2.5)
+"""The z-scores that count as black and white, about as under ImageNet's normalisation. None is clipped."""
 
 
 def eight_bit(brightness: np.ndarray) -> np.ndarray:
@@ -31,8 +36,7 @@ class Depth:
     """The smallest usual depth that holds its values. It stays 0 if no guess decided a pixel."""
 
     def brightness(self, values: np.ndarray) -> np.ndarray:
-        if not np.isfinite(values).all():
-            raise ValueError("some pixels are NaN or infinite")
+        _require_finite(values)
         low, high, is_whole = float(values.min()), float(values.max()), values.dtype.kind != "f"
         if is_whole and self.given:
             if low < 0 or high >= 2**self.given:
@@ -45,3 +49,54 @@ class Depth:
             return values.astype(np.float32)
         self.guessed = next(bits for bits in BIT_DEPTHS if high < 2**bits)
         return values.astype(np.float32) / (2**self.guessed - 1)
+
+
+def _require_finite(values: np.ndarray) -> None:
+    if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
+        raise ValueError("some pixels are NaN or infinite")
+
+
+def scaled(values: np.ndarray, intensities: Sequence[Intensity]) -> np.ndarray:
+    """Each channel, on the last axis, scaled on its own. Several intensities each make a channel of one."""
+    _require_finite(values)
+    result = np.empty((*values.shape[:-1], values.shape[-1] * len(intensities)), np.float32)
+    for index in range(result.shape[-1]):
+        channel, intensity = values[..., index // len(intensities)], intensities[index % len(intensities)]
+        black, white = _black_and_white(channel, intensity)
+        brightness = result[..., index]
+        np.subtract(channel, black, out=brightness)
+        brightness /= (white - black) or 1
+        if isinstance(intensity, Window):
+            brightness.clip(0, 1, out=brightness)
+        elif intensity == "zscore_nonzero":
+            brightness[channel == 0] = 0.5
+    return result
+
+
+def _black_and_white(channel: np.ndarray, intensity: Intensity) -> Sequence[float]:
+    if isinstance(intensity, Window):
+        return np.percentile(channel, intensity.percentiles) if intensity.percentiles else intensity.ends
+    if intensity == "minmax":
+        return float(channel.min()), float(channel.max())
+    counted = channel[channel != 0] if intensity == "zscore_nonzero" and channel.any() else channel
+    mean, deviation = counted.mean(dtype=float), counted.std(dtype=float) or 1
+    return [mean + z * deviation for z in Z_RANGE]
+
+
+def value_range(intensities: Sequence[Intensity]) -> tuple[float, float]:
+    """What the network gets for black and for white, before any `mean` and `std` of its own."""
+    first = intensities[0] if intensities else "minmax"
+    return first.to if isinstance(first, Window) else (0, 1) if first == "minmax" else Z_RANGE
+
+
+def in_words(intensity: Intensity) -> str:
+    if not isinstance(intensity, Window):
+        return {
+            "minmax": "each image's lowest value to its highest as 0 to 1",
+            "zscore": "z-scored over each image",
+            "zscore_nonzero": "z-scored over each image's values that are not 0",
+        }[intensity]
+    kind = "each image's percentiles" if intensity.percentiles else "values"
+    return "{} {:g} to {:g} as {:g} to {:g}, clipped".format(
+        kind, *intensity.percentiles or intensity.ends, *intensity.to
+    )

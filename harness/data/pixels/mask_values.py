@@ -1,9 +1,10 @@
 """Which of a mask's values were drawn, and which are its background."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
@@ -93,7 +94,7 @@ def drawn(tones: Tones, *, lossy: bool = False) -> tuple[np.ndarray, MaskBackgro
     if lossy and 0 < tones.values.max() <= MOST_LABELS:
         cause = f"has only values up to {tones.values.max():g}, which its lossy compression has blurred"
         raise UnclearPixels(cause, "Save the masks as PNG, from their source.")
-    if not _has_labels(tones, lossy=lossy):
+    if not has_labels(tones, lossy=lossy):
         tones = _sharpened(tones)
     if not tones.values.any():
         return np.zeros(tones.index.shape, dtype=bool), None
@@ -126,7 +127,7 @@ def chosen(
     """The pixels that have one of the `wanted` values. Unless `exact`, allow for noise and soft edges."""
     ranges = [[float(end) for end in text.split("-")] for text in map(str, wanted) if "-" in text]
     tolerance = 0.0
-    if not (exact or ranges or len(tones.values) <= 3 or _has_labels(tones, lossy=lossy)):
+    if not (exact or ranges or len(tones.values) <= 3 or has_labels(tones, lossy=lossy)):
         tones = _sharpened(tones)
         tolerance = NOISE * np.ptp(tones.values, axis=0).max()
     inside, level = np.zeros(len(tones.values), dtype=bool), tones.values.max(axis=1)
@@ -139,6 +140,43 @@ def chosen(
             inside |= tones.distance(np.frombuffer(bytes.fromhex(value[1:]), np.uint8)) <= tolerance
     unmatched = MaskBackground.UNMATCHED if len(tones.values) > 1 else None
     return inside[tones.index], MaskBackground.GIVEN if inside.any() else unmatched
+
+
+def numbered(masks: Iterable[np.ndarray]) -> np.ndarray:
+    """1 inside the first mask, 2 inside the second, and so on."""
+    return reduce(np.maximum, (inside * np.uint8(label) for label, inside in enumerate(masks, 1)))
+
+
+def exact_labels(
+    values: np.ndarray, wanted: tuple[MaskValue, ...] | None
+) -> tuple[np.ndarray, MaskBackground | None]:
+    """The labels of a mask that holds numbers and not a drawing, as a volume's does; and its background."""
+    low, high = float(values.min()), float(values.max())
+    if wanted:
+        spans = [[float(end) for end in str(value).split("-")] for value in wanted if "#" not in str(value)]
+        # A NIfTI file's slope can leave a label a little off its whole number.
+        labels = numbered(
+            (span[0] - 1e-2 <= values) & (values <= span[-1] + 1e-2) for span in spans or [[np.inf]]
+        )
+        return (
+            labels,
+            MaskBackground.GIVEN if labels.any() else MaskBackground.UNMATCHED if high > low else None,
+        )
+    is_whole = values.dtype.kind != "f" or np.abs(values - values.round()).max() < 1e-2
+    if not (low >= 0 and high <= (255 if is_whole else 1)):
+        raise UnclearPixels(
+            f"has values from {low:g} to {high:g}, which are neither labels from 0 to 255 nor probabilities",
+            "Give the mask itself, or list the values that are inside, as in `dataset.mask_values: [1, 2]`.",
+        )
+    labels = (values.round() if values.dtype.kind == "f" else values).astype(np.uint8)
+    if high == 255 and (labels[labels > 0] < 255).any():
+        raise UnclearPixels(
+            'has other labels beside 255, which may mean "ignore"',
+            "List the values that are inside, as in `dataset.mask_values: [1, 2]`.",
+        )
+    border = np.mean([labels.take([0, -1], axis).astype(bool).mean() for axis in range(labels.ndim)])
+    background = MaskBackground.COVERED if border > 0.75 else MaskBackground.BLACK if labels.any() else None
+    return labels // 255 if high == 255 else labels, background
 
 
 def disagreement(backgrounds: list[tuple[int, str]]) -> tuple[int, str] | None:
@@ -171,7 +209,7 @@ def _ask(tones: Tones, *, without: int | None = None) -> str:
     return f"List the values that are inside, as in `dataset.mask_values: [{first}]` or `[{second}]`."
 
 
-def _has_labels(tones: Tones, *, lossy: bool) -> bool:
+def has_labels(tones: Tones, *, lossy: bool) -> bool:
     """Whether each value stands for a region, and none comes from a soft edge or from compression."""
     if len(tones.values) <= 2:
         return True

@@ -8,12 +8,21 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from harness.data.faults import BadFile
-from harness.data.files import is_dicom
+from harness.data.files import is_array, is_dicom
 from harness.data.listing import PixelOptions
 from harness.data.pixels import dicom
 from harness.data.pixels.decoding import as_bad_file, opened, upright
-from harness.data.pixels.intensity import Depth, UnclearPixels
-from harness.data.pixels.mask_values import MOST_LABELS, MaskBackground, MaskValue, Tones, chosen, drawn
+from harness.data.pixels.intensity import UnclearPixels
+from harness.data.pixels.mask_values import (
+    MOST_LABELS,
+    MaskBackground,
+    MaskValue,
+    Tones,
+    chosen,
+    drawn,
+    has_labels,
+    numbered,
+)
 
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -29,23 +38,49 @@ QUARTER_TURNS = (5, 6, 7, 8)
 
 def read_mask(file: str, image_file: str, options: PixelOptions) -> tuple[np.ndarray, MaskBackground | None]:
     """Which pixels are inside, upright like the image but at the mask's resolution; and its background."""
-    wanted, is_indexed, lossy = options.mask_values, False, False
     with as_bad_file(file):
-        if is_dicom(file):
-            pixels = dicom.stored_values(file)
-        else:
-            mask, lossy = _on_its_image(file, image_file, options), _is_lossy(file)
-            is_indexed = mask.mode == "P" and _goes_by_index(mask, wanted)
-            pixels = np.asarray(mask) if is_indexed else _visible_values(mask)
-        if wanted:
-            return chosen(Tones.of(pixels), wanted, exact=is_indexed, lossy=lossy)
+        pixels, is_indexed, lossy = _mask_pixels(file, image_file, options)
+        if options.mask_values:
+            return chosen(Tones.of(pixels), options.mask_values, exact=is_indexed, lossy=lossy)
         return drawn(Tones.of(pixels.clip(min=0)), lossy=lossy)
+
+
+def read_labels(file: str, image_file: str, options: PixelOptions) -> np.ndarray:
+    """Each pixel's class in a segmentation: its place in `mask_values` from 1, or else its own number."""
+    with as_bad_file(file):
+        pixels, is_indexed, lossy = _mask_pixels(file, image_file, options, prefers_indices=True)
+        tones = Tones.of(pixels.clip(min=0))
+        if options.mask_values:
+            return numbered(
+                chosen(tones, (value,), exact=is_indexed, lossy=lossy)[0] for value in options.mask_values
+            )
+        if len(tones.values) > 2 and not has_labels(tones, lossy=lossy):  # One class, with a soft edge
+            return drawn(tones, lossy=lossy)[0].astype(np.uint8)
+        if tones.values.shape[1] == 1 and tones.values.max() <= MOST_LABELS and (tones.values % 1 == 0).all():
+            return tones.values[:, 0].astype(np.uint8)[tones.index]
+        if len(tones.values) > 2:
+            raise UnclearPixels(
+                f"has the values {tones.listed()}, so it is unclear which class each is",
+                "List them under `dataset.mask_values` in the order of the classes, without the background.",
+            )
+        return drawn(tones, lossy=lossy)[0].astype(np.uint8)
+
+
+def _mask_pixels(
+    file: str, image_file: str, options: PixelOptions, *, prefers_indices: bool = False
+) -> tuple[np.ndarray, bool, bool]:
+    """The pixels, whether they are a palette's indices, and whether their compression is lossy."""
+    if is_dicom(file):
+        return dicom.stored_values(file), False, False
+    mask, wanted = _on_its_image(file, image_file, options), options.mask_values
+    is_indexed = mask.mode == "P" and ((prefers_indices and not wanted) or _goes_by_index(mask, wanted))
+    return np.asarray(mask) if is_indexed else _visible_values(mask), is_indexed, _is_lossy(file)
 
 
 def _on_its_image(file: str, image_file: str, options: PixelOptions) -> Image.Image:
     """The mask, turned as its image is."""
-    mask, has_own_turn = upright(file, Depth()), size_and_orientation(file)[1] in TURNS
-    size, orientation = size_and_orientation(image_file)
+    mask, has_own_turn = upright(file), size_and_orientation(file)[1] in TURNS
+    size, orientation = (mask.size, 1) if is_array(image_file) else size_and_orientation(image_file)
     sideways = _sideways(mask.size, size)
     unturned = sideways if sideways is not None and orientation in QUARTER_TURNS else options.unturned_masks
     if unturned and not has_own_turn and orientation in TURNS:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness.data.faults import row_refusal
-from harness.data.files import IMAGE_SUFFIXES, all_files, below, stem
+from harness.data.files import READ_SUFFIXES, all_files, below, stem
 from harness.data.listing import refuse_too_many
 from harness.data.tables.cells import NO_VALUE, plain
 
@@ -56,7 +56,7 @@ def _index(folder: Path, excluded: Collection[str]) -> dict[str, list[str]]:
     for count, file in enumerate(all_files(folder)):
         refuse_too_many(count, folder)
         # A DICOM file may have no extension, or a dotted number for a name.
-        is_image = file.suffix.lower() in IMAGE_SUFFIXES or not file.suffix.strip(".0123456789")
+        is_image = file.name.lower().endswith(READ_SUFFIXES) or not file.suffix.strip(".0123456789")
         if is_image and str(file) not in excluded:
             for ending in _endings(below(folder, str(file))):
                 index[ending].append(str(file))

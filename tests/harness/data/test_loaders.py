@@ -129,7 +129,7 @@ def test_aptos_ids_stay_text(load, prepared, tmp_path):
 @pytest.mark.parametrize("below", ["", "val"])
 def test_imagenet_keeps_each_class_at_its_place_among_the_thousand(load, tmp_path, below):
     dataset = load("imagenet", layouts.write_imagenet(tmp_path, 4) / below)
-    assert (len(dataset.classes), dataset.resize) == (1000, "crop")
+    assert (len(dataset.classes), dataset.sizing.resize) == (1000, "crop")
     assert dataset.labels(dataset.rows("test")).argmax(1).tolist() == [0, 1, 207, 999]
 
 
@@ -143,7 +143,7 @@ def test_vindr_takes_the_majority_and_the_targets_boxes(load, prepared, tmp_path
     )
     images, heart, air = prepared(dataset), *map(dataset.classes.index, ["Cardiomegaly", "Pneumothorax"])
     for row in (2, 6):  # The second is MONOCHROME1.
-        grey = images.pixels([row])[0, ..., 0]
+        grey = 255 * images.pixels([row])[0, ..., 0]
         assert images.mask(row, heart)[grey > 220].all()
         assert grey[images.mask(row, heart)].mean() > 220
         assert grey[images.mask(row, air)].mean() < 35

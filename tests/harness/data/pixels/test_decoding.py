@@ -9,7 +9,7 @@ from pydicom.uid import JPEG2000Lossless, RLELossless
 from harness.data.faults import BadFile
 from harness.data.files import image_files
 from harness.data.pixels.decoding import check_header, read_image
-from harness.data.pixels.intensity import Depth
+from harness.data.pixels.intensity import Depth, eight_bit
 from tests.harness.data.layouts import patch_image, write_dicom, write_image
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (40, 1))
@@ -18,7 +18,8 @@ COLOUR = patch_image(0, 0)
 
 def seen(file):
     check_header(str(file))
-    return np.asarray(read_image(str(file), Depth())).astype(int)
+    pixels = np.asarray(read_image(str(file), Depth()))
+    return (pixels if pixels.dtype == np.uint8 else eight_bit(pixels)).astype(int)
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("CMYK", "TIFF"), ("RGB", "BMP"), ("P", "GIF")])

@@ -4,7 +4,7 @@ from PIL import Image
 from timm.data import create_transform
 from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
 
-from harness.data.pixels.geometry import Geometry
+from harness.data.pixels.geometry import Geometry, Sizing
 from harness.refusal import Refusal
 from tests.harness.data.layouts import write_image
 
@@ -23,6 +23,9 @@ def noise(seed):
         ({"crop": "28/31"}, [Resize(31), CenterCrop(28)]),
         ({"crop": 1}, [Resize(28), CenterCrop(28)]),
         ({"crop": 0.8, "resize": "stretch"}, [Resize((35, 35)), CenterCrop(28)]),
+        ({"size": [20, 36]}, [Resize((20, 36))]),
+        ({"size": [36, 18], "crop": 0.9, "resize": "stretch"}, [Resize((40, 20)), CenterCrop((36, 18))]),
+        ({"size": [20, 36], "resize": "keep"}, [CenterCrop((20, 36))]),
         ({"interpolation": "lanczos"}, [Resize((28, 28), InterpolationMode.LANCZOS)]),
         (
             {"crop": 0.95, "interpolation": "bicubic"},
@@ -34,19 +37,22 @@ def test_pixels_are_those_of_torchvision_and_timm(tmp_path, load, prepared, shee
     pictures = [noise(seed).convert("RGB" if seed % 3 else "L") for seed in range(24)]
     rows = [f"{write_image(tmp_path / f'{n}.png', one)},{n % 2}" for n, one in enumerate(pictures)]
     prepared(load("table", sheet("image,label", *rows), size=28, crop=0.5))  # Must not be served again.
-    pixels = prepared(load("table", sheet("image,label", *rows), size=28, **keys)).pixels(range(24))
+    pixels = prepared(load("table", sheet("image,label", *rows), **{"size": 28} | keys)).pixels(range(24))
     assert np.array_equal(pixels, [Compose(steps)(one.convert("RGB")) for one in pictures])
 
 
 def test_a_crop_given_as_a_ratio_resizes_to_exactly_its_denominator():
     for side in range(224, 897):
-        assert Geometry(500, 500, 224, "crop", 224 / side).scaled_size() == (side, side)
+        assert Geometry(Sizing((224, 224), "crop", 224 / side), (500, 500)).scaled == (side, side)
 
 
 @pytest.mark.parametrize(("library", "first_column"), [("torchvision", 2), ("transformers", 1)])
 def test_the_libraries_halve_a_margin_of_three_differently(library, first_column):
     columns = Image.fromarray(np.tile(np.arange(11, dtype=np.uint8), (8, 1)))
-    assert Geometry(11, 8, 8, "crop", 1, crop_like=library).image(columns)[0, 0, 0] == first_column
+    assert (
+        Geometry(Sizing((8, 8), "crop", 1, crop_like=library), (8, 11)).image(columns)[0, 0, 0]
+        == first_column
+    )
 
 
 @pytest.mark.parametrize("crop", [224, "256/224", "1/0", True, float("nan")])
@@ -71,7 +77,7 @@ def test_image_mask_and_box_land_on_the_same_pixels(resize, rows, columns):
     inside[:20, 20:40] = True
     expected = np.zeros((8, 8), dtype=bool)
     expected[slice(*rows), slice(*columns)] = True
-    geometry = Geometry(80, 40, 8, resize)
+    geometry = Geometry(Sizing((8, 8), resize), (40, 80))
     assert np.array_equal(
         geometry.image(Image.fromarray(inside.astype(np.uint8) * 255))[..., 0] > 127, expected
     )
@@ -85,13 +91,14 @@ def test_a_mask_follows_its_image_at_any_shape(seed, crop):
     random = np.random.default_rng(seed)
     coarse = random.random((3, 4)) < 0.5
     inside = np.kron(coarse, np.ones(random.integers(12, 40, 2), dtype=np.uint8))
-    geometry = Geometry(
-        *inside.shape[::-1], int(random.integers(24, 64)), ["stretch", "crop", "pad"][seed % 3], crop
-    )
+    shape = tuple(random.integers(24, 64, 2).tolist())
+    geometry = Geometry(Sizing(shape, ["stretch", "crop", "pad"][seed % 3], crop), inside.shape)
     grey, mask = geometry.image(Image.fromarray(inside * 255))[..., 0], geometry.mask(coarse)
     assert mask[grey > 220].all()
     assert not mask[grey < 35].any()
 
 
 def test_a_finding_smaller_than_a_pixel_keeps_one():
-    assert np.argwhere(Geometry(800, 800, 8, "stretch").boxes([(310, 520, 315, 524)])).tolist() == [[5, 3]]
+    assert np.argwhere(
+        Geometry(Sizing((8, 8), "stretch"), (800, 800)).boxes([(310, 520, 315, 524)])
+    ).tolist() == [[5, 3]]

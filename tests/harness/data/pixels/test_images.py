@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from harness.data import Images
-from harness.data.pixels import images
+from harness.data.pixels import preparing
 from harness.refusal import Refusal
 from tests.harness.data.layouts import PATIENT, patch_image, write_dicom, write_image
 
@@ -29,8 +29,8 @@ def test_an_image_at_size_keeps_its_pixels_and_mask(dataset, prepared):
 
 def test_a_second_run_opens_no_image(dataset, prepared, monkeypatch):
     digests = prepared(dataset).digests([0, 1])
-    monkeypatch.setattr(images, "read_image", None)
-    monkeypatch.setattr(images, "check_header", None)
+    monkeypatch.setattr(preparing, "read_image", None)
+    monkeypatch.setattr(preparing, "check_header", None)
     assert prepared(dataset).digests([0, 1]) == digests
 
 
@@ -122,7 +122,7 @@ def test_an_image_cut_short_is_refused_with_its_row(dataset, prepared, tmp_path)
 
 def test_no_dicom_header_reaches_the_cache(dataset, prepared, tmp_path):
     assert PATIENT.encode() in write_dicom(tmp_path / "b.png", np.eye(16, dtype=np.uint16)).read_bytes()
-    assert np.array_equal(prepared(dataset).pixels([1])[0, ..., 2], np.eye(16) * 255)
+    assert np.array_equal(prepared(dataset).pixels([1])[0, ..., 2], np.eye(16))
     assert not any(PATIENT.encode() in entry.read_bytes() for entry in (tmp_path / "run" / "cache").iterdir())
 
 
@@ -143,8 +143,9 @@ def test_a_dark_deep_image_is_not_brightened_unasked(deep, prepared):
     for _ in ("decoded", "cached"):
         with pytest.raises(Refusal, match=r"v1000 fit 10 bits and those of v4000 need 12.*bit_depth: 12"):
             prepared(deep(1000, 4000))
-    for depth, shown in [(12, [62, 249]), ("each", [249, 249]), ("16", [4, 16])]:
-        assert prepared(deep(1000, 4000, bit_depth=depth)).pixels([0, 1])[:, 0, 0, 0].tolist() == shown
+    for depth, white in [(12, [4095, 4095]), ("each", [1023, 4095]), ("16", [65535, 65535])]:
+        pixels = prepared(deep(1000, 4000, bit_depth=depth)).pixels([0, 1])[:, 0, 0, 0]
+        assert pixels == pytest.approx(np.divide([1000, 4000], white))
 
 
 def test_planning_sees_mixed_depths_in_the_images_that_it_times(deep, tmp_path):
@@ -154,7 +155,23 @@ def test_planning_sees_mixed_depths_in_the_images_that_it_times(deep, tmp_path):
 
 
 def test_deep_images_that_agree_need_no_depth(deep, prepared):
-    assert prepared(deep(0, 2000, 4000)).pixels([0, 1, 2])[:, 0, 0, 0].tolist() == [0, 125, 249]
+    pixels = prepared(deep(0, 2000, 2001, 4000)).pixels(range(4))
+    assert pixels.shape == (4, 16, 16, 3)
+    assert pixels[:, 0, 0, 0] * 4095 == pytest.approx([0, 2000, 2001, 4000])
+
+
+def test_deep_images_can_be_rounded_to_eight_bits(deep, prepared):
+    assert prepared(deep(0, 2000, 4000, eight_bit=True)).pixels([0, 1, 2])[:, 0, 0, 0].tolist() == [
+        0,
+        125,
+        249,
+    ]
+
+
+def test_deep_and_eight_bit_images_share_a_batch(dataset, prepared, tmp_path):
+    write_image(tmp_path / "b.png", np.full((16, 16), 3000, np.uint16))
+    pixels = prepared(dataset).pixels([0, 1])
+    assert pixels == pytest.approx(np.stack([SQUARES[0] / 255, np.full((16, 16, 3), 3000 / 4095)]))
 
 
 def test_values_beyond_the_given_depth_are_refused(deep, prepared):

@@ -221,14 +221,15 @@ def test_medmnist_with_a_column_a_finding(documented, npz):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"shape": (8, 8, 8)}, "volumes .* Only 2D"),
-        ({"dtype": float}, "float64.* uint8"),
+        ({"shape": (8, 8, 8)}, r"as a volume has. Give `dataset.size: \[D, H, W\]`"),
+        ({"shape": (3, 16, 16)}, "has its channels first"),
+        ({"dtype": complex}, "complex128, and not plain numbers"),
         ({"labels": [None, {}]}, "cannot be read"),
         ({"labels": [0, 1, 1]}, "for 2 images"),
         ({"labels": [0, 0.5]}, "whole numbers"),
     ],
 )
-def test_an_npz_file_of_another_kind_is_refused(documented, npz, keys, message):
+def test_an_npz_file_of_another_kind_is_refused(documented, npz, prepared, keys, message):
     npz(**keys)
     with pytest.raises(Refusal, match=message):
-        documented("MedMNIST")
+        prepared(documented("MedMNIST"))
