@@ -45,10 +45,12 @@ class ExplainFunc:
 
     def __call__(self, model: Any, inputs: Any, targets: Any, **keywords: Any) -> NDArray[np.float32]:
         live, images = _with_normalisation(model, self.mean, self.std), as_tensor(inputs, "inputs").float()
-        if images.ndim == 4 and images.shape[1] not in (1, 3):
+        if images.ndim == 4 and images.shape[1] not in (1, 3) and images.shape[3] in (1, 3):
             images = images.movedim(3, 1)
         if live is not model:
-            mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in live.normalisation)
+            mean, std = (
+                torch.tensor(values).view(1, -1, *[1] * (images.ndim - 2)) for values in live.normalisation
+            )
             images = images * std + mean
         # Quantus adds noise and shifts, so the range is not checked.
         maps = calls.explain(

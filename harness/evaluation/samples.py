@@ -25,7 +25,7 @@ class ImageSource(Protocol):
     """Images by row, from files or from arrays."""
 
     def pixels(self, rows: Rows) -> NDArray[Any]:
-        """RGB, (N, H, W, 3): bytes, or floats in [0, 1]."""
+        """(N, *size, C): bytes, or floats in [0, 1]."""
 
     def mask(self, row: int, target: int) -> NDArray[np.bool_] | None: ...
 
@@ -34,8 +34,8 @@ class ImageSource(Protocol):
 
 
 def as_images(pixels: NDArray[Any], device: torch.device) -> Tensor:
-    """(N, 3, H, W) in [0, 1]. Bytes become floats only on the device."""
-    images = sent(torch.from_numpy(pixels), device).permute(0, 3, 1, 2).contiguous()
+    """(N, C, *size) in [0, 1]. Bytes become floats only on the device."""
+    images = sent(torch.from_numpy(pixels), device).movedim(-1, 1).contiguous()
     return images if images.is_floating_point() else images / 255
 
 
@@ -143,4 +143,4 @@ class Samples:
 
 
 def tiled(four: Tensor) -> Tensor:
-    return torch.cat([torch.cat([*four[:2]], dim=2), torch.cat([*four[2:]], dim=2)], dim=1)
+    return torch.cat([torch.cat([*four[:2]], dim=-1), torch.cat([*four[2:]], dim=-1)], dim=-2)

@@ -50,7 +50,7 @@ class RetrainTask:
     """A folder on the run's disk."""
 
     def __call__(self, worker: WorkerContext, emit: Emit) -> None:
-        model, size = worker.classifier(self.trained), worker.data.dataset.size
+        model = worker.classifier(self.trained)
         # On disk, since a byte for every pixel of a data set may not fit in memory.
         with TemporaryFile(dir=self.scratch) as file:
             sources = set[str]()
@@ -60,7 +60,7 @@ class RetrainTask:
                 for percent in self.trainings:
                     emit(Retrained(percent, _failed(error)))
                 return
-            percentiles = np.memmap(file, np.uint8, "r").reshape(-1, size, size)
+            percentiles = np.memmap(file, np.uint8, "r").reshape(-1, *model.size)
             for percent, train in self.trainings.items():
                 try:
                     examples = partial(self._without, worker, model, percentiles, percent)

@@ -10,6 +10,7 @@ import torch
 
 from adapters.passes import default_batch_size
 from harness.refusal import Refusal
+from model_zoo.shapes import Size
 
 MOST_WORKERS = 256
 
@@ -34,7 +35,7 @@ class Machine:
     """Why a GPU that is present is not used."""
 
     @classmethod
-    def choose(cls, asked: MachineOptions, size: int) -> "Machine":
+    def choose(cls, asked: MachineOptions, size: int | Size) -> "Machine":
         if asked.batch_size is not None and asked.batch_size < 1:
             raise Refusal(f"--batch-size {asked.batch_size}: give 1 or more.")
         if asked.workers is not None and not 1 <= asked.workers <= MOST_WORKERS:
