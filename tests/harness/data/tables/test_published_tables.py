@@ -221,7 +221,7 @@ def test_medmnist_with_a_column_a_finding(documented, npz):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"shape": (8, 8, 8)}, r"as a volume has. Give `dataset.size: \[D, H, W\]`"),
+        ({"shape": (8, 8, 8)}, r"as a volume has .* Give `dataset.size: \[D, H, W\]`"),
         ({"shape": (3, 16, 16)}, "has its channels first"),
         ({"dtype": complex}, "complex128, and not plain numbers"),
         ({"labels": [None, {}]}, "cannot be read"),
