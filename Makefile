@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench gpu docs
 
 demo: .venv/installed
 	$(BIN)/python -m harness run demo
@@ -11,6 +11,13 @@ test: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m pytest -q benchmarks --benchmark-quiet
+
+# Where torch is installed already and there is no network: make gpu GPU_PYTHON=python3
+GPU_PYTHON ?= $(BIN)/python
+gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/installed)
+	$(GPU_PYTHON) -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)'
+	OMP_NUM_THREADS=2 $(GPU_PYTHON) -m pytest -q --numprocesses auto --maxprocesses 6 tests/test_devices.py
+	$(GPU_PYTHON) -m benchmarks.networks --device cuda --images 16
 
 docs: .venv/installed
 	$(BIN)/python docs/tables.py
