@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from harness.study.opening import PathName
     from harness.suite.loading import Settings, Source
     from model_zoo.card import Link
+    from model_zoo.target import Task
     from reports import Run
 
 
@@ -29,6 +30,7 @@ def classifier(
     classes: Sequence[str] | None = None,
     link: Link | None = None,
     layers: Mapping[str, Any] | None = None,
+    task: Task = "classification",
 ) -> LiveModel:
     """Tell the harness what it cannot see in a network: above all, how its input is normalised.
 
@@ -42,6 +44,8 @@ def classifier(
         classes: Their names, in the order of the logits. By default, their indices.
         link: `softmax` or `sigmoid`. By default the sigmoid for one logit or several findings an image.
         layers: Module names by role (`features`, `middle`, `pooled`, `blocks`), in place of those found.
+        task: `classification`; `regression`, for a measurement or a grade; or `segmentation`, whose first
+            class is the background.
 
     Returns:
         A model for `explain`, `score` and `evaluate`. Called on images in [0, 1], it gives logits.
@@ -53,7 +57,7 @@ def classifier(
     """
     from harness.evaluation.live import LiveModel
 
-    return LiveModel(network, mean, std, classes, link, layers)
+    return LiveModel(network, mean, std, classes, link, layers, task)
 
 
 def explain(
@@ -62,6 +66,7 @@ def explain(
     images: Any,
     targets: Any = None,
     *,
+    regions: Any = None,
     normalised: bool = False,
     seed: int = 0,
     batch_size: int | None = None,
@@ -74,7 +79,9 @@ def explain(
         model: From `classifier`, or a bare module, which reads the images as they are.
         images: A tensor or array of square images, (N, 3, H, W) or (N, 1, H, W), in [0, 1] or of bytes.
         targets: The class to explain in each image, or one for all, by index or name. By default the
-            predicted.
+            predicted; in a segmentation, the largest beside the background.
+        regions: For a segmentation, a mask for each image, over which the class's logits are summed. By
+            default, the pixels where the model predicts the class.
         normalised: Whether the images have been through the model's `mean` and `std` already.
         seed: With an image's pixels, it decides every random draw for that image.
         batch_size: Images a pass. It changes only speed and memory.
@@ -93,8 +100,9 @@ def explain(
     from harness.evaluation import calls
 
     return calls.explain(
-        explainer, model, images, targets, options, normalised=normalised, seed=seed, batch_size=batch_size
-    )
+        explainer, model, images, targets, options, regions=regions, normalised=normalised, seed=seed,
+        batch_size=batch_size,
+    )  # fmt: skip
 
 
 def score(
@@ -104,6 +112,7 @@ def score(
     model: nn.Module | None = None,
     images: Any = None,
     targets: Any = None,
+    regions: Any = None,
     masks: Any = None,
     explainer: Any = None,
     explainer_options: Mapping[str, Any] | None = None,
@@ -120,6 +129,7 @@ def score(
         model: As in `explain`. Localisation and complexity metrics need none.
         images: As in `explain`.
         targets: The class that each map explains. By default the predicted.
+        regions: For a segmentation, as in `explain`.
         masks: One for each image, shaped (N, H, W), and 0 outside the region.
         explainer: What made the maps, for a metric that explains changed images or models.
         explainer_options: Its options.
@@ -144,6 +154,7 @@ def score(
     return calls.score(
         metric, maps, options, model=model, images=images, targets=targets, masks=masks, explainer=explainer,
         explainer_options=explainer_options or {}, normalised=normalised, seed=seed, batch_size=batch_size,
+        regions=regions,
     )  # fmt: skip
 
 
@@ -175,7 +186,8 @@ def evaluate(
             one. None scores finished maps alone.
         images: As in `explain`; or a `Dataset`, `DataLoader` or iterable of (image, label), or of mappings
             with `image`, `label` and perhaps `mask`. A shuffling loader is read in its data set's order.
-        labels: Each image's class by index or name, or for several findings a row of 0 and 1.
+        labels: Each image's class by index or name, or for several findings a row of 0 and 1. For a
+            regression, its value. A segmentation has `masks` instead, with each pixel's class.
         masks: One for each image, 0 outside the region. In a list, None stands for no mask.
         groups: Each image's patient. Intervals and tests then sample patients, not images.
         ids: Each image's name in the tables. By default its position.

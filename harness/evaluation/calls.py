@@ -21,7 +21,8 @@ from harness.evaluation.arrays import (
     checked_targets,
 )
 from harness.evaluation.given import given_explainer
-from harness.evaluation.live import borrowed, normalisation_of
+from harness.evaluation.live import borrowed, normalisation_of, task_of
+from harness.evaluation.regions import GivenRegions, images_at_once, predicted_class, region_of
 from harness.evaluation.samples import Sample, Samples, as_images
 from harness.evaluation.scoring import Evaluation, Explained, Scored, WorkLeft
 from harness.evaluation.selection import ChosenExplainer, ChosenMetric, Combination, look_up_metric
@@ -42,6 +43,7 @@ def explain(
     targets: Any,
     options: Mapping[str, Any],
     *,
+    regions: Any = None,
     normalised: bool = False,
     any_range: bool = False,
     seed: int = 0,
@@ -50,17 +52,19 @@ def explain(
     if isinstance(explainer, nn.Module) or not (isinstance(explainer, str) or callable(explainer)):
         raise Refusal(f"explainer: first give a name or a function, not a {type(explainer).__name__}.")
     pixels = checked_images(images, normalisation_of(model) if normalised else None, any_range=any_range)
+    given = _given_regions(regions, model, pixels)
     with _chosen(explainer, options, pixels.shape[-1]) as chosen, borrowed(model, pixels) as classifier:
         _refuse_unless_it_applies(chosen, classifier)
         batch_size = _batch_size(batch_size, classifier)
         source, samples = _samples(
-            classifier, ArrayImages(pixels, [None] * len(pixels)), targets, seed, batch_size
+            classifier, ArrayImages(pixels, [None] * len(pixels)), targets, given, seed, batch_size
         )
         maps = []
-        for rows in batches(len(samples), batch_size, CPU):
+        for rows in batches(len(samples), images_at_once(classifier, batch_size), CPU):
             probe = source.probe(classifier, [samples[row] for row in rows.tolist()], batch_size)
+            region = _region(classifier, source, samples[rows[0]], given)
             try:
-                with refusing(chosen.label):
+                with refusing(chosen.label), classifier.network.region.fixed(region):
                     maps.append(require_finite(probe.explain(chosen.entry.name, **chosen.options)))
             except Undefined as reason:
                 raise Refusal(
@@ -81,6 +85,7 @@ def score(
     explainer: Any,
     explainer_options: Mapping[str, Any],
     normalised: bool,
+    regions: Any = None,
     seed: int = 0,
     batch_size: int | None = None,
 ) -> pd.DataFrame:
@@ -93,6 +98,7 @@ def score(
     with refusing(name):
         entry, resolved = look_up_metric(metric, options, size)
     has_model = model is not None and images is not None
+    given = _given_regions(regions, model, pixels)
     _refuse_if_lacking(
         entry, resolved, size, has_model, explainer is not None, any(m is not None for m in masks)
     )
@@ -106,13 +112,13 @@ def score(
         else:
             classifier, targets = absent_classifier(("0",), size), 0
         batch_size = _batch_size(batch_size, classifier)
-        source, samples = _samples(classifier, ArrayImages(pixels, masks), targets, seed, batch_size)
+        source, samples = _samples(classifier, ArrayImages(pixels, masks), targets, given, seed, batch_size)
         combination = Combination(chosen, ChosenMetric(name, entry, resolved, (), (chosen,), False, resolved))
         work = [WorkLeft(sample, [chosen.key] * (maps is None), {0: {}}) for sample in samples]
         for left, map_ in zip(work, () if maps is None else maps, strict=False):
             left.maps[chosen.key] = map_
         results: list[Explained | Scored] = []
-        Evaluation(classifier, source, {chosen.key: chosen}, [combination], results.append).run(
+        Evaluation(classifier, source, {chosen.key: chosen}, [combination], results.append, None, given).run(
             work, batch_size
         )
     rows = sorted((r.sample.row, r.score.value, r.score.status) for r in results if isinstance(r, Scored))
@@ -177,6 +183,30 @@ def _refuse_unless_it_applies(explainer: ChosenExplainer, model: Classifier) -> 
             model.check_layer(explainer.options["layer"])
 
 
+def _given_regions(regions: Any, model: Any, pixels: Tensor) -> GivenRegions | None:
+    if regions is None:
+        return None
+    if task_of(model) != "segmentation":
+        raise Refusal('regions: they need a model from `harness.classifier(network, task="segmentation")`.')
+    try:
+        masks = checked_masks(regions, len(pixels), pixels.shape[-1])
+    except Refusal as refusal:
+        raise Refusal(str(refusal).replace("masks", "regions")) from None
+    return lambda row, _: masks[row]
+
+
+def _region(model: Classifier, source: Samples, sample: Sample, given: GivenRegions | None) -> Tensor | None:
+    try:
+        return region_of(model, source.source, sample, given)
+    except Undefined:
+        name = model.card.classes[sample.target]
+        cause = "its region is empty" if given else f'the model predicts no pixel of the class "{name}"'
+        raise Refusal(
+            f"images: there is nothing to explain in image {sample.row}, since {cause}. Leave it out, or "
+            "give `regions` that mark something. `score` and `evaluate` give such an image no value."
+        ) from None
+
+
 def _batch_size(given: int | None, model: Classifier) -> int:
     if given is not None and (not isinstance(given, Integral) or given < 1):
         raise Refusal(f"batch_size: give 1 or more, not {given}.")
@@ -185,19 +215,38 @@ def _batch_size(given: int | None, model: Classifier) -> int:
 
 @torch.no_grad()
 def _samples(
-    model: Classifier, images: ArrayImages, targets: Any, seed: int, batch_size: int
+    model: Classifier,
+    images: ArrayImages,
+    targets: Any,
+    given: GivenRegions | None,
+    seed: int,
+    batch_size: int,
 ) -> tuple[Samples, list[Sample]]:
     """Without `targets`, each image's predicted class is explained."""
     rows, classes = np.arange(len(images.images)), model.card.classes
-    if targets is None:
+    task = model.card.task
+    if task == "regression":
+        targets = _regressed(targets, classes)
+    elif targets is None and task == "segmentation":
+        targets = [predicted_class(model, images, row, given) for row in rows.tolist()]
+    elif targets is None:
         parts = (
             as_images(images.pixels(part.tolist()), model.device)
             for part in batches(len(rows), batch_size, CPU)
         )
         targets = torch.cat([model(part).argmax(1) for part in parts])
     targets = checked_targets(targets, len(rows), classes)
+    if task == "segmentation" and model.network.output.width == 1 and 0 in targets:
+        raise Refusal(f'targets: 0 is the background. The network\'s one channel is 1, or "{classes[1]}".')
     labels = np.array(targets)[:, None] == np.arange(len(classes))
     source = Samples(
         source=images, ids=[*map(str, rows)], test=rows, labels=labels, background=rows, seed=seed
     )
     return source, source.of(rows.tolist(), targets)
+
+
+def _regressed(targets: Any, outputs: tuple[str, ...]) -> Any:
+    """One value is explained whatever the images' labels are."""
+    if len(outputs) > 1 and targets is None:
+        raise Refusal(f"targets: the network gives {len(outputs)} values. Say which one to explain.")
+    return targets if len(outputs) > 1 else 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 from weakref import WeakKeyDictionary
 
 import torch
@@ -22,10 +22,14 @@ from model_zoo.copying import copy_of
 from model_zoo.devices import arithmetic
 from model_zoo.seeding import CPU, seeded_globally
 from model_zoo.spelling import require_among
+from model_zoo.target import Task
 
 PLAIN = (bool, int, float, str)
 IN_PYTHON = {
     "dataset.classes": "`classes`",
+    "set `dataset.task: segmentation`": 'give `harness.classifier(network, task="segmentation")`',
+    "set `dataset.task: regression`": 'give `harness.classifier(network, task="regression")`',
+    "`dataset.task: segmentation`": "`task`",
     "set dataset.size": "resize the images",
     "dataset.size": "the images' size",
     "--device": "device",
@@ -38,7 +42,8 @@ _LAST_READING: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKey
 class LiveModel(nn.Module):
     """A network with what the harness cannot see in it, as `harness.classifier` returns it.
 
-    Called on images in [0, 1], shaped (N, 3, H, W), it gives their logits.
+    Called on images in [0, 1], shaped (N, 3, H, W), it gives their logits: for a segmentation, of
+    each pixel. A regression gives its values.
 
     Example:
         >>> model = LiveModel(nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2)), mean=0.5, std=0.25)
@@ -54,6 +59,7 @@ class LiveModel(nn.Module):
         classes: Sequence[str] | None = None,
         link: Link | None = None,
         layers: Mapping[str, Any] | None = None,
+        task: Task = "classification",
     ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
@@ -72,11 +78,12 @@ class LiveModel(nn.Module):
             raise Refusal('model: `layers` gives modules by name, as in {"features": "layer4"}.')
         try:
             require_among(["softmax", "sigmoid"], link or "softmax")
+            require_among(get_args(Task), task)
             require_among(["features", "middle", "pooled", "blocks"], *layers or ())
         except ValueError as error:
             raise Refusal(f"model: {error}") from None
         self.request = Request(
-            "", _class_names(classes), 0, False, 0, *self.normalisation, link, dict(layers or {})
+            "", _class_names(classes), 0, False, 0, *self.normalisation, link, dict(layers or {}), task=task
         )
 
     def forward(self, images: Tensor) -> Tensor:
@@ -87,7 +94,7 @@ class LiveModel(nn.Module):
         ):
             images = pixels if pixels.is_floating_point() else pixels / 255
         with borrowed(self, pixels) as classifier:
-            return classifier(images.expand(-1, 3, -1, -1).to(classifier.encode.mean))
+            return classifier.unsummed(images.expand(-1, 3, -1, -1).to(classifier.encode.mean))
 
 
 def _class_names(classes: Any) -> tuple[str, ...]:
@@ -119,6 +126,12 @@ def normalisation_of(model: Any) -> Normalisation:
     if isinstance(model, Classifier):
         return model.card.mean, model.card.std
     return model.normalisation if isinstance(model, LiveModel) else ((0.0,), (1.0,))
+
+
+def task_of(model: Any) -> Task:
+    if isinstance(model, Classifier):
+        return model.card.task
+    return model.request.task if isinstance(model, LiveModel) else "classification"
 
 
 @contextmanager

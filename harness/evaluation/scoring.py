@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from adapters import Probe
+from adapters import Probe, Undefined
 from adapters.provenance import Provenance
+from harness.evaluation.regions import GivenRegions, images_at_once, region_of
 from harness.evaluation.samples import Sample, Samples
 from harness.evaluation.selection import ChosenExplainer, Combination
 from harness.metrics.case import Case, ImageContext, require_finite
@@ -64,18 +65,36 @@ class Evaluation:
     emit: Callable[[Explained | Scored], object]
     stored_twin: Callable[[Any], Any] | None = None
     """See `ImageContext`."""
+    regions: GivenRegions | None = None
+    """Without them, a segmentation's predicted regions are explained."""
 
     def run(self, work: Sequence[WorkLeft], batch_size: int) -> None:
         """What is done is struck off `work`, so after a lack of memory it can go on in smaller batches."""
-        for start in range(0, len(work), batch_size):
-            batch = work[start : start + batch_size]
-            self._explain(batch, batch_size)
-            for left in batch:
-                self._fail_where_impossible(left)
-                self._score([left], batch_size, across_images=False)
-            self._score(batch, batch_size, across_images=True)
-            for left in batch:
-                left.maps.clear()
+        step = images_at_once(self.model, batch_size)
+        for start in range(0, len(work), step):
+            batch = work[start : start + step]
+            try:
+                region = region_of(self.model, self.samples.source, batch[0].sample, self.regions)
+            except Undefined as reason:
+                self._give_up(batch[0], reason)
+                continue
+            with self.model.network.region.fixed(region):
+                self._run_batch(batch, batch_size)
+
+    def _run_batch(self, batch: Sequence[WorkLeft], batch_size: int) -> None:
+        self._explain(batch, batch_size)
+        for left in batch:
+            self._fail_where_impossible(left)
+            self._score([left], batch_size, across_images=False)
+        self._score(batch, batch_size, across_images=True)
+        for left in batch:
+            left.maps.clear()
+
+    def _give_up(self, left: WorkLeft, reason: Undefined) -> None:
+        for key in list(left.explainers):
+            self._keep(left, key, reason)
+        for position in list(left.combinations):
+            self._finish(left, position, Score.failed(reason), {})
 
     def _explain(self, batch: Sequence[WorkLeft], batch_size: int) -> None:
         probes: dict[tuple[Sample, ...], Probe] = {}

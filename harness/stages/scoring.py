@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,8 @@ class ScoreTask:
     traits: Collection[str]
     work: list[WorkLeft]
     twins: StoredTwins
+    explains_masks: bool
+    """Whether a segmentation's regions are the masks, and not the predicted ones."""
 
     def __call__(self, worker: WorkerContext, emit: Emit) -> None:
         def emit_and_tidy(result: Explained | Scored) -> None:
@@ -56,6 +58,7 @@ class ScoreTask:
             list(selection.combinations(self.model, self.traits)),
             emit_and_tidy,
             partial(weights_of, self.twins),
+            worker.data.samples.source.mask if self.explains_masks else None,
         )
         worker.within_memory(lambda: evaluation.run(work, worker.batch_size))
 
@@ -65,6 +68,8 @@ class StoredMaps:
 
     def __init__(self, model: Model) -> None:
         self.model, self.store = model, model.store
+        self.explains_masks = getattr(model.suite.cohort, "region", None) == "mask"
+        self._mask_of = cache(lambda sample: model.data.samples.inputs(sample)["mask"])
 
     def path(self, explainer: ChosenExplainer, sample: Sample) -> Path:
         """Where the map of today's explainers is, if there is one. Its name is the map's key."""
@@ -104,6 +109,7 @@ class StoredMaps:
     def _slot(self, explainer: ChosenExplainer, sample: Sample) -> str:
         # Two ids may have the same pixels and different finished maps.
         own = [sample.image] if explainer.entry.from_file else []
+        own += [self._mask_of(sample)] if self.explains_masks else []
         return digest(
             "map of", self.model.fingerprint, sample.pixels, sample.target, sample.seed, explainer.key, *own
         )
@@ -189,7 +195,9 @@ class Scoring:
 
     def task(self, samples: list[Sample], advance: Callable[[Model], object]) -> tuple[ScoreTask, Emit]:
         model, work = self.model, [self._work_left(sample) for sample in samples]
-        task = ScoreTask(model.name, model.finished, model.facts.traits, work, self.twins.known)
+        task = ScoreTask(
+            model.name, model.finished, model.facts.traits, work, self.twins.known, self.maps.explains_masks
+        )
         return task, partial(self._keep, advance)
 
     def results(self) -> Iterator[Result]:

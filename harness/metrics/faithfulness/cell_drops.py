@@ -113,8 +113,8 @@ def _as_claimed(drops: Tensor, claim: Claim) -> Tensor:
 
 
 def _blind_features(case: Case, fills: Baseline) -> list[Tensor]:
-    """What is known of each pixel without the model."""
-    image = case.image
+    """What is known of each pixel without the model, and the region of a segmentation."""
+    image, region = case.image, case.model.region
     brightness = grey(image[None])
     return [
         torch.ones_like(image[0]),
@@ -125,6 +125,7 @@ def _blind_features(case: Case, fills: Baseline) -> list[Tensor]:
         (image - image.mean(tuple(range(1, image.ndim)), keepdim=True)).abs().mean(0),
         (brightness - smoothed(brightness, TEXTURE_SIGMA)).abs()[0, 0],
         torch.stack(_changes(case, fills)).mean(0),
+        *([] if region is None else [region]),
     ]
 
 
