@@ -12,6 +12,7 @@ from harness.execution.timing import Timer
 from harness.folder import check_folder
 from harness.metrics.planted.twins import first_round_seconds
 from harness.runner import cohort_of, growing
+from harness.stages.cohort import check_cohort
 from harness.stages.models import Model, checked_models
 from harness.stages.prediction import untested
 from harness.stages.reading import summary
@@ -81,6 +82,7 @@ def duration(seconds: float) -> str:
 def plan_study(study: Study) -> Plan:
     folder, images = study.folder, study.data.images
     assert folder is not None and isinstance(images, Images)
+    check_cohort(study)
     check_folder(folder, study.suite.name)
     with open_store(folder, keep=False) as store:
         models = checked_models(study, store)

@@ -11,7 +11,7 @@ from harness.execution.pool import Pool, ThisProcess, WorkerContext
 from harness.export import assemble, export, export_early
 from harness.folder import claim
 from harness.refusal import refusing
-from harness.stages.cohort import Cohort, select_cohort
+from harness.stages.cohort import Cohort, check_cohort, select_cohort
 from harness.stages.models import Model, checked_models
 from harness.stages.patches import Patch, Patches, patches_of
 from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lucky, stored_predictions
@@ -25,6 +25,7 @@ from reports import Run, write_reports
 
 
 def run_study(study: Study) -> Run:
+    check_cohort(study)
     if (folder := study.folder) is None:
         return _results(study, MemoryStore())[0]
     with claim(folder, study.suite.name), open_store(folder) as store:

@@ -14,6 +14,7 @@ from reports.reading import read_description, read_rows, typed_rows
 from reports.schema import TABLES, VERDICT_METHOD, StudyInfo
 from reports.statistics.cohort import cohort_of
 from reports.statistics.comparisons import comparisons_of
+from reports.statistics.falls import Fall, subgroup_falls
 from reports.statistics.patches import COLUMNS as PATCH_COLUMNS
 from reports.statistics.patches import clusters_of
 from reports.statistics.ranks import ranks_of
@@ -261,8 +262,13 @@ class Run:
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
-        """`summary` and accuracy, by class and by each subgroup column."""
+        """`summary` and accuracy, by class, by each subgroup column, and by right or wrong prediction."""
         return subgroups_of(self.matrices, self.images, self.predictions, self.study)
+
+    @cached_property
+    def falls(self) -> list[Fall]:
+        """For each model and subgroup, its accuracy against that of the other subgroups, with a test."""
+        return subgroup_falls(self.images, self.predictions, self.study)
 
     @cached_property
     def standings(self) -> Standings:

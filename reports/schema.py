@@ -121,8 +121,11 @@ class DatasetInfo(Record):
 
 
 class CohortInfo(Record):
-    select: Literal["correct_by_all", "most_confident", "all"]
-    target: Literal["label", "predicted"]
+    select: Literal["correct_by_all", "most_confident", "all", "wrong"]
+    target: str
+    """`label`, `predicted`, or the name of a class."""
+    is_named: bool = False
+    """Whether the suite lists the images."""
     region: Literal["predicted", "mask"] | None = None
     """Over which a segmentation's logits are summed."""
     images: int

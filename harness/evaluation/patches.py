@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from adapters import Probe
 from harness.evaluation.hiding import filled_from_around
 from model_zoo.seeding import generator_for
-from model_zoo.shapes import Size
+from model_zoo.shapes import Size, on_own_axes
 
 AREA = 0.05
 RIM = 1 / 8
@@ -55,7 +56,7 @@ def paste_strongest(probe: Probe, target: int, hosts: Tensor) -> Pasted:
     window, count = (..., *window_at(start, probe.size)), len(hosts)
     starts = [start] * count + _starts_apart(start, probe.size, count, probe.seeds[0])
     patches = torch.stack([image[..., *window_at(own, probe.size)] for own in starts])
-    pasted, opacity = torch.cat([hosts, hosts]), _opacity(patches.shape[2:]).to(image)
+    pasted, opacity = torch.cat([hosts, hosts]), _opacity(start, probe.size).to(image)
     pasted[window] = torch.lerp(pasted[window], patches, opacity)
     follows = probe.model.card.decisions(probe.logits_of(len(pasted), pasted.__getitem__))[:, target]
     flipped, by_chance = follows.view(2, count).sum(1).tolist()
@@ -104,8 +105,10 @@ def _starts_apart(start: list[int], size: Size, count: int, seed: int) -> list[l
     return starts[shared.argsort(stable=True)[:count]].tolist()
 
 
-def _opacity(sides: Sequence[int]) -> Tensor:
-    ramps = [
-        (torch.arange(side).minimum(torch.arange(side).flip(0)) + 1) / (RIM * side + 1) for side in sides
-    ]
-    return torch.stack(torch.meshgrid(*ramps, indexing="ij")).amin(0).clamp(max=1)
+def _opacity(start: Sequence[int], size: Size) -> Tensor:
+    """It fades out towards the host, but not at the image's edge, where the host's own tag would show."""
+    ramps = []
+    for at, side, whole in zip(start, patch_size(size), size, strict=True):
+        rising = ((torch.arange(side) + 1) / (RIM * side + 1)).clamp(max=1)
+        ramps.append(rising.clamp(min=float(at == 0)) * rising.flip(0).clamp(min=float(at + side == whole)))
+    return reduce(torch.minimum, on_own_axes(ramps))

@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.digests import digest
 from harness.evaluation.selection import ChosenExplainer, ChosenMetric
-from harness.stages.cohort import Cohort
+from harness.stages.cohort import NO_FINDING, Cohort
 from harness.stages.models import Model
 from harness.stages.patches import patches_status
 from harness.stages.reading import how_it_was_read, replicates_by_model
@@ -57,11 +57,13 @@ def _dataset(data: Data) -> DatasetInfo:
 
 def _cohort(study: Study, cohort: Cohort) -> CohortInfo:
     counts = Counter(cohort.labels.tolist())
+    names = dict(enumerate(study.data.dataset.classes)) | {NO_FINDING: "without the finding"}
     return CohortInfo(
         select=study.suite.cohort.select,
         target=study.suite.cohort.target,
         images=len(cohort.positions),
-        classes={study.data.dataset.classes[index]: counts[index] for index in sorted(counts)},
+        classes={names[index]: counts[index] for index in sorted(counts)},
+        is_named=bool(study.suite.cohort.images),
         eligible=cohort.eligible,
         test_images=len(study.data.test),
         without_label=cohort.without_label,

@@ -9,11 +9,15 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from harness.refusal import refusing
 from harness.stages.prediction import Predictions
+from harness.study import Study
 from harness.suite.schema import CohortSpec
 from model_zoo.seeding import derive_seed
+from model_zoo.spelling import require_among
 
 FIRST_LOOK = 32
+NO_FINDING = -1
 Positions = NDArray[np.int64]
 
 
@@ -22,7 +26,7 @@ class Cohort:
     order: Positions
     """Positions in the test split, in the order in which they join. The first stays under any limit."""
     classes: NDArray[np.int64]
-    """Each test image's class; for multilabel, its first finding."""
+    """Each test image's class; for multilabel, its first finding, or the named one, or `NO_FINDING`."""
     targets: dict[str, dict[int, int]]
     """For each network, by position, the class that it explains. A fold has only its own images."""
     looks: list[int]
@@ -52,18 +56,29 @@ def select_cohort(
     groups: Sequence[str] = (),
 ) -> Cohort:
     """Of the test split with these ids, labels and patients."""
-    eligible, classes, margins = np.any(labels, axis=1), labels.argmax(1), np.full(len(ids), np.inf)
+    card = next((predicted.card for predicted in predictions.values()), None)
+    named = card.classes.index(spec.target) if card and spec.names_a_class else None
+    # Of several findings, only the named one counts.
+    judged = [named] if card and card.multilabel and named is not None else list(range(labels.shape[1]))
+    has_label = labels[:, judged].any(1)
+    classes = np.where(has_label, np.take(judged, labels[:, judged].argmax(1)), NO_FINDING)
     right = {
-        name: (p.card.decisions(p.logits).numpy() == labels[p.positions]).all(1)
+        name: (p.card.decisions(p.logits).numpy() == labels[p.positions])[:, judged].all(1)
         for name, p in predictions.items()
     }
-    for name, predicted in predictions.items() if spec.select != "all" else ():
-        eligible[predicted.positions] &= right[name]
-        margins[predicted.positions] = np.minimum(margins[predicted.positions], _margins(predicted, labels))
+    # A finding that the model only imagines is a failure too, but there is no label to explain.
+    needs_label = spec.target == "label" or not (spec.select == "wrong" or spec.images)
+    is_right, margins = np.ones(len(ids), bool), np.full(len(ids), np.inf)
+    for name, p in predictions.items() if spec.select != "all" else ():
+        is_right[p.positions] &= right[name]
+        margins[p.positions] = np.minimum(margins[p.positions], _margins(p, labels, judged))
+    eligible = (has_label | (not needs_label)) & (~is_right if spec.select == "wrong" else is_right)
+    if spec.images:
+        eligible &= np.isin(ids, spec.images)
     if predictions:  # Of folds, there may be only some.
         eligible &= np.isin(np.arange(len(ids)), np.concatenate([p.positions for p in predictions.values()]))
     if not eligible.any():
-        raise ValueError(_why_empty(right, predictions, labels))
+        raise ValueError(_why_empty(spec, right, predictions, has_label))
     by_chance = np.array([derive_seed(seed, "cohort", image) for image in ids])
     order = _evenly(
         np.flatnonzero(eligible), classes, -margins if spec.select == "most_confident" else by_chance
@@ -71,17 +86,36 @@ def select_cohort(
     order, looks = (
         _by_patient(order, groups or ids, spec.ceiling) if spec.limit == "auto" else (order[: spec.limit], [])
     )
+
+    def explained(predicted: Predictions) -> NDArray[np.int64]:
+        if named is not None:
+            return np.full(len(predicted.positions), named)
+        return classes[predicted.positions] if spec.target == "label" else _predicted(predicted)
+
     targets = {
-        name: dict(
-            zip(
-                p.positions.tolist(),
-                (classes[p.positions] if spec.target == "label" else _predicted(p)).tolist(),
-                strict=True,
-            )
-        )
+        name: dict(zip(p.positions.tolist(), explained(p).tolist(), strict=True))
         for name, p in predictions.items()
     }
-    return Cohort(order, classes, targets, looks, int(eligible.sum()), int((~labels.any(1)).sum()))
+    return Cohort(order, classes, targets, looks, int(eligible.sum()), int((~has_label).sum()) * needs_label)
+
+
+def check_cohort(study: Study) -> None:
+    """Refuse a class or an image that the data set lacks. This needs no model."""
+    spec, dataset = study.suite.cohort, study.data.dataset
+    with refusing(f"{study.place}: cohort.target"):
+        require_among(["label", "predicted", *dataset.classes], spec.target)
+    if not spec.images:
+        return
+    table = dataset.table.set_index("image")
+    with refusing(f"{study.place}: cohort.images"):
+        require_among(table.index, *spec.images)
+        for image, split, label in table.loc[list(spec.images), ["split", "label"]].itertuples():
+            if split != "test":
+                raise ValueError(f'"{image}" is in the {split} split. Only test images are explained.')
+            if dataset.multilabel and not label and spec.target == "label":
+                raise ValueError(
+                    f'"{image}" has no finding to explain. Set cohort.target to predicted, or to a class.'
+                )
 
 
 def _evenly(candidates: Positions, classes: NDArray[np.int64], priority: NDArray) -> Positions:
@@ -100,12 +134,12 @@ def _by_patient(order: Positions, groups: Sequence[str], ceiling: int) -> tuple[
     return order[np.argsort(patients, kind="stable")][: looks[-1]], looks
 
 
-def _margins(predicted: Predictions, labels: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _margins(predicted: Predictions, labels: NDArray[np.bool_], judged: list[int]) -> NDArray[np.float64]:
     """By how much probability the right answer leads; for multilabel, on the closest label."""
     card, logits, positions = predicted
     p, truth = card.probabilities(logits.double()), torch.tensor(labels[positions])
     if card.multilabel:
-        return torch.where(truth, 2 * p - 1, 1 - 2 * p).amin(1).numpy()
+        return torch.where(truth, 2 * p - 1, 1 - 2 * p)[:, judged].amin(1).numpy()
     return ((p * truth).sum(1) - p.masked_fill(truth, 0).amax(1)).numpy()
 
 
@@ -116,11 +150,20 @@ def _predicted(predicted: Predictions) -> NDArray[np.int64]:
 
 
 def _why_empty(
-    right: Mapping[str, NDArray[np.bool_]], predictions: Mapping[str, Predictions], labels: NDArray[np.bool_]
+    spec: CohortSpec,
+    right: Mapping[str, NDArray[np.bool_]],
+    predictions: Mapping[str, Predictions],
+    labelled: NDArray[np.bool_],
 ) -> str:
-    labelled = np.any(labels, axis=1)
+    if spec.images:
+        return f"empty, since `select: {spec.select}` keeps none of cohort.images. Leave out one of the two."
+    if spec.select == "wrong":
+        if all(hits.all() for hits in right.values()):
+            return "empty, since no model gets a test image wrong. Choose another cohort.select."
+        return "empty, since the wrong images have no finding to explain. Set cohort.target: predicted."
     if not labelled.any():
-        return "no test image has a finding to explain. Check the labels of the test split."
+        finding = f'the finding "{spec.target}"' if spec.names_a_class else "a finding to explain"
+        return f"no test image has {finding}. Check the labels of the test split."
     counts = ", ".join(
         f"{name} {int(hits[labelled[predictions[name].positions]].sum())}" for name, hits in right.items()
     )

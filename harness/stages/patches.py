@@ -163,6 +163,8 @@ class Patches:
 
 
 def patches_status(study: Study) -> Literal["examined", "off", "not_applicable"]:
+    if getattr(study.data.dataset, "task", "classification") != "classification":
+        return "not_applicable"
     return "examined" if study.suite.patches else "off"
 
 

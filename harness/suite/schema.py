@@ -187,6 +187,8 @@ class DatasetSpec(WithOptions):
     interpolation: Interpolation | None = None
     bit_depth: BitDepth | None = None
     mask_values: MaskValues | None = None
+    regions: tuple[Name, ...] = ()
+    """Further columns of mask files, such as of ink or a ruler."""
     classes: tuple[Text, ...] | None = None
     split: Literal["official", "grouped"] = "official"
     accept_leaks: tuple[Literal["group", "file"], ...] = ()
@@ -215,12 +217,26 @@ class DatasetSpec(WithOptions):
 
 
 class CohortSpec(Section):
-    select: Literal["correct_by_all", "most_confident", "all"] = "correct_by_all"
+    select: Literal["correct_by_all", "most_confident", "all", "wrong"] = "correct_by_all"
     limit: Limit | None = None
     """By default `auto` where there is a verdict, else 100."""
     ceiling: Annotated[int, Field(ge=1, le=100_000)] = 256
     """The most images that `auto` grows to."""
-    target: Literal["label", "predicted"] = "label"
+    target: Text = "label"
+    """`label`, `predicted`, or the name of a class."""
+    images: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """The ids of test images. By default all of them are explained, right or wrong."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_all_named_images(cls, section: Any) -> Any:
+        if isinstance(section, dict) and isinstance(images := section.get("images"), list | tuple) and images:
+            return {"select": "all", "limit": len(images)} | section
+        return section
+
+    @property
+    def names_a_class(self) -> bool:
+        return self.target not in ("label", "predicted")
 
 
 class TrainingSpec(Section):

@@ -1,10 +1,11 @@
 """The few lines on each model that open the page and end the terminal's output."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import isfinite
 
 from reports.content.document import Notes
+from reports.content.falls import falls_from_other_runs, falls_in_subgroups
 from reports.content.patches import ASK, suspect_patches
 from reports.content.verdicts import REMEDIES, best_first, most_promising
 from reports.content.wording import STATUSES, counted, joined, model_name, reduced_settings
@@ -37,13 +38,14 @@ class Conclusion:
     is_recommended: bool
 
 
-def conclusions(run: Run) -> list[Conclusion]:
-    return [_conclusion(run, model) for model in run.study.models]
+def conclusions(run: Run, runs: Mapping[str, Run] | None = None) -> list[Conclusion]:
+    """`runs` are those that it is reported with."""
+    return [_conclusion(run, model, runs or {}) for model in run.study.models]
 
 
-def as_notes(name: str, run: Run) -> Iterator[Notes]:
+def as_notes(name: str, run: Run, runs: Mapping[str, Run]) -> Iterator[Notes]:
     """For a format without pictures."""
-    for own in conclusions(run):
+    for own in conclusions(run, runs):
         items = [
             " ".join([own.advice, *own.certainty, *reduced_settings(run.study)]),
             *filter(None, [own.performance]),
@@ -53,7 +55,7 @@ def as_notes(name: str, run: Run) -> Iterator[Notes]:
         yield Notes(f"Verdict for {own.name} on {name}" if run.has_model else f"Verdict on {name}", items)
 
 
-def _conclusion(run: Run, model: str) -> Conclusion:
+def _conclusion(run: Run, model: str, runs: Mapping[str, Run]) -> Conclusion:
     verdicts, chosen = best_first(run, model), run.recommendations.get(model)
     if chosen:
         [best] = (verdict for verdict in verdicts if verdict.explainer == chosen.explainer)
@@ -73,7 +75,7 @@ def _conclusion(run: Run, model: str) -> Conclusion:
         performance=_performance(run, model),
         advice=advice,
         certainty=list(certainty),
-        warnings=list(_warnings(run, model)),
+        warnings=[*_warnings(run, model), *falls_from_other_runs(run, runs, model)],
         steps=list(_steps(run, model, best)),
         verdicts=verdicts,
         explainer=best.explainer if best else first,
@@ -140,6 +142,7 @@ def _warnings(run: Run, model: str) -> Iterator[str]:
     if len(rows := shortcuts[shortcuts["suspect"] & (shortcuts["model"] == model)]):
         region = REGIONS[rows.loc[(rows["share"] / rows["area"]).idxmax(), "region"]]
         yield f"The maps gather {region}, where a tag, a marker or the frame may give the answer away."
+    yield from falls_in_subgroups(run, model)
     if len(run.task_summary.query("model == @model and score == 'auc' and low <= 0.5")):
         yield "The model is not shown to do better than chance, so its maps may explain a guess."
 

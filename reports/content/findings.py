@@ -1,12 +1,13 @@
 """What a run shows, in plain sentences. Each claim rests on a corrected test."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
 from math import copysign, isfinite
 
 import pandas as pd
 from numpy.typing import NDArray
 
+from reports.content.falls import FALL, WHY, falls_from_other_runs, falls_in_subgroups, no_fall
 from reports.content.patches import ASK, no_suspect_patches, suspect_patches
 from reports.content.reliability import metrics_to_believe
 from reports.content.verdicts import meaning, next_steps, recommendation
@@ -44,7 +45,8 @@ PROPERTIES = {
 FAITHFULNESS = "Faithfulness"
 
 
-def findings(run: Run) -> Findings:
+def findings(run: Run, runs: Mapping[str, Run] | None = None) -> Findings:
+    """`runs` are those that it is reported with."""
     standings, judged = run.standings, dict.fromkeys(verdict.model for verdict in run.verdicts)
     topics: dict[str, Iterator[str]] = {
         **{f"Recommendation for {models_named([m], run.study)}": recommendation(run, m) for m in judged},
@@ -52,6 +54,7 @@ def findings(run: Run) -> Findings:
         "What a verdict means" if judged else "Planted marks": meaning(run),
         "This run": limitations(run),
         WARNING: shortcut_warnings(run),
+        FALL: accuracy_falls(run, runs or {}),
         "Empty maps": empty_maps(run),
         **{_topic(run, model): advice(run, model) for model in run.study.models},
         "No leader" if judged else "No recommendation": without_advice(run),
@@ -62,6 +65,7 @@ def findings(run: Run) -> Findings:
         "Across models": across_models(standings),
         "Too close to call": undecided(standings),
         "Where the evidence lies": no_shortcut(run),
+        "Subgroups": no_fall(run),
         "Which metrics to believe": metrics_to_believe(run),
     }
     return {topic: said for topic, sentences in topics.items() if (said := list(sentences))}
@@ -158,6 +162,11 @@ def shortcut_warnings(run: Run) -> Iterator[str]:
         yield "Such a model may be reading a tag, a marker or the frame: look at its mean maps first."
 
 
+def accuracy_falls(run: Run, runs: Mapping[str, Run]) -> Iterator[str]:
+    if falls := [*falls_from_other_runs(run, runs), *falls_in_subgroups(run)]:
+        yield from (*falls, WHY)
+
+
 def no_shortcut(run: Run) -> Iterator[str]:
     yield from no_suspect_patches(run)
     table = run.shortcuts.table
@@ -165,7 +174,10 @@ def no_shortcut(run: Run) -> Iterator[str]:
         regions = joined(
             (REGIONS[region] for region in tested["region"].unique() if region not in CORNERS), "or"
         )
-        yield f"No model's evidence is shown to gather {regions}."
+        yield (
+            f"No model's evidence is shown to gather {regions}. That test looks only at where the maps lie, "
+            "and would miss a mark on the lesion or at changing places."
+        )
 
 
 def _evidence(rows: pd.DataFrame) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from reports.anonymous import FEWEST_GROUPS
 from reports.content.conclusions import as_notes
 from reports.content.document import Document, Notes, Table
-from reports.content.findings import Findings
+from reports.content.findings import Findings, findings
 from reports.content.names import named_runs
 from reports.content.tables import PARTIAL, extra_tables, model_tables, overview
 from reports.content.verdicts import verdict_table
@@ -81,8 +81,8 @@ def leaderboard(runs: Sequence[Run]) -> Leaderboard:
         *(t for name, run in named.items() for t in extra_tables(name, run).values()),
     ]
     return Leaderboard(
-        [notes for name, run in named.items() for notes in as_notes(name, run)],
-        {name: run.findings for name, run in named.items()},
+        [notes for name, run in named.items() for notes in as_notes(name, run, named)],
+        {name: findings(run, named) if len(named) > 1 else run.findings for name, run in named.items()},
         {name: verdict_table(name, run) for name, run in named.items() if run.verdicts},
         overview(named),
         overview(named, abbreviated=True),

@@ -18,6 +18,7 @@ SELECTIONS = {
     "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
     "most_confident": "the most confidently classified of the {eligible:,} that every model gets right",
     "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
+    "wrong": "drawn evenly over classes from the {eligible:,} that at least one model gets wrong",
 }
 STATUSES = {
     "zero_map": "the map is zero everywhere",
@@ -120,10 +121,12 @@ def cohort_sentence(run: Run) -> str:
         return "The cohort is too small to describe anonymously."
     if not run.has_model:
         return f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'image')}."
+    how = "chosen by name" if cohort.is_named else SELECTIONS[cohort.select].format(eligible=cohort.eligible)
+    if run.study.dataset.multilabel and cohort.target not in TARGETS and not cohort.is_named:
+        how += f", by the finding {cohort.target} alone"
     return (
-        f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, "
-        f"{SELECTIONS[cohort.select].format(eligible=cohort.eligible)}. "
-        f"Each is explained for {TARGETS[cohort.target]}.{_growth(run)}"
+        f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, {how}. "
+        f"Each is explained for {TARGETS.get(cohort.target, cohort.target)}.{_growth(run)}"
     )
 
 

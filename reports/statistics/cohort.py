@@ -20,13 +20,18 @@ def cohort_of(
         rows = predictions[(predictions["model"] == model) & predictions["image"].isin(members["image"])]
         rows = members.assign(model=model, predicted=members["label"]) if predictions.empty else rows
         rows = rows.drop_duplicates("image")
-        targets = rows["target" if study.dataset.task == "segmentation" else study.cohort.target]
-        if study.dataset.task == "regression":
-            targets = pd.Series(study.dataset.classes[0], rows.index)
-        if study.dataset.multilabel:  # The first finding is explained.
-            targets = targets.str.replace(r"\|.*", "", regex=True)
-        parts.append(rows.assign(target=targets)[COLUMNS])
+        parts.append(rows.assign(target=_targets(rows, study))[COLUMNS])
     return pd.concat(parts, ignore_index=True)
+
+
+def _targets(predictions: pd.DataFrame, study: StudyInfo) -> pd.Series | str:
+    if study.dataset.task == "regression":
+        return study.dataset.classes[0]
+    if study.cohort.target not in ("label", "predicted"):
+        return study.cohort.target
+    targets = predictions["target" if study.dataset.task == "segmentation" else study.cohort.target]
+    # Of several findings, the first is explained.
+    return targets.str.replace(r"\|.*", "", regex=True) if study.dataset.multilabel else targets
 
 
 def spread_over_classes(images: pd.DataFrame, count: int) -> pd.DataFrame:

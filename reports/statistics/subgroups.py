@@ -12,7 +12,7 @@ from reports.statistics.scores import ScoreMatrix, by_group
 from reports.statistics.task import by_model, task_interval
 from reports.statistics.trainings import pooled
 
-CLASS = "class"
+CLASS, PREDICTION = "class", "prediction"
 COLUMNS = ["dataset", *SCORE_KEY, "column", "level", "value", "low", "high", "images", "groups"]
 MOST_LEVELS = 30
 MOST_NUMBERS = 8
@@ -28,18 +28,23 @@ def subgroups_of(
     matrices: Sequence[ScoreMatrix], images: pd.DataFrame, predictions: pd.DataFrame, study: StudyInfo
 ) -> pd.DataFrame:
     """The rows of subgroups.csv. Those of the test split's accuracy, error or Dice have no explainer."""
-    levels = _levels(images)
-    rows = [row for matrix in matrices if matrix.metric.per == "image" for row in _scores(matrix, levels)]
+    levels = levels_of(images)
+    rows = [
+        row
+        for matrix in matrices
+        if matrix.metric.per == "image"
+        for row in _scores(matrix, levels, _right_or_wrong(matrix, predictions, study.dataset))
+    ]
     rows += _task_scores(predictions, levels, study.dataset)
     rows = [row for row in rows if row[3] != CLASS or len(study.dataset.classes) > 1]
     return pd.DataFrame([(study.dataset.name, *row) for row in rows], columns=COLUMNS)
 
 
-def _levels(images: pd.DataFrame) -> dict[str, pd.Series]:
+def levels_of(images: pd.DataFrame) -> dict[str, pd.Series]:
     """Each image's level in each subgroup column. A column of ids or of free text is skipped."""
     tested = images[(images["split"] == "test") | images["in_cohort"]].drop_duplicates("image")
     columns = {
-        f"{name} (column)" if name == CLASS else name: _binned(tested.set_index("image")[name])
+        f"{name} (column)" if name in (CLASS, PREDICTION) else name: _binned(tested.set_index("image")[name])
         for name in tested.columns.drop(list(TABLES["images"]))
     }
     return {
@@ -75,8 +80,33 @@ def _choices(classes: NDArray, images: NDArray, levels: dict[str, pd.Series]) ->
             yield column, series.cat.categories[code], codes == code
 
 
-def _scores(matrix: ScoreMatrix, levels: dict[str, pd.Series]) -> Iterator[tuple]:
-    for column, level, chosen in _choices(matrix.targets, matrix.images, levels):
+def _right_or_wrong(matrix: ScoreMatrix, predictions: pd.DataFrame, dataset: DatasetInfo) -> list[tuple]:
+    """Further choices, where the cohort has both. Right is what every training of the model gets right.
+
+    Of several findings, only the explained one counts.
+    """
+    if predictions.empty or dataset.task != "classification":
+        return []
+    failures = predictions[~predictions["correct"] & predictions["image"].isin(matrix.images)]
+    mistakes: dict[tuple[str, str], set[str]] = {}
+    for model, image, label, predicted in failures[["model", "image", "label", "predicted"]].to_numpy():
+        classes = set(label.split("|")) ^ set(predicted.split("|")) if dataset.multilabel else dataset.classes
+        mistakes.setdefault((model, image), set()).update(classes)
+    is_wrong = np.array(
+        [
+            [
+                target in mistakes.get((model, image), ())
+                for image, target in zip(matrix.images, targets, strict=True)
+            ]
+            for (model, _), targets in zip(matrix.competitors, matrix.targets, strict=True)
+        ]
+    )
+    choices = [(PREDICTION, "right", matrix.asked & ~is_wrong), (PREDICTION, "wrong", is_wrong)]
+    return choices if all(chosen.any() for *_, chosen in choices) else []
+
+
+def _scores(matrix: ScoreMatrix, levels: dict[str, pd.Series], further: list[tuple]) -> Iterator[tuple]:
+    for column, level, chosen in (*_choices(matrix.targets, matrix.images, levels), *further):
         part = matrix.where(chosen)
         groups = np.count_nonzero(group_sums(part.values, part.groups)[1], axis=1)
         for competitor, *numbers in zip(
