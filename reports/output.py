@@ -14,6 +14,7 @@ from reports.content.names import named_runs, run_names
 from reports.content.panels import Chart
 from reports.content.paper.bibliography import bibtex
 from reports.content.paper.methods import methods
+from reports.content.paper.tables import article_tables
 from reports.csv_files import write_table
 from reports.publishing import REPORTS, Published, files_in
 from reports.render import latex, markdown, page, terminal
@@ -31,7 +32,11 @@ STATISTICS: dict[str, Callable[[Run], pd.DataFrame]] = {
     "patches.csv": lambda run: run.patches,
     "verdict.csv": lambda run: run.verdict,
 }
-REVEALING = ("report.html", "leaderboard.md", "leaderboard.tex", "table1.tex")
+TABLES = "tables"
+REVEALING = (
+    "report.html", "leaderboard.md", "leaderboard.tex", "table1.tex", f"{TABLES}/*scores-*.tex",
+    f"{TABLES}/*verdict-*.tex",
+)  # fmt: skip
 """With the figures and the statistics, the files of a full report that may show a single patient."""
 
 
@@ -72,7 +77,7 @@ def write_reports(
         out, runs = out / "anonymous" if _is_run(out) else out, [anonymised(run) for run in runs]
     named, published = named_runs(runs), Published(out, REPORTS, in_run=_is_run(out))
     earlier = published.intact()
-    revealing = {*filter(Path.exists, (out / name for name in REVEALING)), *drawn_in(out / "figures")}
+    revealing = {*(file for name in REVEALING for file in out.glob(name)), *drawn_in(out / "figures")}
     if anonymous and (staying := sorted(revealing - set(earlier.values()))):
         raise ValueError(
             f"{out}: {', '.join(file.name for file in staying)} of an earlier report may not be anonymous, "
@@ -116,7 +121,11 @@ def _write(runs: Mapping[str, Run], draft: Path, formats: Sequence[str]) -> list
     for file, table_of in STATISTICS.items():
         tables = (table_of(run).assign(dataset=name) for run, name in zip(runs.values(), names, strict=True))
         write_table(pd.concat(tables), draft / file)
+    if "tex" in formats:  # An earlier report may have had other models.
+        for outdated in draft.glob(f"{TABLES}/*"):
+            outdated.unlink()
     for file, text in texts.items():
+        (draft / file).parent.mkdir(exist_ok=True)
         (draft / file).write_text(text, encoding="utf-8")
     figures = write_figures(_figures(runs, charts), draft / "figures") if charts else []
     return [*(draft / file for file in (*STATISTICS, *texts)), *figures]
@@ -131,6 +140,10 @@ def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Seque
         lines = (latex.paragraph(p) for p in paragraphs)
         texts["leaderboard.tex"] = latex.render(board.for_print)
         texts["table1.tex"] = latex.render_float(board.abbreviated)
+        for name, run in runs.items():
+            for kind, table in article_tables(name, run).items():
+                stem = latex.file_stem(_prefix(name, runs) + kind)
+                texts[f"{TABLES}/{stem}.tex"] = latex.render_float(table, stem)
         texts["methods.tex"] = "\n\n".join(lines) + "\n"
         texts["references.bib"] = bibtex(work for paragraph in paragraphs for work in paragraph.cited)
     if "html" in formats:
@@ -141,7 +154,12 @@ def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Seque
 def _figures(runs: Mapping[str, Run], charts: Mapping[str, Charts]) -> dict[str, Chart]:
     """The charts by the names of their files."""
     return {
-        (f"{name}-" if len(runs) > 1 else "") + chart.name: chart
+        _prefix(name, runs) + chart.name: chart
         for name, run in runs.items()
         for chart in captioned(charts[name], name, run)
     }
+
+
+def _prefix(name: str, runs: Mapping[str, Run]) -> str:
+    """What tells the files of several runs apart."""
+    return f"{name}-" if len(runs) > 1 else ""

@@ -12,6 +12,7 @@ from PIL.Image import Image
 from reports.content.panels import (
     GREY,
     Chart,
+    ColourBar,
     Curves,
     Dots,
     HeatMap,
@@ -21,11 +22,19 @@ from reports.content.panels import (
     explainer_pens,
     pen,
 )
+from reports.content.paper.gallery import galleries
 from reports.content.patches import sheets
-from reports.content.pictures import coloured
-from reports.content.wording import ARROWS, class_name, randomisation_reading, reduced_marks, similarity_name
+from reports.content.pictures import BAR_LABELS, Scene, coloured
+from reports.content.wording import (
+    ARROWS,
+    class_name,
+    listed,
+    model_name,
+    randomisation_reading,
+    reduced_marks,
+    similarity_name,
+)
 from reports.run import Run
-from reports.statistics.cohort import spread_over_classes
 from reports.statistics.ranks import metric_agreement
 from reports.statistics.scores import usable
 from reports.statistics.shortcuts import EVERY_CLASS, EVERY_EXPLAINER, MOST_CLASSES
@@ -37,10 +46,9 @@ RANDOM, OWN = "random", "map"
 UNORDERED = "random order"
 SIDE = 224
 SMALL_SIDE = 112
-GALLERY_ROWS = 6
 MOST_STAGES = 12
 FULL_RED = 4
-KEY = "Red speaks for the class and blue against it; each map has its own scale."
+MEAN_BAR = ColourBar(["none", f"{FULL_RED} × an even share"], is_signed=False)
 
 Charts = dict[str, list[Chart]]
 """By the part of the page that shows them."""
@@ -60,11 +68,24 @@ def charts_of(run: Run) -> Charts:
 
 
 def captioned(charts: Charts, name: str, run: Run) -> list[Chart]:
-    """All the charts. A figure is passed on without its report, so its caption says which run it is from."""
-    source = ", ".join([name, *reduced_marks(run.study)])
-    return [
-        replace(chart, caption=f"{source}. {chart.caption}") for part in charts.values() for chart in part
-    ]
+    """All the charts. A figure is passed on without its report, so its caption names its run and models."""
+
+    def source(chart: Chart) -> str:
+        if not run.has_model:
+            return ", ".join([name, *reduced_marks(run.study)])
+        keys = [*dict.fromkeys(key for panel in chart.panels for key in _models_in(panel, run))]
+        models = f"model{'s' * (len(keys) > 1)} {listed(model_name(key, run.study) for key in keys)}"
+        return ", ".join([name, models, *reduced_marks(run.study)])
+
+    return [replace(c, caption=f"{source(c)}. {c.caption}") for part in charts.values() for c in part]
+
+
+def _models_in(panel: Dots | Curves | HeatMap | ImageGrid, run: Run) -> Iterable[str]:
+    if isinstance(panel, Dots):
+        return [series.name for series in panel.series]
+    if panel.model is not None:
+        return [panel.model]
+    return panel.rows if isinstance(panel, ImageGrid) else run.ranks["model"].unique()
 
 
 def score_charts(run: Run) -> Iterator[Chart[Dots]]:
@@ -204,20 +225,6 @@ def _square(pairs: pd.DataFrame, run: Run) -> tuple:
     return _names(labels, run), means.fillna(means.T).to_numpy()
 
 
-def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
-    """Images down and explainers across, for each model."""
-    explainers = [label for label, explainer in run.study.explainers.items() if not explainer.is_control]
-    for model, images in run.cohort.groupby("model", sort=False):
-        images = spread_over_classes(images, GALLERY_ROWS)
-        maps = {
-            e: [_tile(run.maps.map(model, e, image), SIDE) for image in images["image"]] for e in explainers
-        }
-        if maps := {label: tiles for label, tiles in maps.items() if any(tiles)}:
-            tiles = list(zip(map(run.maps.thumbnail, images["image"]), *maps.values(), strict=True))
-            panel = ImageGrid(model, model, list(images["target"]), ["image", *maps], tiles)
-            yield Chart(f"gallery-{model}", KEY, [panel])
-
-
 def mean_maps(run: Run) -> Iterator[Chart[ImageGrid]]:
     if maps := run.shortcuts.mean_maps:
         models = list(dict.fromkeys(model for model, _ in maps))
@@ -230,7 +237,9 @@ def mean_maps(run: Run) -> Iterator[Chart[ImageGrid]]:
             f"Full red is {FULL_RED} times an even share. A hot corner or edge suggests a shortcut."
         )
         yield Chart(
-            "mean-maps", caption, [ImageGrid("Mean maps", None, models, [*map(class_name, classes)], tiles)]
+            "mean-maps",
+            caption,
+            [ImageGrid("Mean maps", None, models, [*map(class_name, classes)], tiles, MEAN_BAR)],
         )
 
 
@@ -240,7 +249,7 @@ def mean_maps_by_explainer(run: Run) -> Iterator[Chart[ImageGrid]]:
         classes = [name for key, name in maps if key == model]
         explainers = [label for label in run.study.explainers if label in maps[model, EVERY_CLASS]]
         tiles = [[_mean(maps[model, name], label) for label in explainers] for name in classes]
-        panel = ImageGrid(model, model, [*map(class_name, classes)], _names(explainers, run), tiles)
+        panel = ImageGrid(model, model, [*map(class_name, classes)], _names(explainers, run), tiles, MEAN_BAR)
         yield Chart(
             f"mean-maps-{model}",
             "Mean maps for each explainer: noisy ones can hide what another shows.",
@@ -271,12 +280,13 @@ def _cascade(run: Run, model: str, metric: str, image: str) -> ImageGrid:
     }
     count, names = min(map(len, stacks.values()), default=1), ["trained", *run.study.models[model].blocks]
     stages = sorted({round(step * (count - 1) / (MOST_STAGES - 1)) for step in range(MOST_STAGES)})
-    picture = run.maps.thumbnail(image)
+    scene = Scene.of(run.maps, image)
+    picture = scene.layers().photo if scene else None
     tiles = [
         [picture, *(coloured(stack[stage], SMALL_SIDE) for stage in stages)] for stack in stacks.values()
     ]
     columns = [names[stage] if stage < len(names) else f"block {stage}" for stage in stages]
-    return ImageGrid(model, model, _names(stacks, run), ["image", *columns], tiles)
+    return ImageGrid(model, model, _names(stacks, run), ["image", *columns], tiles, ColourBar(BAR_LABELS))
 
 
 def _tile(map_: NDArray | None, side: int, scale: float | None = None) -> Image | None:

@@ -110,12 +110,26 @@ class HeatMap:
 
 
 @dataclass(frozen=True)
+class ColourBar:
+    """The maps' colours as they look on this ground. The labels are spread evenly from start to end."""
+
+    labels: Sequence[str]
+    ground: str = "white"
+    is_signed: bool = True
+
+
+@dataclass(frozen=True)
 class ImageGrid:
+    """A name of a row or column may have several lines."""
+
     title: str
     model: str | None
     rows: Sequence[str]
     columns: Sequence[str]
     tiles: Sequence[Sequence[Image.Image | None]]
+    bar: ColourBar | None = None
+    tile_inches: float | None = None
+    """A tile's width. By default, what fits the width of an article."""
 
 
 Panel = TypeVar("Panel", Dots, Curves, HeatMap, ImageGrid)

@@ -253,14 +253,17 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
     """A table for each model that has scores."""
     metrics = metric_columns(runs.values())
     for name, run in runs.items():
-        standings = run.standings
-        for key, rows in run.summary.groupby("model", sort=False):
-            model = run.study.models[key]
-            scored = [m for m in metrics if m.is_in(run) and m.label in set(rows["metric"])]
-            columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
-            blocks = _blocks(standings, key, list(rows["explainer"].unique()), scored)
-            subject = f"model {key} (ID {model.id}, {model.title})" if run.has_model else "every explainer"
-            yield Table(f"{name}, {subject}", detail_caption(run), columns, blocks)
+        yield from (model_table(name, run, key, metrics) for key in run.summary["model"].unique())
+
+
+def model_table(name: str, run: Run, key: str, metrics: Sequence[MetricColumn] = ()) -> Table:
+    """Every explainer by every metric. `metrics` gives their order and names where there are several runs."""
+    model, rows = run.study.models[key], run.summary[run.summary["model"] == key]
+    scored = [m for m in metrics or metric_columns([run]) if m.is_in(run) and m.label in set(rows["metric"])]
+    columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
+    blocks = _blocks(run.standings, key, list(rows["explainer"].unique()), scored)
+    subject = f"model {key} (ID {model.id}, {model.title})" if run.has_model else "every explainer"
+    return Table(f"{name}, {subject}", detail_caption(run), columns, blocks)
 
 
 def detail_cell(standings: Standings, model: str, explainer: str, metric: str) -> Cell:

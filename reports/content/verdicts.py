@@ -36,16 +36,17 @@ RULE = (
 )
 
 
-def verdict_table(name: str, run: Run) -> Table:
-    """A block for each model, best first."""
+def verdict_table(name: str, run: Run, only: str | None = None) -> Table:
+    """A block for each model, or `only` for one, best first."""
+    models = [*run.study.models] if only is None else [only]
     columns = [Column("Model", key=True), Column("Explainer", key=True), Column("Verdict")]
     columns += [Column(title, "") for title in ("Score", "Interval", "Images")]
     blocks = [
         [_row(run, verdict, is_first=not position) for position, verdict in enumerate(own)]
-        for model in run.study.models
+        for model in models
         if (own := best_first(run, model))
     ]
-    return Table(f"Verdicts on {name}", " ".join(_caption(run)), columns, blocks)
+    return Table(f"Verdicts on {name}", " ".join(_caption(run, models)), columns, blocks)
 
 
 def _row(run: Run, verdict: Verdict, is_first: bool) -> Row:
@@ -67,7 +68,8 @@ def _row(run: Run, verdict: Verdict, is_first: bool) -> Row:
     ]
 
 
-def _caption(run: Run) -> Iterator[str]:
+def _caption(run: Run, models: Sequence[str]) -> Iterator[str]:
+    verdicts = [verdict for verdict in run.verdicts if verdict.model in models]
     yield (
         "The score is added faithfulness: the correlation of a map with what hiding each cell of the image "
         "does to the model, beyond what the image alone predicts."
@@ -75,13 +77,15 @@ def _caption(run: Run) -> Iterator[str]:
     yield RULE
     looks = " and at every look" if run.study.cohort.looks else ""
     yield f"The intervals hold at 95% for all rows together{looks}."
-    if any(verdict.over_trainings for verdict in run.verdicts):
+    if any(verdict.over_trainings for verdict in verdicts):
         yield "They take the trainings as given; a second interval, at 95%, also covers training anew."
-    if any(isnan(verdict.value) and verdict.images for verdict in run.verdicts):
+    if any(isnan(verdict.value) and verdict.images for verdict in verdicts):
         yield "A score is withheld where its weights would set a rare class apart."
-    if run.recommendations:
+    if any(verdict.images_needed for verdict in verdicts):
+        yield "What an undecided one needs is an estimate of the images that would decide it."
+    if run.recommendations.keys() & set(models):
         yield "The recommended explainer is bold."
-    if any(run.study.explainers[verdict.explainer].hides_pixels for verdict in run.verdicts):
+    if any(run.study.explainers[verdict.explainer].hides_pixels for verdict in verdicts):
         yield f"{HIDES_PIXELS} marks one that hides pixels as the test does, which favours it."
 
 

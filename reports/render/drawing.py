@@ -1,5 +1,6 @@
 """Draw a chart with Matplotlib. Sizes are worked out in inches: a layout engine doubles the time."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -17,10 +18,22 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
-from PIL import Image
+from PIL import Image, ImageOps
 
 from reports.content.document import code_point, printable
-from reports.content.panels import COLOURS, Chart, Curves, Dots, HeatMap, ImageGrid, Pen, Series, blue_to_red
+from reports.content.panels import (
+    COLOURS,
+    Chart,
+    ColourBar,
+    Curves,
+    Dots,
+    HeatMap,
+    ImageGrid,
+    Pen,
+    Series,
+    blue_to_red,
+)
+from reports.content.pictures import colour_bar
 
 FONT = "DejaVu Sans"
 LONGEST = 40
@@ -46,7 +59,17 @@ MARKERS = "osD^vP<X"
 CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
 SLANT = 0.72
 HEAT_SQUARE = 0.32
-SMALLEST_TILE, WIDEST_GRID = 64, 1800  # In pixels: 300 to the inch.
+SMALLEST_TILE, PIXELS_AN_INCH = 64, 300
+LARGEST_TILE = 1.1
+"""The most inches of a tile's height."""
+TALLEST_GRID = 7
+GRID_TEXT = 6
+"""In points. The letters and lines of a grid's names are that much smaller."""
+GRID_LETTER, GRID_LINE = LETTER * GRID_TEXT / 7, 0.1
+ROW_NAME = 28
+"""The most letters on a line of a row's name."""
+BAR_WIDTH, BAR_ROOM = 1.8, 0.35
+GROUND = "#dddddd"
 
 
 def label(text: str, longest: int = LONGEST) -> str:
@@ -71,6 +94,9 @@ def _characters() -> set[int]:
 
 class NotebookFigure(Figure):
     """A figure that Jupyter can show whether or not pyplot is in use, and that pyplot never shows again."""
+
+    caption = ""
+    """It belongs beside the figure, and is never drawn into it."""
 
     def _repr_png_(self) -> bytes:
         self.savefig(picture := BytesIO(), format="png", dpi=120)
@@ -110,10 +136,11 @@ def draw(chart: Chart) -> Figure:
     width = max(used, NARROWEST)
     series = list({s.name: s for panel in panels for s in getattr(panel, "series", ())}.values())
     columns = max(1, int(width / (room(s.name for s in series) + 0.4)))
-    caption = paragraph(chart.caption, width - 0.2)
-    below = LINE * (caption.count("\n") + 1.5)
-    height = below + LINE * (ceil(len(series) / columns) + 0.5) + ceil(len(panels) / across) * step_y
+    bar = getattr(panels[0], "bar", None)
+    below = BAR_ROOM if bar else LINE * (ceil(len(series) / columns) + 0.5)
+    height = below + ceil(len(panels) / across) * step_y
     figure = NotebookFigure(figsize=(width, height))
+    figure.caption = chart.caption
     for position, panel in enumerate(panels):
         row, column = divmod(position, across)
         left = (width - used) / 2 + box.shared_left + column * step_x + box.left
@@ -123,13 +150,23 @@ def draw(chart: Chart) -> Figure:
         axes.set_title(label(panel.title), pad=72 * (box.top - 0.22))
     if series:
         handles = [_handle(s, isinstance(panels[0], Dots)) for s in series]
-        place = 0.5, below / height
+        place = 0.5, 0.03 / height
         names = [label(s.name) for s in series]
         figure.legend(
             handles, names, loc="lower center", bbox_to_anchor=place, ncols=columns, borderaxespad=0
         )
-    figure.text(0.1 / width, 0.06 / height, caption, va="bottom", color="#444444")
+    if bar:
+        left = (width - used) / 2 + box.left + (used - box.left - box.right - BAR_WIDTH) / 2
+        _colour_bar(figure.add_axes((left / width, 0.2 / height, BAR_WIDTH / width, 0.09 / height)), bar)
     return figure
+
+
+def _colour_bar(axes: Axes, bar: ColourBar) -> None:
+    start = -1 if bar.is_signed else 0
+    axes.imshow(np.asarray(colour_bar(ground=bar.ground)), extent=(-1, 1, 0, 1), aspect="auto")
+    axes.set_xticks(np.linspace(start, 1, len(bar.labels)), bar.labels, size=GRID_TEXT)
+    axes.set(xlim=(start, 1), yticks=[])
+    axes.spines[:].set_visible(True)
 
 
 def _across(panels: int, most: int, shares_labels: bool) -> int:
@@ -221,30 +258,78 @@ def _heat_map(axes: Axes, panel: HeatMap, first: bool) -> None:
     axes.spines[:].set_visible(False)
 
 
+class GridLayout(NamedTuple):
+    """A tile's width and height in inches, and the names as they are set."""
+
+    width: float
+    height: float
+    rows: list[str]
+    columns: list[str]
+    is_slanted: bool
+
+
+def _grid_layout(panel: ImageGrid) -> GridLayout:
+    """Tiles keep their pictures' proportions. Columns' names slant if a word is wider than a tile."""
+    aspect = float(
+        np.median([tile.width / tile.height for row in panel.tiles for tile in row if tile] or [1])
+    )
+    rows = [_lines(name, ROW_NAME) for name in panel.rows]
+    free = WIDTH - _widest(rows) - 0.1
+    tallest = min(LARGEST_TILE, max(TALLEST_GRID / len(rows), 0.4))
+    width = panel.tile_inches or min(tallest * aspect, free / len(panel.columns))
+    letters = int(width / GRID_LETTER)
+    words = (word for name in panel.columns for word in re.split(r"(?<=-)|\s", name))
+    is_slanted = any(len(label(word)) > letters for word in words) and letters < ROW_NAME
+    columns = [label(name) if is_slanted else _lines(name, letters) for name in panel.columns]
+    height = max(width / aspect, GRID_LINE * max(name.count("\n") + 1.3 for name in rows))
+    return GridLayout(width, height, rows, columns, is_slanted)
+
+
+def _lines(text: str, letters: int) -> str:
+    """A long line loses its middle, since its end may hold a probability."""
+    lines = [label(line, 1000) for line in text.split("\n")]
+    lines = [line if len(line) <= 2 * LONGEST else f"{line[:LONGEST]}…{line[-LONGEST:]}" for line in lines]
+    return "\n".join(fill(line, letters) for line in lines)
+
+
+def _widest(names: Sequence[str]) -> float:
+    return GRID_LETTER * max(len(line) for name in names for line in name.split("\n")) + 0.1
+
+
 def _image_grid_box(panel: ImageGrid) -> Box:
-    tile, slanted = min(0.8, 6 / len(panel.columns)), SLANT * room(panel.columns)
-    size = tile * len(panel.columns), tile * len(panel.rows)
+    layout = _grid_layout(panel)
+    slanted = SLANT * _widest(layout.columns) * layout.is_slanted
+    level = GRID_LINE * max(len(name.splitlines()) for name in layout.columns)
     return Box(
-        *size, left=room(panel.rows), right=max(0.1, slanted - tile / 2), top=slanted + 0.3, bottom=0.05
+        layout.width * len(panel.columns),
+        layout.height * len(panel.rows),
+        left=_widest(layout.rows),
+        right=max(0.1, slanted - layout.width / 2),
+        top=max(slanted, level) + (0.36 if panel.title else 0.1),
+        bottom=0.05,
     )
 
 
 def _image_grid(axes: Axes, panel: ImageGrid, first: bool) -> None:
     """Paste the tiles into one picture, which is many times quicker than giving each its own axes."""
-    finest = max(max(tile.size) for row in panel.tiles for tile in row if tile)
-    side = max(SMALLEST_TILE, min(finest, WIDEST_GRID // max(len(panel.columns), 8)))
-    step = side + side // 32
-    grid = Image.new("RGB", (step * len(panel.columns), step * len(panel.rows)), "#dddddd")
+    layout = _grid_layout(panel)
+    finest = max((tile.width for row in panel.tiles for tile in row if tile), default=0)
+    width = max(SMALLEST_TILE, min(finest, round(PIXELS_AN_INCH * layout.width)))
+    height = max(1, round(width * layout.height / layout.width))
+    gap = max(2, min(width, height) // 32)
+    grid = Image.new("RGB", ((width + gap) * len(panel.columns), (height + gap) * len(panel.rows)), GROUND)
     for row, tiles in enumerate(panel.tiles):
         for column, tile in enumerate(tiles):
             if tile:
-                corner = (place * step + (step - side) // 2 for place in (column, row))
-                grid.paste(tile.convert("RGB").resize((side, side)), (next(corner), next(corner)))
+                corner = column * (width + gap) + gap // 2, row * (height + gap) + gap // 2
+                grid.paste(ImageOps.pad(tile.convert("RGB"), (width, height), color=GROUND), corner)
     extent = -0.5, len(panel.columns) - 0.5, len(panel.rows) - 0.5, -0.5
-    axes.imshow(np.asarray(grid), extent=extent, interpolation="none")
+    axes.imshow(np.asarray(grid), extent=extent, interpolation="none", aspect=layout.height / layout.width)
+    slant = {"rotation": 45, "ha": "left", "rotation_mode": "anchor"} if layout.is_slanted else {}
     axes.xaxis.tick_top()
-    _name_ticks(axes.yaxis, panel.rows)
-    _name_ticks(axes.xaxis, panel.columns, rotation=45, ha="left", rotation_mode="anchor")
+    axes.tick_params(length=0)
+    axes.set_xticks(range(len(layout.columns)), layout.columns, size=GRID_TEXT, **slant)
+    axes.set_yticks(range(len(layout.rows)), layout.rows, size=GRID_TEXT)
     axes.spines[:].set_visible(False)
 
 

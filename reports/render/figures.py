@@ -1,4 +1,7 @@
-"""Keep a folder of charts, each as PDF and PNG. One that has not changed is not drawn again."""
+"""Keep a folder of charts, each as PDF and PNG with its caption beside it.
+
+A chart that has not changed is not drawn again.
+"""
 
 import hashlib
 import json
@@ -9,17 +12,18 @@ from typing import Any
 
 from PIL.Image import Image
 
+from reports.content.document import printable
 from reports.content.panels import Chart
-from reports.schema import file_name
+from reports.render import latex
 
 SUFFIXES = (".pdf", ".png")
+CAPTIONS = (".txt", ".tex")
 RECORD = ".drawn.json"
-LONGEST_NAME = 120
 
 
 def write_figures(charts: Mapping[str, Chart], folder: Path) -> list[Path]:
     """`folder` is a draft, which may hold copies of an earlier report's figures. Outdated ones go."""
-    named = {_stem(name): chart for name, chart in charts.items()}
+    named = {latex.file_stem(name): chart for name, chart in charts.items()}
     wanted = {stem: _digest(chart) for stem, chart in named.items()}
     current = {stem for stem, digest in _recorded(folder).items() if wanted.get(stem) == digest}
     for file in [file for file in folder.glob("*") if file.stem not in current]:
@@ -33,12 +37,15 @@ def write_figures(charts: Mapping[str, Chart], folder: Path) -> list[Path]:
             from reports.render.drawing import save  # Matplotlib is slow to import.
 
             save(named[stem], paths)
-    return [path for paths in files.values() for path in paths]
+        caption = named[stem].caption
+        (folder / f"{stem}.txt").write_text(f"{printable(caption)}\n", encoding="utf-8")
+        (folder / f"{stem}.tex").write_text(latex.figure(folder.name, stem, caption), encoding="utf-8")
+    return [folder / f"{stem}{suffix}" for stem in named for suffix in SUFFIXES + CAPTIONS]
 
 
 def drawn_in(folder: Path) -> list[Path]:
     """The files that `write_figures` has left there."""
-    names = [RECORD, *(stem + suffix for stem in _recorded(folder) for suffix in SUFFIXES)]
+    names = [RECORD, *(stem + suffix for stem in _recorded(folder) for suffix in SUFFIXES + CAPTIONS)]
     return [file for file in folder.glob("*") if file.name in names]
 
 
@@ -49,18 +56,13 @@ def _recorded(folder: Path) -> dict[str, str]:
         return {}
 
 
-def _stem(name: str) -> str:
-    stem = file_name(name).encode()
-    if len(stem) > LONGEST_NAME:
-        stem = stem[:LONGEST_NAME] + hashlib.sha256(stem).hexdigest()[:8].encode()
-    return stem.decode(errors="ignore")
-
-
 def _digest(chart: Chart) -> str:
     def plain(part: Any) -> Any:
         if is_dataclass(part):
             return vars(part)
-        return hashlib.sha256(part.tobytes()).hexdigest() if isinstance(part, Image) else part.tolist()
+        if isinstance(part, Image):
+            return part.size, part.getpalette(), hashlib.sha256(part.tobytes()).hexdigest()
+        return part.tolist()
 
     code = Path(__file__).with_name("drawing.py").read_bytes()
-    return hashlib.sha256(code + json.dumps(chart, default=plain).encode()).hexdigest()
+    return hashlib.sha256(code + json.dumps(chart.panels, default=plain).encode()).hexdigest()

@@ -17,8 +17,8 @@ def test_reports_are_written_where_asked_and_repeat_exactly(make_run, tmp_path):
     assert " ".join(path.relative_to(tmp_path / "a").as_posix() for path in first) == (
         "summary.csv comparisons.csv task_summary.csv subgroups.csv shortcuts.csv patches.csv verdict.csv "
         "leaderboard.md methods.md "
-        "leaderboard.tex table1.tex methods.tex references.bib report.html "
-        "figures/scores.pdf figures/scores.png"
+        "leaderboard.tex table1.tex tables/scores-plain.tex methods.tex references.bib report.html "
+        "figures/scores.pdf figures/scores.png figures/scores.txt figures/scores.tex"
     )
     assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
 

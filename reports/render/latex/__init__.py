@@ -1,5 +1,7 @@
 """A LaTeX document of booktabs tables, split so that each stays legible on one page."""
 
+import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
@@ -16,20 +18,25 @@ MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "under
 PAGE_WIDTH = 240
 PAGE_HEIGHT = 40
 ARTICLE_WIDTH = 135  # At 7 pt, this about fills 16.5 cm.
+NARROW_WIDTH = 80
 ARTICLE_HEIGHT = 44
 HEADER_HEIGHT = 4
 ARTICLE_NAME = 13
 CELL_WIDTH = 28
+HEADING_WIDTH = 16
 GAP = 2
+LONGEST_NAME = 120
+UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9 ()+,._-]|(?<= ) | $|^[ .]")
 
 
 def render(document: Document) -> str:
     return _template("leaderboard.tex.jinja").render(document=document)
 
 
-def render_float(table: Table) -> str:
+def render_float(table: Table, label: str = "saliency") -> str:
     """One table for an article, which numbers it itself. A wide one is split between families."""
-    title, names = table.title.partition(": ")[2], [column.family is None for column in table.columns]
+    title = re.sub(r"^Table \d+: ", "", table.title)
+    names = [column.family is None for column in table.columns]
     blocks = [
         [
             [_wrapped(c, ARTICLE_NAME) if name else c for c, name in zip(row, names, strict=True)]
@@ -38,7 +45,21 @@ def render_float(table: Table) -> str:
         for block in table.blocks
     ]
     parts = _pages(replace(table, blocks=blocks), ARTICLE_WIDTH, ARTICLE_HEIGHT - HEADER_HEIGHT)
-    return _template("table1.tex.jinja").render(title=title, floats=_stacked(parts))
+    is_narrow = len(parts) == 1 and _width(parts[0]) <= NARROW_WIDTH
+    return _template("table.tex.jinja").render(
+        title=title, label=label, floats=_stacked(parts), is_narrow=is_narrow
+    )
+
+
+def figure(folder: str, stem: str, caption: str) -> str:
+    """A float for an article, of the PDF in this folder."""
+    return _template("figure.tex.jinja").render(folder=folder, stem=stem, caption=caption)
+
+
+def file_stem(name: str) -> str:
+    """A file's name that is harmless in a path, in `\\input` and in a label. Different names stay apart."""
+    stem = UNSAFE_IN_NAME.sub("_", name)[:LONGEST_NAME]
+    return stem if stem == name else f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def paragraph(text: Paragraph) -> str:
@@ -109,7 +130,13 @@ def _width(table: Table) -> int:
     return sum(
         GAP
         + max(
-            map(_length, [*_wrapped([Line(column.title)]), *(line for row in table.rows for line in row[i])]),
+            map(
+                _length,
+                [
+                    *_wrapped([Line(column.title)], HEADING_WIDTH),
+                    *(line for row in table.rows for line in row[i]),
+                ],
+            ),
             default=0,
         )
         for i, column in enumerate(table.columns)
@@ -130,11 +157,13 @@ def _wrapped_line(line: Line, width: int) -> list[Line]:
     if line.suffix:
         return [replace(line, suffix=""), *_wrapped_line(Line(line.suffix), width)]
     text = printable(line.text)
+    # A word stays whole, unless it is very long.
+    width = max(width, min(CELL_WIDTH, max(map(printed_length, text.split()), default=0)))
     return [replace(line, text=piece) for piece in wrap(text, width * len(text) // _length(line))]
 
 
 def _heading(title: str) -> str:
-    lines = [escape(line.text) for line in _wrapped([Line(title)])]
+    lines = [escape(line.text) for line in _wrapped([Line(title)], HEADING_WIDTH)]
     return lines[0] if len(lines) == 1 else r"\shortstack{" + r"\\ ".join(lines) + "}"
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from pytest import approx
 
 from reports.content.charts import charts_of
-from reports.content.panels import coloured
+from reports.content.pictures import coloured
 
 
 def named(run):
@@ -51,5 +51,5 @@ def test_a_model_with_maps_and_no_scores_has_a_gallery_and_mean_maps(make_thesis
     run = make_thesis()
     predictions = run.images.assign(model="other", predicted="MEL", correct=False)
     charts = named(amend(run, scores=run.scores.query("model == 'plain'"), predictions=predictions))
-    assert charts["gallery-other"].panels[0].rows == ["NV"] * 6
+    assert charts["gallery-other"].panels[0].rows == ["Truth: NV\nPredicted: MEL, wrong\nExplained: NV"] * 6
     assert charts["mean-maps"].panels[0].rows == ["plain", "other"]

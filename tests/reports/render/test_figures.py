@@ -16,12 +16,16 @@ def test_every_figure_of_the_thesis_is_drawn_and_names_stay_text(make_thesis, tm
     kinds = "curves-road bars-road curves-randomisation cascade-randomisation-plain agreement-alike seconds"
     expected = [*kinds.split(), "scores", "mean-maps", "gallery-plain", "gallery-other"]
     assert {path.name for path in figures} == {
-        stem + suffix for stem in expected for suffix in (".pdf", ".png")
+        stem + suffix for stem in expected for suffix in (".pdf", ".png", ".txt", ".tex")
     }
     if not shutil.which("pdftotext"):
         pytest.skip("they are drawn, but pdftotext is not installed to read them")
     text = subprocess.check_output(["pdftotext", tmp_path / "figures/curves-road.pdf", "-"], encoding="utf-8")
-    assert text.count(name.replace("皮", "[U+76AE]")) == 2, "in the legend and the caption"
+    assert text.count(name.replace("皮", "[U+76AE]")) == 1, "in the legend"
+    assert "curves of" not in text
+    caption = (tmp_path / "figures/curves-road.txt").read_text(encoding="utf-8")
+    assert caption.startswith(f"{name}, model plain (")
+    assert "Mean curves of" in caption
 
 
 def test_only_what_changed_is_drawn_again_and_only_our_own_files_are_removed(make_run, tmp_path, monkeypatch):
