@@ -9,6 +9,7 @@ harness, by drawing the artefact on naevi. `models.csv` and `patches.csv` keep t
 
 import argparse
 import os
+import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
@@ -169,8 +170,7 @@ def perform(options, experiment):
         turned = np.nan if experiment.kind == NONE else naevi_turned(run, naevi, experiment, options)
         patches = located(run, pictures, layers).merge(run.patches[["class", "cluster", "suspect"]])
         if experiment.seed == 0:
-            with Image.open(run.folder / "figures/patches-resnet.png") as sheet:
-                sheet.convert("RGB").save(options.out / f"{experiment.name}.jpg")
+            shutil.copyfile(run.folder / "figures/patches-resnet.png", options.out / f"{experiment.name}.png")
     suspects = patches[patches["suspect"]]
     on_artefact = (suspects["artefact"] >= SHOWN).groupby([suspects["class"], suspects["cluster"]]).mean()
     result = asdict(experiment) | {

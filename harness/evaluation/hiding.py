@@ -5,7 +5,6 @@ import math
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
 from model_zoo.shapes import averaged_down, resized
@@ -30,6 +29,8 @@ def filled_from_around(images: Tensor, hidden: Tensor) -> Tensor:
 
 def elsewhere(region: NDArray[np.bool_], seed: int) -> NDArray[np.bool_] | None:
     """As many pixels outside the region, in its shape where there is room. None if it covers over half."""
+    from scipy.ndimage import distance_transform_edt
+
     if 2 * (area := int(region.sum())) > region.size:
         return None
     shifts = np.random.default_rng(seed).integers(region.shape, size=(PLACES_TRIED, region.ndim))

@@ -17,9 +17,9 @@ from model_zoo.shapes import Size, on_own_axes
 AREA = 0.05
 RIM = 1 / 8
 """The share of a patch's side over which it fades in."""
-HOSTS = 8
+HOSTS = 16
 """The images that each patch is pasted into."""
-PLACES_TRIED = 64
+PLACES_TRIED = 128
 
 
 class Pasted(NamedTuple):
