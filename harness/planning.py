@@ -23,6 +23,7 @@ from harness.store import open_store
 from harness.study import Study
 from harness.study.machine import Machine
 from model_zoo.devices import memory_of
+from model_zoo.shapes import size_text
 from model_zoo.training.loop import read_checkpoint
 from model_zoo.training.recipes import Recipe
 
@@ -183,6 +184,7 @@ def _heading(study: Study, models: list[Model]) -> Iterator[str]:
     splits = ", ".join(f"{counts[split]:,} {split}" for split in ("train", "val", "test") if counts[split])
     yield f"{study.suite.name}{' (quick)' * study.quick} → {study.folder}, on {device}"
     yield from study.machine.notes
-    yield f"{dataset.title}: {splits} images, {len(dataset.classes)} classes, {dataset.size} px"
+    classes = f"{len(dataset.classes)} classes, " * (dataset.task != "regression")
+    yield f"{dataset.title}: {splits} images, {classes}{size_text(dataset.shape)}"
     yield from (f"  {note}" for note in dataset.notes)
     yield from summary(models, device)

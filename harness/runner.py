@@ -18,6 +18,7 @@ from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lu
 from harness.stages.reading import summary
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring, score_tasks
+from harness.stages.targets import cohort_without_classes
 from harness.stages.training import train
 from harness.store import MemoryStore, Store, open_store
 from harness.study import Study
@@ -60,6 +61,8 @@ def cohort_of(study: Study, models: Sequence[Model]) -> tuple[Cohort, dict[str, 
     predictions = {model.label: stored_predictions(model) for model in models if model.has_network}
     test, labels = study.data.dataset.table.iloc[study.data.test], study.data.dataset.labels(study.data.test)
     with refusing(f"{study.place}: cohort"):
+        if study.data.dataset.task != "classification":
+            return cohort_without_classes(study, predictions), predictions
         ids, groups = test["image"].tolist(), test["group"].tolist()
         return select_cohort(
             study.suite.cohort, ids, labels, predictions, study.suite.seed, groups

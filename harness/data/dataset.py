@@ -13,6 +13,7 @@ from harness.data.listing import REGION_COLUMNS, PixelOptions
 from harness.data.pixels.geometry import Sizing
 from harness.data.pixels.intensity import in_words, value_range
 from harness.suite.schema import Intensity
+from model_zoo.target import Task
 
 Rows = Sequence[int] | np.ndarray
 
@@ -38,6 +39,7 @@ class Dataset:
     classes_guessed: bool
     """Neither the suite nor the loader gave the classes, so they are the sorted labels."""
     multilabel: bool
+    task: Task = "classification"
     sizing: Sizing
     channels: int = 3
     """A 2D grey image is repeated as red, green and blue."""
@@ -99,9 +101,15 @@ class Dataset:
         )
 
     def labels(self, rows: Rows) -> np.ndarray:
-        """For each row and class, whether the image has that class."""
+        """For each row and class, whether the image has that class. Only a classification has any."""
         column = {name: index for index, name in enumerate(self.classes)}
         labels = np.zeros((len(rows), len(self.classes)), dtype=bool)
+        if self.task != "classification":
+            return labels
         for present, label in zip(labels, self.table["label"].iloc[np.asarray(rows, dtype=int)], strict=True):
             present[[column[name] for name in findings(label)]] = True
         return labels
+
+    def values(self, rows: Rows) -> np.ndarray:
+        """For each row of a regression, its label."""
+        return self.table["label"].iloc[np.asarray(rows, dtype=int)].to_numpy(float)

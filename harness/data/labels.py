@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+import numpy as np
 import pandas as pd
 
 from adapters.options import OptionError
@@ -13,6 +14,7 @@ from harness.data.faults import refuse_rows, row_refusal
 from harness.data.listing import Listing
 from harness.data.tables.cells import NO_VALUE, one_spelling, plain
 from model_zoo.spelling import suggestion
+from model_zoo.target import BACKGROUND_AND_FOREGROUND, VALUE, Task
 
 JOINER = "|"
 NO_FINDING = "No Finding"
@@ -47,8 +49,46 @@ def check_classes(classes: Sequence[str]) -> None:
         seen.add(plain(name))
 
 
-def read_labels(table: pd.DataFrame, listing: Listing, given: Sequence[str] | None) -> Labelling:
-    """Tell the task from the labels, and check them against the classes that the suite or loader gives."""
+def read_labels(
+    table: pd.DataFrame, listing: Listing, given: Sequence[str] | None, task: Task = "classification"
+) -> Labelling:
+    """Check the labels against the task, and against the classes that the suite or loader gives."""
+    if task == "regression":
+        return _read_values(table, given)
+    if task == "segmentation":
+        classes = tuple(given or BACKGROUND_AND_FOREGROUND)
+        numbered = ", ".join(f"{number} is {name}" for number, name in enumerate(classes))
+        meaning = numbered if classes[2:] else f"all that is marked is {classes[-1]}"
+        note = f"The task is segmentation. In a mask, {meaning}."
+        return Labelling(pd.Series("", table.index), classes, False, [note])
+    return _read_classes(table, listing, given)
+
+
+def _read_values(table: pd.DataFrame, grades: Sequence[str] | None) -> Labelling:
+    """Numbers stay as they are. Grades that have names count from 0, in the order that the suite gives."""
+    # A decimal comma counts, but not in 1,234, which could be a thousand.
+    texts = table["label"].map(plain).str.replace("−", "-")
+    texts = texts.str.replace(r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", regex=True)
+    values, notes = pd.to_numeric(texts.where(texts != ""), errors="coerce").astype(float), []
+    if grades and values.isna().any():
+        values = _in_spelling_of(grades, table).map({name: float(at) for at, name in enumerate(grades)})
+        notes.append(f"The grades {', '.join(grades)} stand for 0, 1, ..., in this order.")
+    refuse_rows(
+        table[~np.isfinite(values)],
+        lambda row: f'the label "{row["label"]}" is no number' if row["label"] else "the label is empty",
+        "Correct it, or remove the row. List named grades under `dataset.classes`, lowest first.",
+    )
+    task = f"The task is regression, with labels from {values.min():g} to {values.max():g}."
+    return Labelling(values.map(value_text), VALUE, False, [task, *notes])
+
+
+def value_text(value: float) -> str:
+    """A regression's label as the data set's table holds it, with all its digits."""
+    return repr(float(value)).removesuffix(".0")
+
+
+def _read_classes(table: pd.DataFrame, listing: Listing, given: Sequence[str] | None) -> Labelling:
+    """Whether an image may have several findings is told from the labels."""
     notes = []
     if given and listing.unnamed_classes and not set(listing.classes or ()) <= set(given):
         table = _with_names(table, listing.classes or (), given)

@@ -23,6 +23,7 @@ from harness.data.tables.cells import plain
 from harness.data.tables.regions import regions_on_images
 from harness.refusal import Refusal
 from harness.suite.schema import DatasetSpec
+from model_zoo.target import VALUE
 
 
 def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
@@ -49,11 +50,12 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     source = Path(os.path.normpath((spec.root or Path("data", spec.name)).absolute()))
     root = source.parent if source.is_file() else source
     listing = _listing(loader, source, options)
+    options.pop("task", None)  # It changes no pixel.
     table = _completed(listing.table, root)
     grouping = find_groups(table, listing, root, spec.not_groups)
     table = table.drop(columns=set(grouping.columns) - {"group"}).assign(group=grouping.groups)
     table, merge_notes = _one_row_an_image(table)
-    labelling = read_labels(table, listing, spec.classes)
+    labelling = read_labels(table, listing, spec.classes, spec.task)
     table = regions_on_images(table.assign(label=labelling.labels), spec.drawn_on)
     draws_test = spec.split == "grouped" or (trains and (table["split"] == "").all())
     if draws_test and listing.missing_groups and "group" not in spec.accept_leaks:
@@ -77,8 +79,9 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         name=spec.name,
         title=spec.title or loader.title,
         classes=labelling.classes,
-        classes_guessed=not (spec.classes or listing.classes),
+        classes_guessed=spec.task == "classification" and not (spec.classes or listing.classes),
         multilabel=labelling.multilabel,
+        task=spec.task,
         sizing=_sizing(spec, loader, has_affines),
         channels=_channels(spec, table, listing.pixel_options),
         stored_channels=spec.channels,
@@ -92,7 +95,9 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         root=root,
         accept_leaks=spec.accept_leaks,
         pixel_options=replace(
-            listing.pixel_options, mask_values=spec.mask_values or listing.pixel_options.mask_values
+            listing.pixel_options,
+            mask_values=spec.mask_values or listing.pixel_options.mask_values,
+            label_masks=spec.task == "segmentation" and len(labelling.classes) > 2,
         ),
         version=f"{loader.name} {loader.version} {listing.version} {sorted(options.items())} "
         f"{listing.pixel_options.unturned_masks}",
@@ -228,7 +233,7 @@ def _plain_findings(label: str) -> set[str]:
 
 
 def _refuse_too_little(table: pd.DataFrame, classes: tuple[str, ...], place: object, *, trains: bool) -> None:
-    if len(classes) < 2:
+    if len(classes) < 2 and classes != VALUE:
         raise Refusal(
             f"{place}: a classifier needs two classes or more, and there is only {list(classes)}. "
             "List all of the model's classes under `dataset.classes`."

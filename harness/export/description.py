@@ -56,10 +56,11 @@ def _dataset(data: Data) -> DatasetInfo:
 
 
 def _cohort(study: Study, cohort: Cohort) -> CohortInfo:
-    counts = Counter(cohort.labels.tolist())
+    counts, task = Counter(cohort.labels.tolist()), study.data.dataset.task
     names = dict(enumerate(study.data.dataset.classes)) | {NO_FINDING: "without the finding"}
     return CohortInfo(
-        select=study.suite.cohort.select,
+        select=study.suite.cohort.select if task == "classification" else "all",
+        region=study.suite.cohort.region if task == "segmentation" else None,
         target=study.suite.cohort.target,
         images=len(cohort.positions),
         classes={names[index]: counts[index] for index in sorted(counts)},

@@ -5,17 +5,22 @@ from itertools import compress
 from statistics import median
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from harness.data import Dataset
+from harness.data.labels import JOINER
 from harness.evaluation.selection import Combination
 from harness.metrics.score import Score
 from harness.stages.models import Model
+from harness.stages.overlap import Overlaps
 from harness.stages.patches import Patch
 from harness.stages.prediction import Predictions, task_scores
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring
-from reports.schema import PROBABILITY, TABLES, TASK_SCORES
+from reports.schema import DICE, PROBABILITY, TABLES, TASK_SCORES, columns_of
+from reports.statistics.task import score_values
 
 Row = tuple[Any, ...]
 
@@ -59,14 +64,20 @@ def tables_of(
         "task": (_task(dataset, model, predicted) for model, predicted in tested.items()),
     }
     tables = {
-        name: pd.DataFrame([(dataset.name, *row) for row in rows[name]], columns=[*TABLES[name]])
+        name: pd.DataFrame(
+            [(dataset.name, *row) for row in rows[name]], columns=[*columns_of(name, dataset.task)]
+        )
         for name in rows
     }
     tables["curves"] = tables["curves"].explode(["x", "value"]).dropna(subset="x")
     in_cohort = dataset.table.index.isin([sample.row for scoring in scorings for sample in scoring.scores])
     tables["images"] = dataset.table.assign(in_cohort=in_cohort)[[*TABLES["images"], *dataset.subgroups]]
     if tested:
-        tables["predictions"] = pd.concat(_predictions(dataset, *entry) for entry in tested.items())
+        tables["predictions"] = pd.concat(
+            _predictions(dataset, scoring, tested[scoring.model])
+            for scoring in scorings
+            if scoring.model in tested
+        )
     return tables
 
 
@@ -120,19 +131,50 @@ def _pasted(dataset: Dataset, patch: Patch) -> Row:
 
 
 def _task(dataset: Dataset, model: Model, predicted: Predictions) -> Row:
-    scores = task_scores(predicted.card, predicted.logits, dataset.labels(model.test_rows))
-    return *_network(model), *(scores[name] for name in TASK_SCORES), len(predicted.logits)
+    if predicted.overlaps:
+        scores = [_dice(dataset, predicted.overlaps)["dice"].mean()]
+    elif dataset.task == "regression":
+        found = score_values(dataset.values(model.test_rows), predicted.logits[:, 0].double().numpy())
+        scores = [score.value for score in found.values()]
+    else:
+        named = task_scores(predicted.card, predicted.logits, dataset.labels(model.test_rows))
+        scores = [named[name] for name in TASK_SCORES]
+    return *_network(model), *scores, len(predicted.logits)
 
 
-def _predictions(dataset: Dataset, model: Model, predicted: Predictions) -> pd.DataFrame:
-    (card, logits, _), rows = predicted, model.test_rows
-    decisions = card.decisions(logits).numpy()
-    table = dataset.table.iloc[rows].assign(
-        dataset=dataset.name,
-        model=model.name,
-        replicate=model.replicate,
-        predicted=["|".join(compress(dataset.classes, row)) for row in decisions],
-        correct=(decisions == dataset.labels(rows)).all(1),
-    )[[*TABLES["predictions"]]]
-    columns = [PROBABILITY + name for name in dataset.classes]
-    return table.join(pd.DataFrame(card.probabilities(logits.double()).numpy(), table.index, columns))
+def _predictions(dataset: Dataset, scoring: Scoring, predicted: Predictions) -> pd.DataFrame:
+    model, rows = scoring.model, scoring.model.test_rows
+    table = dataset.table.iloc[rows][["image", "group", "label"]].reset_index(drop=True)
+    table = table.assign(dataset=dataset.name, model=model.name, replicate=model.replicate)
+    if overlaps := predicted.overlaps:
+        explained = {sample.row: dataset.classes[sample.target] for sample in scoring.scores}
+        table["label"], table["predicted"] = (
+            _names(dataset, n > 0) for n in (overlaps.marked, overlaps.predicted)
+        )
+        table["target"] = [explained.get(row, "") for row in rows.tolist()]
+        table = table.join(_dice(dataset, overlaps))
+    elif dataset.task == "regression":
+        table["label"], table["predicted"] = dataset.values(rows), predicted.logits[:, 0].double().numpy()
+        table["error"] = table["predicted"] - table["label"]
+    else:
+        decisions = predicted.card.decisions(predicted.logits).numpy()
+        table["predicted"], table["correct"] = (
+            _names(dataset, decisions),
+            (decisions == dataset.labels(rows)).all(1),
+        )
+        columns = [PROBABILITY + name for name in dataset.classes]
+        table = table.join(
+            pd.DataFrame(predicted.card.probabilities(predicted.logits.double()).numpy(), columns=columns)
+        )
+    own = [*columns_of("predictions", dataset.task)]
+    return table[[*own, *table.columns.drop(own)]]
+
+
+def _names(dataset: Dataset, flags: NDArray[np.bool_]) -> list[str]:
+    return [JOINER.join(compress(dataset.classes, row)) for row in flags]
+
+
+def _dice(dataset: Dataset, overlaps: Overlaps) -> pd.DataFrame:
+    """Each image's mean over the classes that its mask has, and each class's own."""
+    each = pd.DataFrame(overlaps.dice[:, 1:], columns=[DICE + name for name in dataset.classes[1:]])
+    return each.assign(dice=each.mean(axis=1))

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from harness.refusal import refusing
+from harness.refusal import Refusal, refusing
 from harness.stages.prediction import Predictions
 from harness.study import Study
 from harness.suite.schema import CohortSpec
@@ -104,6 +104,12 @@ def check_cohort(study: Study) -> None:
     spec, dataset = study.suite.cohort, study.data.dataset
     with refusing(f"{study.place}: cohort.target"):
         require_among(["label", "predicted", *dataset.classes], spec.target)
+    if spec.region == "mask" and not dataset.has_masks:
+        raise Refusal(
+            f"{study.place}: cohort.region: the test images have no masks. Give them, or remove it."
+        )
+    if dataset.task == "segmentation" and spec.target == dataset.classes[0]:
+        raise Refusal(f'{study.place}: cohort.target: "{spec.target}" is the background. Name another class.')
     if not spec.images:
         return
     table = dataset.table.set_index("image")
@@ -136,7 +142,7 @@ def _by_patient(order: Positions, groups: Sequence[str], ceiling: int) -> tuple[
 
 def _margins(predicted: Predictions, labels: NDArray[np.bool_], judged: list[int]) -> NDArray[np.float64]:
     """By how much probability the right answer leads; for multilabel, on the closest label."""
-    card, logits, positions = predicted
+    card, logits, positions, _ = predicted
     p, truth = card.probabilities(logits.double()), torch.tensor(labels[positions])
     if card.multilabel:
         return torch.where(truth, 2 * p - 1, 1 - 2 * p)[:, judged].amin(1).numpy()

@@ -63,6 +63,7 @@ class Model:
             classes=dataset.classes,
             size=dataset.size,
             multilabel=dataset.multilabel,
+            task=dataset.task,
             seed=origin.seed,
             mean=self.spec.mean,
             std=self.spec.std,

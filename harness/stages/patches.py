@@ -163,7 +163,7 @@ class Patches:
 
 
 def patches_status(study: Study) -> Literal["examined", "off", "not_applicable"]:
-    if getattr(study.data.dataset, "task", "classification") != "classification":
+    if study.data.dataset.task != "classification":
         return "not_applicable"
     return "examined" if study.suite.patches else "off"
 

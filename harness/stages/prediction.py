@@ -1,4 +1,4 @@
-"""A model's logits on its test images, its task scores, and the refusal of one that is right only by luck."""
+"""A model's answers on its test images, its task scores, and the refusal of one that is only lucky."""
 
 import math
 from collections.abc import Iterable
@@ -17,9 +17,10 @@ from harness.execution.model_source import ModelSource
 from harness.execution.pool import Emit, Pool, WorkerContext
 from harness.refusal import Refusal
 from harness.stages.models import Model
-from model_zoo import Card
-from model_zoo.training.loop import predict
-from reports.statistics.task import score_task
+from harness.stages.overlap import Overlaps, packed
+from model_zoo import Card, Classifier
+from model_zoo.training.loop import Examples, predict
+from reports.statistics.task import score_task, score_values
 
 IMAGES_A_TASK = 2048
 ONE_SIDED_95 = 1.645
@@ -28,8 +29,10 @@ ONE_SIDED_95 = 1.645
 class Predictions(NamedTuple):
     card: Card
     logits: Tensor
+    """A regression's values. A segmentation has `overlaps` in their place."""
     positions: NDArray[np.int64]
     """Of these images in the test split. A fold has only its own."""
+    overlaps: Overlaps | None = None
 
 
 @dataclass(frozen=True)
@@ -39,20 +42,30 @@ class PredictTask:
     """By the key of their logits."""
 
     def __call__(self, worker: WorkerContext, emit: Emit) -> None:
-        """Emits each key with its logits' bytes."""
+        """Emits each key with its answer's bytes."""
         classifier, left = worker.classifier(self.source), list(self.rows)
 
         def resume() -> None:
             while keys := left[: worker.batch_size]:
                 examples = worker.data.examples(np.array([self.rows[key] for key in keys]))
-                logits = predict(classifier, examples, len(keys))
-                if not logits.isfinite().all():
-                    raise Refusal(f"{self.source.place}: its logits are not finite. Check its weights.")
-                for key, values in zip(keys, logits.numpy(), strict=True):
-                    emit((key, values.astype("<f4").tobytes()))
+                for result in zip(keys, self._answers(classifier, examples), strict=True):
+                    emit(result)
                 del left[: len(keys)]
 
         worker.within_memory(resume)
+
+    @torch.no_grad()
+    def _answers(self, classifier: Classifier, examples: Examples) -> list[bytes]:
+        count, segments = len(examples.labels), classifier.card.task == "segmentation"
+        if segments:
+            logits = classifier.unsummed(examples.images(np.arange(count)))
+        else:
+            logits = predict(classifier, examples, count)
+        if not logits.isfinite().all():
+            raise Refusal(f"{self.source.place}: its logits are not finite. Check its weights.")
+        if segments:
+            return [*map(packed, classifier.card.segmented(logits).cpu().numpy())]
+        return [values.astype("<f4").tobytes() for values in logits.numpy()]
 
 
 def predict_on_test(models: Iterable[Model], pool: Pool) -> None:
@@ -84,8 +97,12 @@ def untested(model: Model) -> dict[str, int]:
 
 
 def stored_predictions(model: Model) -> Predictions:
-    logits = np.stack([np.frombuffer(model.store.get_bytes(key) or b"", "<f4") for key in _keys(model)])
-    return Predictions(model.facts.card, torch.from_numpy(logits), model.test_positions)
+    card, stored = model.facts.card, [model.store.get_bytes(key) or b"" for key in _keys(model)]
+    if card.task == "segmentation":
+        overlaps = Overlaps.of(stored, model.data, model.test_rows.tolist())
+        return Predictions(card, torch.empty(len(stored), 0), model.test_positions, overlaps)
+    logits = np.stack([np.frombuffer(content, "<f4") for content in stored])
+    return Predictions(card, torch.from_numpy(logits), model.test_positions)
 
 
 def task_scores(card: Card, logits: Tensor, labels: NDArray[np.bool_]) -> dict[str, float]:
@@ -98,15 +115,37 @@ def task_scores(card: Card, logits: Tensor, labels: NDArray[np.bool_]) -> dict[s
 
 def refuse_if_lucky(model: Model) -> None:
     """A wrong class order or normalisation still gets some images right, and they would make a cohort."""
-    (card, logits, _), labels = stored_predictions(model), model.data.dataset.labels(model.test_rows)
-    name, score, chance, error = _against_chance(card, logits, labels)
+    predicted, dataset = stored_predictions(model), model.data.dataset
+    if predicted.overlaps:
+        name, score, chance, error = _dice_against_chance(predicted.overlaps, math.prod(dataset.shape))
+    elif dataset.task == "regression":
+        name, score, chance, error = _r_against_chance(predicted.logits, dataset.values(model.test_rows))
+    else:
+        labels = dataset.labels(model.test_rows)
+        name, score, chance, error = _against_chance(predicted.card, predicted.logits, labels)
     # A handful of images cannot show significance; there, halfway to perfect is enough.
     if score <= chance + min(ONE_SIDED_95 * error, (1 - chance) / 2 - 1e-9) + 1e-12:
+        what = "the labels" if dataset.task == "regression" else "the order of dataset.classes"
         raise Refusal(
-            f"{model.place}: no better than chance on the {len(labels)} test images "
-            f"({name} {score:.2f}, chance {chance:.2f}). Check the order of dataset.classes, and the model's "
+            f"{model.place}: no better than chance on the {len(predicted.logits)} test images "
+            f"({name} {score:.2f}, chance {chance:.2f}). Check {what}, and the model's "
             "`mean`, `std` and dataset.size. To explain it as it is, set cohort.select: all."
         )
+
+
+def _dice_against_chance(overlaps: Overlaps, pixels: int) -> tuple[str, float, float, float]:
+    """Chance is what marking every pixel gets, which no other blind guess beats. NaN without masks."""
+    marked = overlaps.marked[overlaps.marked > 0]
+    if not len(marked):
+        return "Dice", math.nan, 0, 0
+    return "Dice", float(np.nanmean(overlaps.dice)), float(np.mean(2 * marked / (marked + pixels))), 0
+
+
+def _r_against_chance(values: Tensor, labels: NDArray[np.float64]) -> tuple[str, float, float, float]:
+    """NaN where the labels cannot show a correlation. One answer for all images has none."""
+    found = score_values(labels, values[:, 0].double().numpy())["correlation"].value
+    can_show = len(labels) > 2 and np.ptp(labels) > 0
+    return "correlation", np.nan_to_num(found) if can_show else math.nan, 0, max(len(labels) - 1, 1) ** -0.5
 
 
 def _against_chance(card: Card, logits: Tensor, labels: NDArray[np.bool_]) -> tuple[str, float, float, float]:

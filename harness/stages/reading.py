@@ -9,6 +9,10 @@ from typing import Any
 from harness.stages.models import Facts, Model
 
 CLASSES_WIDTH = 80
+TARGETS = {
+    "predicted": "a class's logits, summed where the model predicts that class in the unchanged image",
+    "mask": "a class's logits, summed where the mask has that class",
+}
 
 
 def replicates_by_model(models: Sequence[Model]) -> dict[str, list[Model]]:
@@ -48,9 +52,11 @@ def summary(models: Sequence[Model], device: str) -> Iterator[str]:
         skipped: dict[str, list[str]] = {}
         for label, reason in read["inapplicable"].items():
             skipped.setdefault(reason, []).append(label)
+        linked = f"; link {read['link']}; classes in this order: {shown}" * bool(read["link"])
         lines = {
             "input": read["preprocessing"],
-            "output": f"{read['output']}; link {read['link']}; classes in this order: {shown}",
+            "output": read["output"] + linked,
+            "target": TARGETS[model.suite.cohort.region] if model.data.dataset.task == "segmentation" else "",
             "layers": "; ".join(f"{role} {layer}" for role, layer in read["layers"].items()) or "none found",
             "weights": read["weights"],
             "skipped": "; ".join(f"{', '.join(labels)} ({reason})" for reason, labels in skipped.items()),

@@ -135,6 +135,10 @@ def _models_for(entry: Metric, spec: MetricSpec, suite: Suite) -> Collection[str
     named = spec.models or tuple(suite.models)
     if entry.per != "split":
         return named
+    if suite.dataset.task != "classification":
+        raise ValueError(
+            f"{entry.name} retrains a classifier, so it does not apply to a {suite.dataset.task}."
+        )
     trained = [name for name in named if suite.models[name].init]
     if not trained or (spec.models and len(trained) < len(named)):
         given = next(name for name in named if name not in trained)

@@ -175,6 +175,7 @@ class DatasetSpec(WithOptions):
     name: str
     root: Path | None = None
     title: Name | None = None
+    task: Literal["classification", "regression", "segmentation"] = "classification"
     size: Size = 224
     resize: Literal["stretch", "crop", "pad", "keep"] | None = None
     crop: Crop | None = None
@@ -224,6 +225,8 @@ class CohortSpec(Section):
     """The most images that `auto` grows to."""
     target: Text = "label"
     """`label`, `predicted`, or the name of a class."""
+    region: Literal["predicted", "mask"] = "predicted"
+    """Over which pixels a segmentation's logits are summed."""
     images: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     """The ids of test images. By default all of them are explained, right or wrong."""
 
@@ -330,6 +333,23 @@ class Suite(Section):
     patches: bool = True
     """Whether decisive patches are looked for."""
     metrics: dict[Name, MetricSpec] = {}
+
+    @model_validator(mode="after")
+    def _suits_its_task(self) -> Self:
+        if (task := self.dataset.task) != "segmentation" and self.cohort.region == "mask":
+            raise ValueError("cohort.region: only a segmentation has one. Remove it, or set dataset.task")
+        if task != "classification" and self.cohort.select not in ("correct_by_all", "all"):
+            raise ValueError(
+                f"cohort.select: in a {task}, no image is simply right or wrong. Remove it; to look at the "
+                "worst of predictions.csv, list them under cohort.images"
+            )
+        for name, model in self.models.items() if task != "classification" else ():
+            if model.init:
+                raise ValueError(
+                    f"models.{name}.init: only classifiers are trained here. Train the {task} with your own "
+                    "code, and give its `weights`"
+                )
+        return self
 
     def training_of(self, model: str) -> dict[str, Any]:
         """The training settings that the suite gives this model."""

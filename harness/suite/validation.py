@@ -44,7 +44,7 @@ def refuse_idle_training_keys(suite: Suite, layer: dict[str, Any], place: str) -
 
 def _refusal(error: ErrorDetails, place: str) -> Refusal:
     path = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
-    return Refusal(f"{place}: {path}: {_explain(error)}")
+    return Refusal(": ".join(filter(None, [place, path, _explain(error)])))
 
 
 def _explain(error: ErrorDetails) -> str:

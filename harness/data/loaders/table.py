@@ -23,6 +23,7 @@ from harness.data.tables.class_columns import Uncertain, has_uncertain_labels, r
 from harness.data.tables.image_search import find_files
 from harness.data.tables.sheets import WORKBOOK_SUFFIXES, column_name, read_sheet
 from harness.refusal import Refusal
+from model_zoo.target import Task
 
 Role = Literal["image", "label", "split", "mask", "group", "boxes"]
 Roles = Mapping[str, list[str]]
@@ -51,15 +52,23 @@ def table(
     boxes: Path | None = None,
     box_format: regions.BoxFormat | None = None,
     run_lengths: regions.RunStarts | None = None,
+    task: Task = "classification",
 ) -> Listing:
     """Your own images, listed with their labels in a CSV or Excel file."""
     file = _only_table(root) if root.is_dir() else root
     if file.suffix.lower() == ".npz":
         return medmnist(file)
     named = _named_roles(columns or {})
-    cells = read_sheet(file, _required(named), sheet=sheet)
+    cells = read_sheet(file, _required(named, task), sheet=sheet)
     roles = _usual_roles(cells, named) | named
-    listing = _labelled(cells, roles, _as_list((columns or {}).get("label", "label")), uncertain, run_lengths)
+    has_runs = bool(roles["mask"]) and regions.holds_run_lengths(cells[roles["mask"][0]])
+    if task == "regression":
+        listing = _with_values(cells, roles["label"], has_runs)
+    elif task == "segmentation" and not has_runs:
+        listing, roles["label"] = Listing(cells[["place"]].assign(label="")), []
+    else:
+        headings = _as_list((columns or {}).get("label", "label"))
+        listing = _labelled(cells, roles, headings, uncertain, run_lengths)
     rows, notes = listing.table, list(listing.notes)
     cells = cells.loc[rows.index]
     if roles["mask"] and "run_lengths" not in rows:
@@ -132,11 +141,15 @@ def _named_roles(columns: Mapping[Role, str | list[str]]) -> dict[str, list[str]
     return roles
 
 
-def _required(named: Roles) -> list[str | tuple[str, ...]]:
+def _required(named: Roles, task: Task) -> list[str | tuple[str, ...]]:
     """Run lengths can stand in for labels. Boxes may be in a file of their own."""
     usual_label = ("label", *named.get("mask", regions.RUN_LENGTH_HEADINGS))
     others = (name for role in ("split", "mask", "group") for name in named.get(role, ()))
-    return [*named.get("image", ["image"]), *named.get("label", [usual_label]), *others]
+    return [
+        *named.get("image", ["image"]),
+        *named.get("label", [usual_label] * (task != "segmentation")),
+        *others,
+    ]
 
 
 def _usual_roles(rows: pd.DataFrame, named: Roles) -> dict[str, list[str]]:
@@ -152,6 +165,16 @@ def _usual_roles(rows: pd.DataFrame, named: Roles) -> dict[str, list[str]]:
     roles = {role: [name for name in names if name in free][:1] for role, names in usual.items()}
     roles["mask"] += [name for name in named.get("label", ()) if name in regions.RUN_LENGTH_HEADINGS]
     return roles | {"image": ["image"], "boxes": regions.box_columns(free)}
+
+
+def _with_values(cells: pd.DataFrame, label: list[str], has_runs: bool) -> Listing:
+    if len(label) != 1:
+        raise OptionError("columns.label", "a regression has one column of labels. Name it.")
+    if has_runs:
+        raise OptionError(
+            "columns.mask", "run lengths mark a class, and a regression has none. Give mask files."
+        )
+    return Listing(cells[["place"]].assign(label=cells[label[0]]))
 
 
 def _labelled(

@@ -121,7 +121,12 @@ class Images:
         return self._stacked(decoded)
 
     def mask(self, row: int, target: int) -> np.ndarray | None:
-        """The row's mask, or else its boxes and run lengths of the class `target`. None if that is empty."""
+        """The row's mask, or else its boxes and run lengths of the class `target`. None if that is empty.
+
+        Where a segmentation has several classes, it is that class's part of the mask.
+        """
+        if (labels := self.label_mask(row)) is not None:
+            return self._class_in(labels, row, target)
         mask = self._cached(self._cache.mask, row)
         names = plain(self.dataset.classes[target]), ""  # A region without a class counts for any.
         boxes = [box[1:] for box in self.dataset.table["boxes"].iloc[row] if plain(box[0]) in names]
@@ -130,6 +135,15 @@ class Images:
             geometry = Geometry(self.dataset.sizing, tuple(self._headers[row].source))
             mask = np.any([geometry.boxes(boxes), *(geometry.mask(r.decoded()) for r in encoded)], axis=0)
         return mask if mask.any() else None
+
+    def _class_in(self, labels: np.ndarray, row: int, target: int) -> np.ndarray | None:
+        if (top := int(labels.max())) >= len(self.dataset.classes):
+            raise Refusal(
+                f"{self.dataset.table['place'].iloc[row]}: the mask of {self._ids[row]} has the value {top}, "
+                f"but the classes count from 0 to {len(self.dataset.classes) - 1}. List each class's value "
+                "under `dataset.mask_values`, without the background's."
+            )
+        return mask if (mask := labels == target).any() else None
 
     def label_mask(self, row: int) -> np.ndarray | None:
         """In a segmentation, each pixel's class. None for a row without a mask."""
