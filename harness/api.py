@@ -31,6 +31,7 @@ def classifier(
     link: Link | None = None,
     layers: Mapping[str, Any] | None = None,
     task: Task = "classification",
+    value_range: tuple[float, float] | str | None = None,
 ) -> LiveModel:
     """Tell the harness what it cannot see in a network: above all, how its input is normalised.
 
@@ -46,6 +47,8 @@ def classifier(
         layers: Module names by role (`features`, `middle`, `pooled`, `blocks`), in place of those found.
         task: `classification`; `regression`, for a measurement or a grade; or `segmentation`, whose first
             class is the background.
+        value_range: For images that are handed over on the network's own scale: the values of black and
+            white, such as `(-1, 1)`, or `"zscore"`. Nothing is clipped. It replaces `mean` and `std`.
 
     Returns:
         A model for `explain`, `score` and `evaluate`. Called on images in [0, 1], it gives logits.
@@ -57,7 +60,7 @@ def classifier(
     """
     from harness.evaluation.live import LiveModel
 
-    return LiveModel(network, mean, std, classes, link, layers, task)
+    return LiveModel(network, mean, std, classes, link, layers, task, value_range)
 
 
 def explain(
@@ -77,7 +80,7 @@ def explain(
     Args:
         explainer: A name from `harness list explainers`, or a function as in `evaluate`.
         model: From `classifier`, or a bare module, which reads the images as they are.
-        images: A tensor or array of square images, (N, 3, H, W) or (N, 1, H, W), in [0, 1] or of bytes.
+        images: A tensor or array, (N, C, H, W) or for volumes (N, C, D, H, W), in [0, 1] or of bytes.
         targets: The class to explain in each image, or one for all, by index or name. By default the
             predicted; in a segmentation, the largest beside the background.
         regions: For a segmentation, a mask for each image, over which the class's logits are summed. By
@@ -88,7 +91,7 @@ def explain(
         **options: The explainer's options.
 
     Returns:
-        One map for each image, shaped (N, H, W), on the images' device.
+        One map for each image, shaped (N, H, W) or (N, D, H, W), on the images' device.
 
     Raises:
         Refusal: The input is bad, or the explainer does not apply to the model.
@@ -125,12 +128,13 @@ def score(
 
     Args:
         metric: A name from `harness list metrics`, or a Quantus metric object.
-        maps: One for each image, shaped (N, H, W) or (N, C, H, W). Without them, the `explainer` makes them.
+        maps: One for each image, shaped (N, H, W) or (N, D, H, W), with or without channels. Without them,
+            the `explainer` makes them.
         model: As in `explain`. Localisation and complexity metrics need none.
         images: As in `explain`.
         targets: The class that each map explains. By default the predicted.
         regions: For a segmentation, as in `explain`.
-        masks: One for each image, shaped (N, H, W), and 0 outside the region.
+        masks: One for each image, shaped (N, H, W) or (N, D, H, W), and 0 outside the region.
         explainer: What made the maps, for a metric that explains changed images or models.
         explainer_options: Its options.
         normalised: Whether the images have been through the model's `mean` and `std` already.

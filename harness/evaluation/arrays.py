@@ -1,9 +1,12 @@
 """Images, masks, maps and targets that are handed over as tensors or arrays: checked, and made uniform."""
 
 import hashlib
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +14,64 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from adapters.maps import as_maps
+from adapters.maps import as_maps, can_cover
 from harness.evaluation.samples import Rows
 from harness.refusal import Refusal
+from model_zoo.shapes import Size, is_volume
 from model_zoo.spelling import suggestion
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+LEAST_SIDE, MOST_VOXELS = 8, 256**3
+MOST_IN_MEMORY = 2**28
 ROUNDING = 5e-3
 """How far outside [0, 1] half precision may leave a value."""
+OWN_SCALE = 'On another scale, use `harness.classifier(network, value_range="zscore")` or a pair.'
 MOST_LABELS_IN_A_MASK, LARGEST_LABEL = 32, 127
+
+
+class ValueRange(NamedTuple):
+    """The values of black and white in images that come on their network's own scale."""
+
+    black: float
+    white: float
+
+    @property
+    def normalisation(self) -> Normalisation:
+        """The mean and deviation that lead back to them from [0, 1]."""
+        span = self.white - self.black
+        return (-self.black / span,), (1 / span,)
+
+
+Z_RANGE = ValueRange(-2.5, 2.5)
+"""The z-scores that count as black and white, about as under ImageNet's normalisation. None is clipped."""
+
+
+class Spool(Sequence[Any]):
+    """A list of arrays, or of None, that moves into a nameless temporary file once it is large."""
+
+    def __init__(self, arrays: Iterable[NDArray[Any] | None] = ()) -> None:
+        self._file = SpooledTemporaryFile(MOST_IN_MEMORY)  # noqa: SIM115 (it lives as long as the list)
+        self._places: list[tuple[int, Size, np.dtype] | None] = []
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+        self.extend(arrays)
+
+    def extend(self, arrays: Iterable[NDArray[Any] | None]) -> None:
+        for array in arrays:
+            self._places.append(None if array is None else (self._file.seek(0, 2), array.shape, array.dtype))
+            self._file.write(b"" if array is None else array.tobytes())
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, row: Any) -> Any:
+        if (place := self._places[row]) is None:
+            return None
+        start, shape, kind = place
+        with self._lock:
+            self._file.seek(start)
+            self._file.readinto((array := np.empty(shape, kind)).data)
+        return array
 
 
 def as_tensor(values: Any, what: str) -> Tensor:
@@ -46,57 +98,83 @@ def as_tensor(values: Any, what: str) -> Tensor:
 
 def checked_images(
     images: Any,
-    normalisation: Normalisation | None = None,
+    normalisation: Normalisation | ValueRange | None = None,
     *,
     is_batch: bool = False,
     any_range: bool = False,
 ) -> Tensor:
-    """(N, 3, H, W), as bytes or as floats in [0, 1]. A `normalisation` that they have been through is undone.
+    """(N, C, *size), as bytes or floats in [0, 1]. A `normalisation` that they have been through is undone.
 
-    With `is_batch`, three axes are known to be grey images, and not one in colour.
+    A grey 2D image gets three channels. With `is_batch`, three axes are grey images, and not one in colour.
     """
     images = _channels_first(as_tensor(images, "images"), is_batch or isinstance(images, list | tuple))
-    if images.dtype == torch.uint8 and normalisation is None:
-        return images.expand(-1, 3, -1, -1)
-    if images.dtype == torch.uint8:
+    if images.dtype != torch.uint8 or normalisation is not None:
+        images = _as_brightness(images, normalisation, any_range)
+    return images.expand(-1, 3, -1, -1) if images.ndim == 4 and images.shape[1] == 1 else images
+
+
+def size_of(images: Tensor) -> Size:
+    return tuple(images.shape[2:])
+
+
+def _as_brightness(
+    images: Tensor, normalisation: Normalisation | ValueRange | None, any_range: bool
+) -> Tensor:
+    if images.dtype == torch.uint8 and not isinstance(normalisation, ValueRange):
         raise Refusal("images: bytes cannot have been normalised. Remove `normalised=True`.")
     images = images.float()
     low, high = map(float, images.aminmax())
     if not np.isfinite([low, high]).all():
         raise Refusal("images: some values are NaN or infinite.")
-    if normalisation is not None:
+    if isinstance(normalisation, ValueRange):
+        black, white = normalisation
+        images = (images - black) / (white - black)
+        # Z-scores have tails, so only what is mostly far outside is on another scale.
+        if not any_range and ((images - 0.5).abs() > 1).count_nonzero() > images.numel() / 4:
+            raise Refusal(
+                f"images: their values run from {low:.3g} to {high:.3g}, and many lie far outside the "
+                f"`value_range`, {black:g} to {white:g}. Give them as the network reads them."
+            )
+    elif normalisation is not None:
         return _denormalised(images, normalisation, low, high)
-    if not any_range and (low < -ROUNDING or high > 1 + ROUNDING):
+    elif not any_range and (low < -ROUNDING or high > 1 + ROUNDING):
         raise Refusal(
             f"images: their values run from {low:.3g} to {high:.3g}, not within [0, 1]. Divide them as in "
             "training, such as by 255. If they are normalised, pass `normalised=True` and a model from "
-            "`harness.classifier(network, mean, std)`."
+            f"`harness.classifier(network, mean, std)`. {OWN_SCALE}"
         )
-    return images.expand(-1, 3, -1, -1)
+    return images
 
 
 def _channels_first(images: Tensor, is_batch: bool) -> Tensor:
     shape = tuple(images.shape)
     if images.ndim == 3 and (is_batch or (shape[0] not in (1, 3) and shape[2] != 3)):
         images = images[:, None]
-    elif images.ndim == 4 and shape[1] not in (1, 3) and shape[3] in (1, 3):
-        images = images.permute(0, 3, 1, 2)
-    if images.ndim != 4 or images.shape[1] not in (1, 3) or not len(images):
+    elif images.ndim in (4, 5) and shape[1] not in (1, 3) and shape[-1] in (1, 3):
+        images = images.movedim(-1, 1)
+    if images.ndim not in (4, 5) or not images.numel():
         single = " For one image, add the first axis with `image[None]`." * (images.ndim < 4)
-        raise Refusal(f"images: give one or more, shaped (N, 3, H, W) or (N, 1, H, W), not {shape}.{single}")
-    if images.shape[2] != images.shape[3] or images.shape[2] < 8:
         raise Refusal(
-            f"images: they must be square and 8 px or more, not {images.shape[2]}×{images.shape[3]}."
+            f"images: give one or more, shaped (N, C, H, W) or (N, C, D, H, W), not {shape}.{single}"
+        )
+    if min(size := images.shape[2:]) < LEAST_SIDE or size.numel() > MOST_VOXELS:
+        raise Refusal(
+            f"images: each side must be {LEAST_SIDE} px or more, with at most {MOST_VOXELS:,} in all, not "
+            f"{'×'.join(map(str, size))}. The channels come before the sides."
         )
     return images
 
 
 def _denormalised(images: Tensor, normalisation: Normalisation, low: float, high: float) -> Tensor:
-    mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in normalisation)
+    mean, std = (torch.tensor(values).view(-1, *[1] * (images.ndim - 2)) for values in normalisation)
+    if 1 not in (images.shape[1], max(len(mean), len(std))) and max(len(mean), len(std)) != images.shape[1]:
+        raise Refusal(
+            f"images: they have {images.shape[1]} channels, and the model's `mean` or `std` has not."
+        )
     if not mean.any() and (std == 1).all():
         raise Refusal(
             "images: `normalised=True` needs the mean and deviation that they were normalised with. "
-            "Give a model from `harness.classifier(network, mean, std)`."
+            f"Give a model from `harness.classifier(network, mean, std)`. {OWN_SCALE}"
         )
     restored = torch.addcmul(mean, images, std)
     least, most = map(float, restored.aminmax())
@@ -110,7 +188,7 @@ def _denormalised(images: Tensor, normalisation: Normalisation, low: float, high
             "images: all their values lie in [0, 1], so they do not seem normalised. Remove "
             "`normalised=True`."
         )
-    return restored.expand(-1, 3, -1, -1)
+    return restored
 
 
 def as_bytes_if_exact(images: Tensor) -> Tensor:
@@ -122,31 +200,37 @@ def as_bytes_if_exact(images: Tensor) -> Tensor:
     return rounded.byte() if scaled.sub_(rounded).abs_().max() < 1e-3 else images
 
 
-def checked_masks(masks: Any, count: int, size: int | None) -> list[NDArray[np.bool_] | None]:
+def checked_masks(masks: Any, count: int, size: Size | None) -> Sequence[NDArray[np.bool_] | None]:
     """One for each image, or None where it has none or an empty one."""
     if masks is None:
         return [None] * count
     _require_length(masks, count, "masks")
-    planes = [None if mask is None else _plane(as_tensor(mask, "masks")) for mask in masks]
-    given = [plane for plane in planes if plane is not None]
-    for plane in given:
-        if plane.shape != (size or len(plane),) * 2 or plane.shape != given[0].shape:
-            wanted = f"({size}, {size})" if size else "square, like the others"
-            raise Refusal(
-                f"masks: each must be {wanted}, not {tuple(plane.shape)}. Resize them as the images were."
-            )
-    top = max((float(plane.float().max()) for plane in given), default=0)
-    inside = [None if plane is None else _inside(plane, top) for plane in planes]
-    if given and all(mask.all() for mask in inside if mask is not None):
+    top = max((float(mask.float().max()) for mask in _planes(masks, size) if mask is not None), default=0)
+    inside = (None if mask is None else _inside(mask, top) for mask in _planes(masks, size))
+    checked = Spool(mask if mask is not None and mask.any() else None for mask in inside)
+    if top and all(
+        kept is not None and kept.all() for kept, mask in zip(checked, masks, strict=True) if mask is not None
+    ):
         raise Refusal("masks: each covers its whole image. Give 0 outside the region, as in `masks == 2`.")
-    return [mask if mask is not None and mask.any() else None for mask in inside]
+    return checked
 
 
-def _plane(mask: Tensor) -> Tensor:
-    """A grey mask may come with one channel, or with three that are equal."""
-    mask = mask.squeeze()
-    channels = mask.movedim(2, 0) if mask.shape[2:] == (3,) else mask
-    return channels[0] if mask.ndim == 3 and (channels == channels[0]).all() else mask
+def _planes(masks: Any, size: Size | None) -> Iterable[Tensor | None]:
+    """Each mask without its channel. A grey one may come with one, or with three that are equal."""
+    for mask in masks:
+        if mask is not None:
+            mask = as_tensor(mask, "masks").squeeze()
+            channels = mask.movedim(2, 0) if mask.shape[2:] == (3,) else mask
+            if mask.ndim == 3 and len(channels) < LEAST_SIDE and (channels == channels[0]).all():
+                mask = channels[0]
+            size = size or (
+                tuple(mask.shape) if mask.ndim == 3 and min(mask.shape) > 3 else tuple(mask.shape[-2:])
+            )
+            if mask.shape != size or len(size) < 2:
+                raise Refusal(
+                    f"masks: each must be {size}, not {tuple(mask.shape)}. Resize them as the images were."
+                )
+        yield mask
 
 
 def _inside(mask: Tensor, top: float) -> NDArray[np.bool_]:
@@ -171,24 +255,26 @@ def _inside(mask: Tensor, top: float) -> NDArray[np.bool_]:
     return (values > 0).numpy()
 
 
-def checked_maps(maps: Any, count: int | None, size: int | None, what: str = "maps") -> Tensor:
-    """(N, H, W). Channels are summed, and a coarser map is resized."""
+def checked_maps(maps: Any, count: int | None, size: Size | None, what: str = "maps") -> Tensor:
+    """(N, *size). Channels are summed, and a coarser map is resized."""
     maps = as_tensor(maps, what).float()
-    if maps.ndim == 4 and maps.shape[3] in (1, 3) and maps.shape[1] == maps.shape[2] > 3:
-        maps = maps.movedim(3, 1)
     if (
-        maps.ndim not in (3, 4)
-        or not maps.numel()
-        or maps.shape[-1] != maps.shape[-2]
-        or maps.shape[-1] > (size or maps.shape[-1])
+        maps.ndim in (4, 5)
+        and maps.shape[-1] in (1, 3)
+        and min(maps.shape[1:-1]) > 3
+        and len(size or ()) < maps.ndim - 1
     ):
-        largest = f", with H = W at most {size}" if size else ", with H = W"
+        maps = maps.movedim(-1, 1)
+    # Without images or masks, four axes are volumes if the second is too long to be channels.
+    is_solid = is_volume(size) if size else maps.ndim == 5 or (maps.ndim == 4 and maps.shape[1] >= LEAST_SIDE)
+    axes, grid = ("D, H, W", maps.shape[-3:]) if is_solid else ("H, W", maps.shape[-2:])
+    if maps.ndim - is_solid not in (3, 4) or not maps.numel() or not can_cover(grid, size or grid):
+        like = f", in the proportions of {size} and no larger" if size else ""
         raise Refusal(
-            f"{what}: give maps shaped (N, H, W) or (N, C, H, W){largest}, not {tuple(maps.shape)}."
+            f"{what}: give maps shaped (N, {axes}) or (N, C, {axes}){like}, not {tuple(maps.shape)}."
         )
     _require_length(maps, count or len(maps), what)
-    side = size or maps.shape[-1]
-    return as_maps(maps, torch.empty(()).expand(len(maps), 3, side, side))
+    return as_maps(maps, torch.empty(()).expand(len(maps), 1, *(size or grid)))
 
 
 def checked_targets(targets: Any, count: int, classes: Sequence[str], what: str = "targets") -> list[int]:
@@ -226,25 +312,40 @@ def _require_length(values: Any, count: int, what: str) -> None:
 
 @dataclass(frozen=True)
 class ArrayImages:
-    """Checked images and masks in memory, with the interface of a data set's `Images`."""
+    """Checked images and masks from Python, with the interface of a data set's `Images`."""
 
-    images: Tensor
+    images: Tensor | Spool
+    """Each with its channels first."""
     masks: Sequence[NDArray[np.bool_] | None]
+    placements: Sequence[Any] = ()
+    """Of volumes that came with an affine."""
     _digests: dict[int, str] = field(default_factory=dict)
 
     def prepare(self) -> None:
         """There is nothing to decode."""
 
     def pixels(self, rows: Rows) -> NDArray[Any]:
-        return self.images[list(rows)].permute(0, 2, 3, 1).numpy()
+        return self.batch(rows).movedim(1, -1).numpy()
+
+    def batch(self, rows: Rows) -> Tensor:
+        """With the channels first."""
+        if isinstance(self.images, Tensor):
+            return self.images[list(rows)]
+        images = [torch.from_numpy(self.images[row]) for row in rows]
+        if any(image.is_floating_point() for image in images):
+            images = [image if image.is_floating_point() else image / 255 for image in images]
+        return torch.stack(images)
 
     preview = pixels
 
     def mask(self, row: int, target: int) -> NDArray[np.bool_] | None:
         return self.masks[row]
 
+    def placement(self, row: int) -> Any:
+        return self.placements[row] if self.placements else None
+
     def digests(self, rows: Rows) -> list[str]:
         for row in set(map(int, rows)) - self._digests.keys():
-            pixels = as_bytes_if_exact(self.images[row]).permute(1, 2, 0).contiguous()
+            pixels = as_bytes_if_exact(self.batch([row])[0]).movedim(0, -1).contiguous()
             self._digests[row] = hashlib.sha256(pixels.numpy().data).hexdigest()
         return [self._digests[row] for row in map(int, rows)]

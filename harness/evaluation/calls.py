@@ -1,6 +1,6 @@
 """One explainer, or one metric, on a model and tensors: what `harness.explain` and `harness.score` do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Integral
@@ -19,9 +19,10 @@ from harness.evaluation.arrays import (
     checked_maps,
     checked_masks,
     checked_targets,
+    size_of,
 )
 from harness.evaluation.given import given_explainer
-from harness.evaluation.live import borrowed, normalisation_of, task_of
+from harness.evaluation.live import borrowed, scale_of, task_of
 from harness.evaluation.regions import GivenRegions, images_at_once, predicted_class, region_of
 from harness.evaluation.samples import Sample, Samples, as_images
 from harness.evaluation.scoring import Evaluation, Explained, Scored, WorkLeft
@@ -33,7 +34,7 @@ from model_zoo import Classifier
 from model_zoo.building import absent_classifier
 from model_zoo.inspection.traits import described, lacking
 from model_zoo.seeding import CPU
-from model_zoo.shapes import sides
+from model_zoo.shapes import Size, usual_channels
 
 
 def explain(
@@ -51,9 +52,9 @@ def explain(
 ) -> Tensor:
     if isinstance(explainer, nn.Module) or not (isinstance(explainer, str) or callable(explainer)):
         raise Refusal(f"explainer: first give a name or a function, not a {type(explainer).__name__}.")
-    pixels = checked_images(images, normalisation_of(model) if normalised else None, any_range=any_range)
+    pixels = checked_images(images, scale_of(model, normalised), any_range=any_range)
     given = _given_regions(regions, model, pixels)
-    with _chosen(explainer, options, pixels.shape[-1]) as chosen, borrowed(model, pixels) as classifier:
+    with _chosen(explainer, options, size_of(pixels)) as chosen, borrowed(model, pixels) as classifier:
         _refuse_unless_it_applies(chosen, classifier)
         batch_size = _batch_size(batch_size, classifier)
         source, samples = _samples(
@@ -91,10 +92,8 @@ def score(
 ) -> pd.DataFrame:
     if maps is None and any(needed is None for needed in (explainer, model, images)):
         raise Refusal("maps: give them, or an `explainer`, a `model` and `images` to make them with.")
-    pixels, maps, masks = _inputs_of_score(
-        maps, images, masks, normalisation_of(model) if normalised else None
-    )
-    name, size = metric if isinstance(metric, str) else type(metric).__name__, pixels.shape[-1]
+    pixels, maps, masks = _inputs_of_score(maps, images, masks, scale_of(model, normalised))
+    name, size = metric if isinstance(metric, str) else type(metric).__name__, size_of(pixels)
     with refusing(name):
         entry, resolved = look_up_metric(metric, options, size)
     has_model = model is not None and images is not None
@@ -127,24 +126,27 @@ def score(
 
 def _inputs_of_score(
     maps: Any, images: Any, masks: Any, normalisation: Any
-) -> tuple[Tensor, Tensor | None, list[Any]]:
+) -> tuple[Tensor, Tensor | None, Sequence[Any]]:
     """Without images, the maps stand in for them, to give each its own seed."""
     pixels = None if images is None else checked_images(images, normalisation)
     count = len(checked_maps(maps, None, None) if pixels is None else pixels)
-    masks = checked_masks(masks, count, None if pixels is None else pixels.shape[-1])
-    sizes = [mask.shape[-1] for mask in (pixels, *masks) if mask is not None]
-    maps = None if maps is None else checked_maps(maps, count, sizes[0] if sizes else None)
+    size = None if pixels is None else size_of(pixels)
+    masks = checked_masks(masks, count, size)
+    size = size or next((mask.shape for mask in masks if mask is not None), None)
+    maps = None if maps is None else checked_maps(maps, count, size)
     if maps is not None and not maps.isfinite().all():
         first = int(maps.isfinite().flatten(1).all(1).logical_not().nonzero()[0])
         raise Refusal(f"maps: that of image {first} holds NaN or infinity.")
-    return maps[:, None].expand(-1, 3, -1, -1) if pixels is None else pixels, maps, masks
+    if pixels is None:
+        pixels = maps[:, None].expand(-1, usual_channels(maps.shape[1:]), *maps.shape[1:])
+    return pixels, maps, masks
 
 
 def _refuse_if_lacking(
-    metric: Metric, options: dict[str, Any], size: int, has_model: bool, has_explainer: bool, has_masks: bool
+    metric: Metric, options: dict[str, Any], size: Size, has_model: bool, has_explainer: bool, has_masks: bool
 ) -> None:
     explains_again = "mosaic" in metric.uses or (
-        metric.workload and metric.workload(options, sides(size)).maps_with(1)
+        metric.workload and metric.workload(options, size).maps_with(1)
     )
     needs_masks = metric.family == "Localisation" and "mask" in metric.uses
     faults = {
@@ -161,7 +163,7 @@ def _refuse_if_lacking(
 
 @contextmanager
 def _chosen(
-    explainer: Any, options: Mapping[str, Any], size: int, count: int = 0
+    explainer: Any, options: Mapping[str, Any], size: Size, count: int = 0
 ) -> Iterator[ChosenExplainer]:
     """A name, a function, or `count` finished maps."""
     ids = [str(row) for row in range(count)]
@@ -189,7 +191,7 @@ def _given_regions(regions: Any, model: Any, pixels: Tensor) -> GivenRegions | N
     if task_of(model) != "segmentation":
         raise Refusal('regions: they need a model from `harness.classifier(network, task="segmentation")`.')
     try:
-        masks = checked_masks(regions, len(pixels), pixels.shape[-1])
+        masks = checked_masks(regions, len(pixels), size_of(pixels))
     except Refusal as refusal:
         raise Refusal(str(refusal).replace("masks", "regions")) from None
     return lambda row, _: masks[row]

@@ -14,10 +14,11 @@ from adapters.cost import FREE
 from harness.digests import fingerprint
 from harness.evaluation.arrays import checked_maps
 from harness.refusal import Refusal
+from model_zoo.shapes import Size
 
 
 def given_explainer(
-    label: str, given: Any, ids: Sequence[str], size: int, *, is_stored: bool = False
+    label: str, given: Any, ids: Sequence[str], size: Size, *, is_stored: bool = False
 ) -> Explainer:
     """An entry to register for the call. `is_stored` hashes a function's code, and all that it reads."""
     shared: dict[str, Any] = {

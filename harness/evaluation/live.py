@@ -1,7 +1,8 @@
 """A network that lives in the caller's program. It is borrowed for a call, and given back as it was."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, get_args
 from weakref import WeakKeyDictionary
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from harness.digests import fingerprint
-from harness.evaluation.arrays import Normalisation, checked_images
+from harness.evaluation.arrays import Z_RANGE, Normalisation, ValueRange, checked_images
 from harness.evaluation.samples import as_images
 from harness.refusal import Refusal
 from model_zoo import Classifier, Request
@@ -42,8 +43,8 @@ _LAST_READING: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKey
 class LiveModel(nn.Module):
     """A network with what the harness cannot see in it, as `harness.classifier` returns it.
 
-    Called on images in [0, 1], shaped (N, 3, H, W), it gives their logits: for a segmentation, of
-    each pixel. A regression gives its values.
+    Called on images in [0, 1], shaped (N, C, H, W) or (N, C, D, H, W), it gives their logits: for a
+    segmentation, of each pixel. A regression gives its values.
 
     Example:
         >>> model = LiveModel(nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2)), mean=0.5, std=0.25)
@@ -60,6 +61,7 @@ class LiveModel(nn.Module):
         link: Link | None = None,
         layers: Mapping[str, Any] | None = None,
         task: Task = "classification",
+        value_range: Any = None,
     ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
@@ -72,6 +74,11 @@ class LiveModel(nn.Module):
             raise Refusal("model: `std` must be positive.")
         if min(self.normalisation[0]) > 1:
             raise Refusal("model: `mean` and `std` apply to images in [0, 1]. Divide both by 255.")
+        self.value_range = None if value_range is None else _value_range(value_range)
+        if self.value_range:
+            if self.normalisation != ((0,), (1,)):
+                raise Refusal("model: give `value_range`, or `mean` and `std`, not both.")
+            self.normalisation = self.value_range.normalisation
         if not isinstance(layers or {}, Mapping) or not all(
             isinstance(name, str) for name in tree_leaves(layers or {})
         ):
@@ -87,14 +94,16 @@ class LiveModel(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = checked_images(images, any_range=True)
+        pixels = checked_images(images, self.value_range, any_range=True)
         # Floats go in themselves, so that a gradient reaches them.
         if not (
             isinstance(images, Tensor) and images.is_floating_point() and images.shape[2:] == pixels.shape[2:]
         ):
             images = pixels if pixels.is_floating_point() else pixels / 255
+        elif self.value_range:
+            images = (images - self.value_range.black) / (self.value_range.white - self.value_range.black)
         with borrowed(self, pixels) as classifier:
-            return classifier.unsummed(images.expand(-1, 3, -1, -1).to(classifier.encode.mean))
+            return classifier.unsummed(images.expand_as(pixels).to(classifier.encode.mean))
 
 
 def _class_names(classes: Any) -> tuple[str, ...]:
@@ -115,14 +124,27 @@ def _per_channel(values: Any, name: str) -> tuple[float, ...]:
         numbers = torch.as_tensor(values, dtype=torch.float64).flatten()
     except (TypeError, ValueError, RuntimeError):
         numbers = torch.empty(0)
-    if len(numbers) not in (1, 3) or not numbers.isfinite().all():
-        raise Refusal(
-            f"model: `{name}` is one number, or one for each of red, green and blue, not {values!r}."
-        )
+    if not len(numbers) or not numbers.isfinite().all():
+        raise Refusal(f"model: `{name}` is one number, or one for each channel, not {values!r}.")
     return tuple(numbers.tolist())
 
 
-def normalisation_of(model: Any) -> Normalisation:
+def _value_range(given: Any) -> ValueRange:
+    if isinstance(given, str) and given == "zscore":
+        return Z_RANGE
+    with suppress(TypeError, ValueError):
+        black, white = map(float, given)
+        if not isinstance(given, str) and 0 < white - black < math.inf:
+            return ValueRange(black, white)
+    raise Refusal(f'model: `value_range` is "zscore", or black and white as in (-1, 1), not {given!r}.')
+
+
+def scale_of(model: Any, normalised: bool) -> Normalisation | ValueRange | None:
+    """What the caller's images have been through, if they are not in [0, 1]."""
+    if isinstance(model, LiveModel) and model.value_range:
+        return model.value_range
+    if not normalised:
+        return None
     if isinstance(model, Classifier):
         return model.card.mean, model.card.std
     return model.normalisation if isinstance(model, LiveModel) else ((0.0,), (1.0,))

@@ -11,7 +11,7 @@ from torch import nn
 from adapters import EXPLAINERS, Explainer
 from harness.evaluation.arrays import ArrayImages, checked_masks
 from harness.evaluation.given import given_explainer
-from harness.evaluation.live import LiveModel, borrowed, code_of, normalisation_of
+from harness.evaluation.live import LiveModel, borrowed, code_of, scale_of
 from harness.refusal import Refusal
 from harness.study.choosing import selection_of
 from harness.study.data import Data
@@ -22,6 +22,7 @@ from harness.study.origins import Origin, no_model
 from harness.suite.standard import with_standard
 from harness.suite.validation import validate
 from model_zoo import Classifier
+from model_zoo.shapes import Size
 
 PLACE = "evaluate"
 
@@ -40,22 +41,26 @@ def live_study(
     normalised: bool,
     out: PathName | None,
     device: str | None,
-    batch_size: int | None,
+    batch_size: Size | None,
     **suite_keys: Any,
 ) -> Iterator[Study]:
     """`suite_keys` stand in the suite as they are."""
     networks = _networks(model)
     given_maps = [e for e in _labelled(explainers, "explainers").values() if hasattr(e, "shape")]
     has_companions = bool(given_maps) or any(values is not None for values in (masks, groups, ids))
-    data = gather(
-        images, labels, _normalisation(networks) if normalised else None, has_companions=has_companions
-    )
-    count, size = len(data.images), data.images.shape[-1]
-    ids = names_for(range(count) if ids is None else ids, count, "ids")
+    data = gather(images, labels, _scale(networks, normalised), has_companions=has_companions)
+    count, shape = len(data.images), tuple(data.images[0].shape)
+    size, files = shape[1:], [name for name, _ in data.provenances]
+    own_ids = files if len(set(files) - {""}) == count else range(count)
+    ids = names_for(own_ids if ids is None else ids, count, "ids")
     if len(set(ids)) < count:
         raise Refusal("ids: each image needs its own.")
     groups = None if groups is None else names_for(groups, count, "groups")
-    source = ArrayImages(data.images, checked_masks(data.masks if masks is None else masks, count, size))
+    source = ArrayImages(
+        data.images,
+        checked_masks(data.masks if masks is None else masks, count, size),
+        [placement for _, placement in data.provenances],
+    )
     content = {key: value for key, value in suite_keys.items() if value is not None}
     content |= {
         "dataset": {"name": "images", "size": size},
@@ -78,12 +83,12 @@ def live_study(
         for key, network in networks.items():
             asked = {"multilabel": is_multilabel(data.labels)}
             classifiers[key] = stack.enter_context(
-                borrowed(network, data.images, device=machine.device, **asked)
+                borrowed(network, source.batch(range(min(2, count))), device=machine.device, **asked)
             )
             if out is not None and isinstance(network, LiveModel):
                 classifiers[key].code = code_of(network.network)
         classes = _classes(list(classifiers.values()), data.classes, data.labels)
-        dataset = dataset_of(data.labels, classes, ids, groups, size)
+        dataset = dataset_of(data.labels, classes, ids, groups, shape)
         origins = [Origin(*key, source=classifier) for key, classifier in classifiers.items()] or [
             no_model(dataset)
         ]
@@ -115,10 +120,11 @@ def _networks(model: Any) -> dict[tuple[str, str], nn.Module]:
     return networks
 
 
-def _normalisation(networks: Mapping[Any, nn.Module]) -> Any:
-    if len(found := {normalisation_of(network) for network in networks.values() or [None]}) > 1:
+def _scale(networks: Mapping[Any, nn.Module], normalised: bool) -> Any:
+    if len(found := {scale_of(network, normalised) for network in networks.values() or [None]}) > 1:
         raise Refusal(
-            "images: the models normalise differently, so give the images in [0, 1], without `normalised`."
+            "images: the models normalise differently, so give the images in [0, 1], without `normalised` "
+            "or `value_range`."
         )
     return found.pop()
 
@@ -179,7 +185,7 @@ def _spec(entry: Any) -> Mapping[str, Any]:
 
 
 def _explainer_specs(
-    explainers: Any, ids: list[str], size: int, *, is_stored: bool
+    explainers: Any, ids: list[str], size: Size, *, is_stored: bool
 ) -> tuple[dict[str, Any], list[Explainer]]:
     """The suite's entries, and the explainers to register for those that are not names."""
     specs, entries = {}, []

@@ -18,34 +18,46 @@ from torch.utils.data import (
 )
 
 from harness.data import Dataset
+from harness.data.files import stem
 from harness.data.labels import JOINER, check_classes
 from harness.data.listing import OWN_COLUMNS, PixelOptions
-from harness.data.pixels.geometry import Sizing
+from harness.data.pixels.geometry import Sizing, times
 from harness.evaluation.arrays import (
+    LEAST_SIDE,
     Normalisation,
+    Spool,
+    ValueRange,
     as_bytes_if_exact,
     as_tensor,
     checked_images,
     checked_targets,
 )
 from harness.refusal import Refusal, refusing
-from model_zoo.shapes import sides
+from reports.placement import Placement
 
-MOST_BYTES, MOST_IMAGES = 8 * 2**30, 200_000
-"""All the images are held in memory."""
+MOST_BYTES, MOST_IMAGES = 32 * 2**30, 200_000
+"""So that an endless source fills no disk."""
 
 
 class Gathered(NamedTuple):
-    images: Tensor
+    images: Tensor | Spool
     labels: list[Any]
-    masks: list[Any] | None
-    """Where the items had a third part named `mask`."""
+    masks: Spool | None
+    """Where the items had a part named `mask`, or a label that is an image."""
     classes: tuple[str, ...]
     """Those that the source names, as an `ImageFolder` does."""
+    provenances: list["Provenance"]
+
+
+class Provenance(NamedTuple):
+    """What MONAI's `MetaTensor` knows of the scan that it was read from."""
+
+    name: str
+    placement: Placement | None
 
 
 def gather(
-    images: Any, labels: Any, normalisation: Normalisation | None, *, has_companions: bool
+    images: Any, labels: Any, normalisation: Normalisation | ValueRange | None, *, has_companions: bool
 ) -> Gathered:
     """`has_companions` says that other arguments go with the images by position."""
     is_list = isinstance(images, list | tuple) and not (
@@ -54,31 +66,54 @@ def gather(
     if is_list or isinstance(images, Tensor | np.ndarray):
         if labels is None:
             raise Refusal("labels: give one for each image.")
-        return Gathered(as_bytes_if_exact(checked_images(images, normalisation)), _listed(labels), None, ())
-    parts: list[Tensor] = []
-    own_labels, masks, count, size = [], [], 0, 0
+        pixels = as_bytes_if_exact(checked_images(images, normalisation))
+        return Gathered(pixels, _listed(labels), None, (), _provenances(images, len(pixels)))
+    spool, masks, own_labels, provenances, size, shapes = Spool(), Spool(), [], [], 0, set()
     for batch, batch_labels, batch_masks in _batches(images, has_companions or labels is not None):
-        parts.append(as_bytes_if_exact(checked_images(batch, normalisation, is_batch=True)))
-        own_labels += batch_labels
-        masks += batch_masks or [None] * len(parts[-1])
-        count, size = count + len(parts[-1]), size + parts[-1].nbytes
-        if parts[-1].shape[2:] != parts[0].shape[2:]:
+        pixels = as_bytes_if_exact(checked_images(batch, normalisation, is_batch=True))
+        shapes.add(times(pixels.shape[1:]))
+        if len(shapes) > 1:
             raise Refusal(
-                f"images: they have several sizes, {parts[0].shape[-1]} and {parts[-1].shape[-1]} px."
+                f"images: they have several sizes, {' and '.join(sorted(shapes))} with their channels. "
+                "Resize, crop or pad them to one."
             )
-        if size > MOST_BYTES or count > MOST_IMAGES:
+        spool.extend(pixels.numpy())
+        masks.extend(
+            None if mask is None else as_tensor(mask, "masks").numpy()
+            for mask in batch_masks or [None] * len(pixels)
+        )
+        own_labels += batch_labels
+        size += pixels.nbytes
+        provenances += _provenances(batch, len(pixels))
+        if size > MOST_BYTES or len(spool) > MOST_IMAGES:
             raise Refusal(
-                f"images: more than {MOST_IMAGES:,}, or {MOST_BYTES // 2**30} GiB, cannot be held in memory. "
+                f"images: there are more than {MOST_IMAGES:,}, or {MOST_BYTES // 2**30} GiB. "
                 "Give a subset, or name their files in a suite."
             )
-    if not parts:
+    if not spool:
         raise Refusal("images: there are none. A generator that has been read once is empty.")
-    if any(part.is_floating_point() for part in parts):
-        parts = [part if part.is_floating_point() else part / 255 for part in parts]
     if labels is None and not own_labels:
         raise Refusal("labels: give one for each image, or let each item be (image, label).")
-    labels = own_labels if labels is None else _listed(labels)
-    return Gathered(torch.cat(parts), labels, masks, _classes_of(images))
+    return Gathered(
+        spool, own_labels if labels is None else _listed(labels), masks, _classes_of(images), provenances
+    )
+
+
+def _provenances(images: Any, count: int) -> list[Provenance]:
+    """Indexing a batch of `MetaTensor`s gives each its own `meta`."""
+    has_meta = hasattr(images[0] if isinstance(images, list | tuple) else images, "meta")
+    return [_provenance(images[row]) if has_meta else Provenance("", None) for row in range(count)]
+
+
+def _provenance(image: Any) -> Provenance:
+    meta = getattr(image, "meta", {})
+    name, affine = meta.get("filename_or_obj"), np.asarray(meta.get("affine", np.eye(4)))
+    name = stem(name) if isinstance(name, str) else ""
+    # Its transforms keep `affine` true. Without a file, the identity says nothing.
+    if image.ndim != 4 or affine.shape != (4, 4) or not (name or (affine != np.eye(4)).any()):
+        return Provenance(name, None)
+    scan = meta.get("original_affine", affine), meta.get("spatial_shape", image.shape[1:])
+    return Provenance(name, Placement.of(affine, *scan))
 
 
 def _classes_of(source: Any) -> tuple[str, ...]:
@@ -129,12 +164,23 @@ def _batches(source: Any, has_companions: bool) -> Iterator[tuple[Any, list[Any]
     for item in _read((source[i] for i in range(length)) if is_indexed else source):
         done += 1
         image, label, mask = _parts(item)
-        if is_batched or as_tensor(image, "images").ndim == 4:
+        if (
+            mask is None
+            and len(shape := getattr(label, "shape", ())) > 1
+            and shape[-2:] == np.shape(image)[-2:]
+        ):
+            label, mask = None, label  # As in MONAI's sets for segmentation
+        if is_batched or _is_batch(as_tensor(image, "images").shape):
             yield image, [] if label is None else _listed(label), [] if mask is None else list(mask)
         else:
             yield [image], [] if label is None else _listed([label]), [] if mask is None else [mask]
     if done < length:
         raise Refusal(f"images: the {type(source).__name__} ended after {done} of its {length} items.")
+
+
+def _is_batch(shape: torch.Size) -> bool:
+    """Four axes are one volume, (C, D, H, W), unless the second or the last is too short for a side."""
+    return len(shape) == 5 or (len(shape) == 4 and min(shape[1], shape[3]) < LEAST_SIDE)
 
 
 def _read(items: Iterable[Any]) -> Iterator[Any]:
@@ -181,7 +227,7 @@ def _parts(item: Any) -> tuple[Any, Any, Any]:
         return (
             image,
             next((item[key] for key in ("label", "labels", "lab", "target") if key in item), None),
-            item.get("mask"),
+            item.get("mask", item.get("seg")),
         )
     if isinstance(item, tuple | list):
         return item[0], item[1] if item[1:] else None, None
@@ -194,9 +240,13 @@ def is_multilabel(labels: list[Any]) -> bool:
 
 
 def dataset_of(
-    labels: list[Any], classes: tuple[str, ...], ids: list[str], groups: Sequence[Any] | None, size: int
+    labels: list[Any],
+    classes: tuple[str, ...],
+    ids: list[str],
+    groups: Sequence[Any] | None,
+    shape: Sequence[int],
 ) -> Dataset:
-    """All of them test images."""
+    """All of them test images. `shape` is one image's, with its channels first."""
     with refusing("model"):
         check_classes(classes)
     if len(labels) != len(ids):
@@ -216,7 +266,8 @@ def dataset_of(
         classes=classes,
         classes_guessed=False,
         multilabel=is_multilabel(labels),
-        sizing=Sizing(sides(size)),
+        sizing=Sizing(tuple(shape[1:])),
+        channels=shape[0],
         table=pd.DataFrame(dict.fromkeys(OWN_COLUMNS, "") | columns),
         subgroups=(),
         grouped_by=() if groups is None else ("groups",),

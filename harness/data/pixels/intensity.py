@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.evaluation.arrays import Z_RANGE, ValueRange
 from harness.suite.schema import Intensity, Window
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
-Z_RANGE = (-2.5, 2.5)
-"""The z-scores that count as black and white, about as under ImageNet's normalisation. None is clipped."""
 
 
 def eight_bit(brightness: np.ndarray) -> np.ndarray:
@@ -83,10 +82,10 @@ def _black_and_white(channel: np.ndarray, intensity: Intensity) -> Sequence[floa
     return [mean + z * deviation for z in Z_RANGE]
 
 
-def value_range(intensities: Sequence[Intensity]) -> tuple[float, float]:
+def value_range(intensities: Sequence[Intensity]) -> ValueRange:
     """What the network gets for black and for white, before any `mean` and `std` of its own."""
     first = intensities[0] if intensities else "minmax"
-    return first.to if isinstance(first, Window) else (0, 1) if first == "minmax" else Z_RANGE
+    return ValueRange(*first.to if isinstance(first, Window) else (0, 1) if first == "minmax" else Z_RANGE)
 
 
 def in_words(intensity: Intensity) -> str:

@@ -20,10 +20,10 @@ from harness.data.pixels.decoding import as_bad_file
 from harness.data.pixels.geometry import times
 from harness.data.pixels.intensity import UnclearPixels
 from harness.data.pixels.series import Series
+from harness.evaluation.arrays import LEAST_SIDE
 
 MOST_VOXELS = 512 * 512 * 1024
 """Of one scan, over all its channels."""
-LEAST_SIDE = 8
 MOST_DISPLACEMENT = 0.1
 """How far, in voxels, a mask's grid may lie from its scan's. Converters round positions."""
 REVERSED = np.array([[2, 1], [1, 1], [0, 1]])

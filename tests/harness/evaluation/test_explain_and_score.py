@@ -121,7 +121,7 @@ def test_a_quantus_object_gives_its_own_numbers(network, pictures, normalised, l
     [
         (lambda given: {"images": given["images"] * 255}, r"not within \[0, 1\]"),
         (lambda given: {"images": given["images"][0]}, r"image\[None\]"),
-        (lambda given: {"images": given["images"][..., :12]}, "must be square"),
+        (lambda given: {"images": given["images"][..., :12]}, r"masks: each must be \(16, 12\)"),
         (lambda given: {"images": given["images"] / 0}, "NaN or infinite"),
         (lambda given: {"images": "scans/"}, "one tensor or array"),
         (lambda given: {"normalised": True}, "needs the mean and deviation"),
