@@ -12,6 +12,7 @@ from adapters.imputing import linear_fill, telea_fill
 from adapters.maps import blurred
 from adapters.options import OptionError, resolve_options
 from adapters.probe import Probe
+from model_zoo.devices import sent
 from model_zoo.shapes import places
 from model_zoo.spelling import require_among
 
@@ -47,7 +48,7 @@ def _mean_colour(images: Tensor) -> Tensor:
 def _drawn(probe: Probe, sample: Callable[..., Tensor], purpose: str, draws: int) -> Iterator[Tensor]:
     images, generators = probe.images, probe.generators(purpose)
     for _ in range(draws):
-        yield torch.stack([sample(images.shape[1:], generator=g) for g in generators]).to(images)
+        yield sent(torch.stack([sample(images.shape[1:], generator=g) for g in generators]), images.device)
 
 
 def neutral(probe: Probe) -> Iterator[Imputer]:

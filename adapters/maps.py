@@ -62,7 +62,10 @@ def blurred(planes: Tensor, window: int, sigma: float) -> Tensor:
     channels, *size = planes.shape[1:]
     radii = [min(window // 2, side - 1) for side in size]
     planes = functional.pad(planes, [radius for radius in radii[::-1] for _ in range(2)], mode="reflect")
-    taps = [(-((torch.arange(-r, r + 1).to(planes) / sigma) ** 2) / 2).softmax(0) for r in radii]
+    taps = [
+        (-((torch.arange(-r, r + 1, dtype=planes.dtype, device=planes.device) / sigma) ** 2) / 2).softmax(0)
+        for r in radii
+    ]
     for along in reversed(on_own_axes(taps)):
         kernel = along.expand(channels, *[1] * (planes.ndim - 1 - along.ndim), *along.shape)
         planes = CONVOLUTIONS[len(size)](planes, kernel, groups=channels)

@@ -17,6 +17,7 @@ from model_zoo.shapes import Size, sides
 CPU_PIXELS = 8 * 224**2
 GPU_PIXELS_PER_GIB = 224**2
 LARGEST_BATCH = 256
+FORWARD_GAIN = 4
 
 
 def default_batch_size(device: torch.device, size: int | Size) -> int:
@@ -25,6 +26,11 @@ def default_batch_size(device: torch.device, size: int | Size) -> int:
     if device.type == "cuda":
         pixels = GPU_PIXELS_PER_GIB * torch.cuda.get_device_properties(device).total_memory // 2**30
     return max(1, min(pixels // math.prod(sides(size)), LARGEST_BATCH))
+
+
+def forward_batch_size(device: torch.device, batch_size: int) -> int:
+    """A pass without a gradient keeps no activations, so a GPU has room for more images."""
+    return batch_size if device.type == "cpu" else FORWARD_GAIN * batch_size
 
 
 def batches(count: int, batch_size: int, device: torch.device) -> Iterator[Tensor]:

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from adapters.passes import batches
+from adapters.passes import batches, forward_batch_size
 from adapters.provenance import ProvenanceLog
 from model_zoo import Classifier
 from model_zoo.fast import BATCH_GAIN, Fused, Incremental, can_follow, fused, lean
@@ -40,8 +40,11 @@ class QuickPasses:
         logits = self.model.encode.mean.new_empty(count, len(self.model.card.classes))
         fast = self._fused(as_it_is)
         incremental = self._following(fast) if fast else None
-        network, gain = (incremental, BATCH_GAIN) if incremental else (self._stages(fast), 1)
-        for batch in batches(count, self.batch_size * gain, self.model.device):
+        network: Callable[[Tensor], Tensor]
+        network, size = self._stages(fast), forward_batch_size(self.model.device, self.batch_size)
+        if incremental:
+            network, size = incremental, size * BATCH_GAIN
+        for batch in batches(count, size, self.model.device):
             logits[batch] = network(self.model.encode(images(batch)))
         return logits
 

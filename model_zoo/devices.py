@@ -14,6 +14,7 @@ BFLOAT16_ROUNDING = 0.05
 """Of the largest logit."""
 LEAST_PARAMETERS = 1_000_000
 """A smaller network spends its time outside the multiplications."""
+WITHOUT_DOUBLE = {"mps"}
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
@@ -21,6 +22,11 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def in_double(tensor: Tensor) -> Tensor:
+    """In double precision: on the CPU, if its device has none."""
+    return (tensor.cpu() if tensor.device.type in WITHOUT_DOUBLE else tensor).double()
 
 
 def memory_of(device: torch.device) -> int | None:

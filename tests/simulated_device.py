@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import adapters
+from model_zoo import devices
 
 aten = torch.ops.aten
 DEVICE, CPU = torch.device("meta"), torch.device("cpu")
@@ -95,6 +96,8 @@ class Kernels(TorchDispatchMode):
         result = func(*held, **options | ({"device": CPU} if "device" in options else {}))
         if not ends_on_device:
             return result
+        if DEVICE.type in devices.WITHOUT_DOUBLE and getattr(result, "dtype", None) == torch.float64:
+            raise WrongDevice(f"{func} gives double precision, which this device does not have")
         if torch.Tag.inplace_view in func.tags:
             return return_and_correct_aliasing(func, args, kwargs, OnDevice(result))
         given = {id(getattr(t, "held", t)): t for t in tensors} if func._schema.is_mutable else {}
@@ -115,6 +118,8 @@ def _check(func, args, kwargs, tensors):
 
 
 def _makes_host_wait(func, args, ends_on_device):
+    if func.overloadpacket is aten._to_copy and not isinstance(args[0], OnDevice):
+        return not _our_line().endswith(" sent")  # That one copies from pinned memory.
     if func.overloadpacket in INDEXING:
         return any(isinstance(index, OnDevice) and index.dtype == torch.bool for index in args[1])
     if func.overloadpacket is aten.copy_:
@@ -173,9 +178,10 @@ def _index(index):
 
 
 @contextmanager
-def simulated_device():
-    """`DEVICE` works within the block. Gives the count of the host's waits."""
+def simulated_device(has_double=True):
+    """`DEVICE` works within the block. Gives the count of the host's waits. Apple's GPUs have no double."""
     with (
+        mock.patch.object(devices, "WITHOUT_DOUBLE", set() if has_double else {DEVICE.type}),
         Calls() as calls,
         Kernels() as kernels,
         mock.patch.object(torch, "autocast", calls.autocast),

@@ -19,7 +19,8 @@ from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
 from harness.metrics.planted import twins
-from model_zoo.devices import arithmetic
+from model_zoo.classifier import Network
+from model_zoo.devices import arithmetic, sent
 from model_zoo.fast.fusing import fuse
 from model_zoo.inspection.traits import lacking
 from model_zoo.training.loop import Examples, Training
@@ -42,7 +43,7 @@ def gpu():
         with arithmetic(tf32=False):
             yield torch.device("cuda:0")
     else:
-        with simulated_device():
+        with simulated_device(has_double=False):
             yield DEVICE
 
 
@@ -103,10 +104,10 @@ def test_the_simulation_refuses_what_cuda_refuses(mistake):
 def test_the_simulation_allows_what_cuda_allows_and_counts_the_waits():
     with simulated_device() as waits:
         x = torch.tensor([1.0, 2.0, 3.0], device=DEVICE)[torch.tensor([2, 0])] * torch.tensor(2.0)
-        x[1:].copy_(torch.ones(1))
-        assert not waits
+        x[1:].copy_(sent(torch.ones(1), DEVICE))
+        assert waits.total() == 1  # An ordinary copy to the device waits too.
         assert (x.tolist(), x[0].item(), bool(x[1]), x.cpu().sum(), len(x[x > 1])) == ([6, 1], 6, True, 7, 1)
-        assert waits.total() == 5
+        assert waits.total() == 6
 
 
 @pytest.mark.parametrize("name", builtin(EXPLAINERS))
@@ -131,8 +132,9 @@ def test_baseline(name):
     assert_same_on_the_device(hidden)
 
 
-def case_on(device):
-    probe, mosaic = probe_on(device, count=1), Mosaic(images(1, 32)[0].to(device), (True, False, False, True))
+def case_on(device, batch_size=4):
+    probe = probe_on(device, count=1, batch_size=batch_size)
+    mosaic = Mosaic(images(1, 32)[0].to(device), (True, False, False, True))
     subject = ImageContext(probe, (images(1)[0, 0] > 0.6).to(device), lambda: mosaic, is_pictured=True)
     other = Case(subject, "gradient", {}, probe.explain("gradient")[0])
     return Case(subject, "input_x_gradient", {}, probe.explain("input_x_gradient")[0], other=other)
@@ -188,7 +190,7 @@ def test_quantus_class(name):
 def training_on(device, arch, count=4, **settings):
     model = deepcopy(model_of(arch)).to(device)
     pixels, labels = images(count, model.size), np.eye(3, dtype=bool)[np.arange(count) % 3]
-    examples = Examples(labels, lambda positions: pixels[positions].to(device))
+    examples = Examples(labels, lambda positions: sent(pixels[positions], device))
     recipe = Recipe(epochs=1, batch_size=4, learning_rate=1e-5, augment=True, class_weights=True, **settings)
     return Training(model, recipe, examples, examples, seed=0)
 
@@ -221,11 +223,8 @@ def test_fused_network(arch):
 LOOPS = {
     "logits_of": lambda case, n: case.probe.logits_of(n, lambda rows: case.image * rows.view(-1, 1, 1, 1)),
     "integrated_gradients": lambda case, n: case.probe.explain("integrated_gradients", steps=n),
+    "smoothgrad": lambda case, n: case.probe.explain("smoothgrad", samples=n),
     "occlusion": lambda case, n: case.probe.explain("occlusion", window=16 - n),
-    "max_sensitivity": lambda case, n: scored(case, "max_sensitivity", samples=n),
-    "stability": lambda case, n: scored(case, "relative_representation_stability", samples=n),
-    "selectivity": lambda case, n: scored(case, "selectivity", points=n),
-    "correlation": lambda case, n: scored(case, "faithfulness_correlation", runs=n),
     "training": lambda _, n: training_on(DEVICE, "small", n).run_epoch(),
 }
 
@@ -240,7 +239,35 @@ def test_more_batches_do_not_make_the_host_wait_more(loop):
     assert waits_for(12) == waits_for(4)
 
 
-@pytest.mark.parametrize("name", ["max_sensitivity", "relative_representation_stability"])
+MOST_WAITS, MOST_CALLS = 20, 3
+MORE = {
+    "randomisation": (40, 6), "mprt": (40, 6), "efficient_mprt": (35, 3), "smooth_mprt": (45, 11),
+    "monotonicity_correlation": (20, 7), "road": (25, 3),
+}  # fmt: skip
+"""Each random model and each draw of a baseline is a call, and the linear imputer asks if it is done."""
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in builtin(METRICS) if METRICS[n].per != "split" and n != "planted"]
+)
+def test_a_metric_fills_its_batches_and_waits_no_more_for_small_ones(name, monkeypatch):
+    calls, forward = [], Network.forward
+    monkeypatch.setattr(Network, "forward", lambda self, x: calls.append(len(x)) or forward(self, x))
+
+    def waits_with(batch_size):
+        with simulated_device() as waits:
+            case = case_on(DEVICE, batch_size)
+            waits.clear()
+            calls.clear()
+            assert scored(case, name).status == "ok"
+        return waits.total()
+
+    most_waits, most_calls = MORE.get(name, (MOST_WAITS, MOST_CALLS))
+    assert waits_with(2) == waits_with(64) <= most_waits
+    assert len(calls) <= most_calls
+
+
+@pytest.mark.parametrize("name", ["max_sensitivity", "relative_representation_stability", "continuity"])
 def test_one_noisy_map_with_nan_still_fails_the_score(name, monkeypatch):
     case, explain = case_on(CPU), Probe.explain
     monkeypatch.setattr(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from adapters.cost import SHARED, Cost, Count, Steps
 from adapters.explainer import register
 from adapters.passes import batches, default_batch_size, input_gradient
 from adapters.probe import Probe
+from model_zoo.devices import sent
 from model_zoo.seeding import CPU
 
 OTHER_IMAGES = {"name": "sampled", "draws": 16}
@@ -81,7 +83,7 @@ def _mean_gradient(
 
 
 def _fixed_batch_size(probe: Probe) -> int:
-    """Captum draws its noise a batch at a time, so `--batch-size` must not reach it."""
+    """Noise is drawn a batch at a time, so `--batch-size` must not reach it."""
     return default_batch_size(CPU, probe.size)
 
 
@@ -92,15 +94,18 @@ def _fixed_batch_size(probe: Probe) -> int:
 )  # fmt: skip
 def smoothgrad(probe: Probe, *, samples: Count = 50, noise: NonNegativeFloat = 0.15) -> Tensor:
     """Mean magnitude of the gradient by the image, under Gaussian noise of this deviation."""
-    from captum.attr import NoiseTunnel, Saliency
-
-    return NoiseTunnel(Saliency(lambda images: probe.quick_network(probe.model.encode(images)))).attribute(
-        probe.images.requires_grad_(),
-        nt_samples=samples,
-        nt_samples_batch_size=_fixed_batch_size(probe),
-        stdevs=float(noise),
-        target=int(probe.targets),
+    image, (generator,) = probe.images, probe.generators("smoothgrad")
+    total, network = torch.zeros_like(image), probe.quick_network
+    # Drawn as Captum's NoiseTunnel does on a CPU, so that the map is the same for any device and batch size.
+    draws = chain.from_iterable(
+        torch.randn(len(part), *image.shape[1:], generator=generator)
+        for part in torch.arange(samples).split(_fixed_batch_size(probe))
     )
+    for batch in batches(samples, probe.batch_size, CPU):
+        noisy = image + noise * sent(torch.stack(list(islice(draws, len(batch)))), image.device)
+        targets = probe.targets.expand(len(batch))
+        total += input_gradient(lambda x: network(probe.model.encode(x)), noisy, targets).abs().sum(0)
+    return total / samples
 
 
 @register(

@@ -16,24 +16,28 @@ from adapters.explainer import register
 from adapters.options import OnVolumes
 from adapters.passes import batches
 from adapters.probe import Probe
+from model_zoo.devices import sent
 from model_zoo.shapes import Size
 
 Window = PositiveInt | Annotated[float, Field(gt=0, lt=1)]
 """Pixels, or a share of each of the image's sides."""
 
 
-def _window_and_stride(size: Size, window: Window, stride: int | None) -> tuple[Size, Size]:
-    """Along each side."""
-    # A share becomes an even number of pixels, so that the stride is exactly half of it.
-    lengths = tuple(min(int(window) if window >= 1 else 2 * ceil(window * side / 2), side) for side in size)
-    return lengths, tuple(min(stride or max(length // 2, 1), length) for length in lengths)
+def _windows(size: Size, window: Window, stride: int | None) -> list[Tensor]:
+    """For each side, a row for each place of the window: true where it covers. The last may overhang."""
+
+    def along(side: int) -> Tensor:
+        # A share becomes an even number of pixels, so that the stride is exactly half of it.
+        length = min(int(window) if window >= 1 else 2 * ceil(window * side / 2), side)
+        step = min(stride or max(length // 2, 1), length)
+        offsets = torch.arange(side) - torch.arange(0, side - length + step, step)[:, None]
+        return (offsets >= 0) & (offsets < length)
+
+    return list(map(along, size))
 
 
 def _occlusion_cost(probe: Probe, window: Window, stride: int | None, baseline: Baseline) -> Cost:
-    along = zip(probe.size, *_window_and_stride(probe.size, window, stride), strict=True)
-    return Cost(
-        (1 + prod(ceil((side - length) / step) + 1 for side, length, step in along)) * draws_of(baseline)
-    )
+    return Cost((1 + prod(map(len, _windows(probe.size, window, stride)))) * draws_of(baseline))
 
 
 @register(
@@ -55,14 +59,25 @@ def occlusion(
     baseline: Baseline = "neutral",
 ) -> Tensor:
     """Mean drop in the logit over the windows that hide a pixel. The stride defaults to half a window."""
-    from captum.attr import Occlusion
+    windows = [sent(along, probe.model.device) for along in _windows(probe.size, window, stride)]
+    grid = tuple(map(len, windows))
 
-    lengths, steps = _window_and_stride(probe.size, window, stride)
+    def masks(rows: Tensor) -> Tensor:
+        """Row 0 hides nothing."""
+        hidden, number = rows > 0, rows - 1
+        for along in reversed(windows):
+            hidden = (
+                along[number % len(along)].view(len(rows), -1, *[1] * (hidden.ndim - 1)) & hidden[:, None]
+            )
+            number = number // len(along)
+        return hidden
 
     def drops(imputer: Imputer) -> Tensor:
-        method = Occlusion(lambda kept: probe.target_logits(len(kept), lambda rows: imputer(kept[rows] == 0)))
-        whole = torch.ones_like(imputer.images[:, 0])
-        return method.attribute(whole, lengths, steps, perturbations_per_eval=probe.batch_size)
+        logits = probe.target_logits(1 + prod(grid), lambda rows: imputer(masks(rows)))
+        means = (logits[0] - logits[1:]).view(grid)
+        for along in windows:
+            means = torch.tensordot(means, (along / along.sum(0)).to(means), ([0], [0]))
+        return means[None]
 
     return averaged(probe, baseline, drops)
 

@@ -25,6 +25,7 @@ from harness.metrics.removal import (
 )
 from model_zoo import Classifier
 from model_zoo.copying import copy_of
+from model_zoo.devices import in_double
 from model_zoo.shapes import (
     Size,
 )
@@ -58,11 +59,11 @@ def completeness(case: Case, *, baseline: Baseline = "neutral") -> Tensor:
 
     1 − |s − d| / (|s| + |d|), s being the sum and d the rise.
     """
-    total, everything = case.map.double().sum(), torch.ones_like(case.image[:1], dtype=torch.bool)
+    total, everything = in_double(case.map).sum(), torch.ones_like(case.image[:1], dtype=torch.bool)
 
     def rise(imputer: Imputer) -> Tensor:
         ends = torch.cat([imputer(everything), case.image[None]])
-        return case.probe.target_logits(2, lambda batch: ends[batch]).double().diff()[0]
+        return in_double(case.probe.target_logits(2, lambda batch: ends[batch])).diff()[0]
 
     return closeness(
         total, case.shared(("rise", repr(baseline)), lambda: averaged(case.probe, baseline, rise))
@@ -130,9 +131,9 @@ def input_invariance(
 
     1 − ‖e′−e‖ / (‖e′‖ + ‖e‖).
     """
-    map_ = case.map.double()
+    map_ = in_double(case.map)
     if EXPLAINERS[case.explainer].needs_with(case.options) & REWRITING_TRAITS:
         raise Undefined("rewritten_network")
     copy = case.model.derived(f"shifted by {input_shift}", partial(_unshifting_copy, case.model, input_shift))
     shifted = case.beside(case.image[None] + input_shift, list(case.probe.seeds)).with_model(copy)
-    return closeness(map_, case.explain(case.shared(("shifted", input_shift), lambda: shifted))[0].double())
+    return closeness(map_, in_double(case.explain(case.shared(("shifted", input_shift), lambda: shifted))[0]))

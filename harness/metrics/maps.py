@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from adapters import Undefined
+from model_zoo.devices import in_double
 from model_zoo.seeding import derive_seed, generator_for
 
 Signs = Literal["absolute", "signed"]
@@ -86,12 +87,12 @@ def require_varying(values: Tensor, status: str) -> Tensor:
 
 def pearson(attributions: Tensor, effects: Tensor) -> Tensor:
     sides = require_varying(attributions, "constant_attribution"), require_varying(effects, "constant_output")
-    return torch.corrcoef(torch.stack([side.double() for side in sides]))[0, 1]
+    return torch.corrcoef(torch.stack([in_double(side) for side in sides]))[0, 1]
 
 
 def prepared(maps: Tensor, *, abs: bool = False, normalise: bool = False) -> Tensor:
     """A batch of maps as Quantus's options of these names leave it: `normalise` divides each by its peak."""
-    maps = maps.double()
+    maps = in_double(maps)
     if normalise:
         maps = maps / maps.abs().amax(tuple(range(1, maps.ndim)), keepdim=True).clamp(
             min=torch.finfo(maps.dtype).tiny

@@ -15,6 +15,7 @@ from adapters.passes import batches
 from harness.metrics.case import Case
 from harness.metrics.metric import MetricCall, Workload, register_metric
 from harness.metrics.score import Score
+from model_zoo.devices import sent
 from model_zoo.seeding import CPU, generator_for
 
 Samples = Annotated[int, Field(ge=1, le=100_000)]
@@ -43,7 +44,7 @@ Noise = Uniform | Gaussian
 
 def _drawn(sample: Callable[..., Tensor], image: Tensor, seeds: Sequence[int]) -> Tensor:
     draws = [sample(image.shape, generator=generator_for(seed)) for seed in seeds]
-    return torch.stack(draws).to(image.device)
+    return sent(torch.stack(draws), image.device)
 
 
 def noisy_probe(case: Case, samples: Sequence[int], noise: Noise, purpose: str = "noise") -> Probe:

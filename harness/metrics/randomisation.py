@@ -15,12 +15,13 @@ from torch import Tensor
 from adapters import Undefined
 from adapters.passes import batches
 from harness.metrics.cascade import CascadeRequest, on_randomised_models
-from harness.metrics.case import Case
+from harness.metrics.case import Case, require_finite
 from harness.metrics.maps import Signs, chances, prepared, rank_profile, require_varying, similarities
 from harness.metrics.metric import Workload, register_metric
 from harness.metrics.noise import Gaussian, Samples, noisy_probe
 from harness.metrics.score import Curve, Score
 from model_zoo import Classifier
+from model_zoo.devices import in_double
 from model_zoo.seeding import CPU
 from model_zoo.shapes import (
     Size,
@@ -188,11 +189,11 @@ def smooth_mprt(
     gaussian = Gaussian(0, noise * float(case.image.max() - case.image.min()))
 
     def smoothed(model: Classifier, map_: Tensor) -> Tensor:
-        total = map_.double()
+        total = in_double(map_)
         for batch in batches(samples - 1, case.probe.batch_size, CPU) if samples > 1 else ():
             copies = noisy_probe(case, batch.tolist(), gaussian, "smoothing").with_model(model)
-            total = total + case.explain(copies).double().sum(0)
-        return total
+            total = total + in_double(copies.explain(case.explainer, **case.options)).sum(0)
+        return require_finite(total)
 
     return _rank_correlations(case, abs, skip_layers, smoothed, samples)
 

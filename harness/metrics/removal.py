@@ -15,6 +15,7 @@ from harness.metrics.case import Case
 from harness.metrics.maps import ranks
 from harness.metrics.metric import Workload
 from harness.metrics.score import Curve, Score
+from model_zoo.devices import in_double
 from model_zoo.shapes import (
     Size,
     grid_numbers,
@@ -38,7 +39,7 @@ WeightedDraws = list[tuple[float, Tensor]]
 
 
 def region_sums(regions: Tensor, map_: Tensor) -> Tensor:
-    return torch.bincount(regions.flatten(), map_.flatten().double())
+    return torch.bincount(regions.flatten(), in_double(map_.flatten()))
 
 
 def patch_numbers(size: Sequence[int], patch_size: int) -> Tensor:
@@ -102,16 +103,16 @@ def probability(case: Case, logits: Tensor) -> Tensor:
 
 def _outputs(case: Case, count: int, images: Callable[[Tensor], Tensor], output: Output) -> Tensor:
     # In double precision, a confident model's probability still moves.
-    return output(case, case.probe.logits_of(count, images).double()).double().cpu()
+    return output(case, case.probe.logits_of(count, images).cpu().double()).double()
 
 
 def original_logits(case: Case) -> Tensor:
-    """(1, classes), from the same form of the network as the logits of changed images."""
-    return case.shared("logits", lambda: case.probe.logits_of(1, lambda _: case.probe.images))
+    """(1, classes), from the same form of the network as the logits of changed images. On the CPU."""
+    return case.shared("logits", lambda: case.probe.logits_of(1, lambda _: case.probe.images).cpu())
 
 
 def original_output(case: Case, output: Output) -> Tensor:
-    return output(case, original_logits(case).double()).double().cpu()
+    return output(case, original_logits(case).double()).double()
 
 
 def outputs_without(

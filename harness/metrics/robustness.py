@@ -14,7 +14,7 @@ from torch.nn import functional
 from adapters import Probe, Undefined
 from adapters.options import OptionError
 from adapters.passes import batches
-from harness.metrics.case import Case
+from harness.metrics.case import Case, require_finite
 from harness.metrics.maps import prepared
 from harness.metrics.metric import Workload, register_metric
 from harness.metrics.noise import (
@@ -28,6 +28,7 @@ from harness.metrics.noise import (
 )
 from harness.metrics.score import Curve, Score
 from harness.quantus.loops import noise_through_quantus
+from model_zoo.devices import in_double
 from model_zoo.seeding import CPU
 from model_zoo.shapes import (
     Size,
@@ -50,7 +51,7 @@ def _changes(case: Case, prepare: Prepare, _copies: Probe, maps: Tensor) -> Tens
 
 def _slopes(case: Case, prepare: Prepare, copies: Probe, maps: Tensor, norm: int = 2) -> Tensor:
     """‖e′−e‖ / ‖x′−x‖."""
-    distances = (copies.images - case.image).flatten(1).double().norm(dim=1)
+    distances = in_double(copies.images - case.image).flatten(1).norm(dim=1)
     return (prepare(maps) - prepare(case.map[None])).flatten(1).norm(norm, dim=1) / (
         distances + LEAST_DISTANCE
     )
@@ -154,9 +155,10 @@ def continuity(
     def slopes(some: list[int]) -> Tensor:
         images = torch.stack([functional.pad(case.image, (shift, -shift)) for shift in some])
         copies = case.beside(images, [case.seed("shift", shift) for shift in some])
-        return _slopes(case, prepare, copies, case.explain(copies), norm=1).cpu()
+        return _slopes(case, prepare, copies, copies.explain(case.explainer, **case.options), norm=1)
 
-    curve = torch.cat([slopes(shifts[b].tolist()) for b in batches(len(shifts), case.probe.batch_size, CPU)])
+    parts = [slopes(shifts[batch].tolist()) for batch in batches(len(shifts), case.probe.batch_size, CPU)]
+    curve = require_finite(torch.cat(parts).cpu())
     return Score(float(curve.max()), curves=[Curve.of("map", shifts / size[-1], curve)])
 
 
@@ -165,7 +167,7 @@ def relative_change(clean: Tensor, noisy: Tensor, floor: float) -> Tensor:
 
     No divisor is smaller than `floor` times their root mean square: rounding would decide the value.
     """
-    clean, noisy = clean.double().flatten(), noisy.double().flatten(1)
+    clean, noisy = in_double(clean).flatten(), in_double(noisy).flatten(1)
     divisors = clean.abs().clamp(min=floor * clean.square().mean().sqrt())
     return ((clean - noisy) / _without_zeros(divisors)).norm(dim=1)
 
@@ -255,6 +257,6 @@ def relative_output_stability(
 
     def measure(copies: Probe, maps: Tensor) -> Tensor:
         moves = (copies.logits - case.probe.logits).norm(dim=1).clamp(min=QUANTUS_EPSILON)
-        return relative_change(case.map, maps, floor) / moves
+        return relative_change(case.map, maps, floor) / in_double(moves)
 
     return NoiseRequest(Uniform(noise), samples, measure, same_prediction=True)

@@ -103,7 +103,7 @@ def _usable(name: str) -> torch.device:
 def _fault(device: str) -> str:
     """Torch's reason. Only running a kernel shows that a card is too old for this build of torch."""
     try:
-        torch.ones(1, dtype=torch.float64, device=device).add(1).cpu()
+        torch.ones(1, device=device).add(1).cpu()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         return str(error).strip().partition("\n")[0] or repr(error)
     return ""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from model_zoo.devices import sent
 from model_zoo.shapes import Size, is_volume
 
 # The largest rotation and shear in radians, change of scale, and shift as a share of the side.
@@ -17,7 +18,7 @@ ROTATION, SHEAR, SCALE, SHIFT = math.radians(15), math.radians(5), 0.1, 0.05
 def random_affine(images: Tensor) -> Tensor:
     size = tuple(images.shape[2:])
     planes = (_in_plane(len(images), size, plane) for plane in combinations(range(len(size)), 2))
-    matrices = reduce(torch.matmul, planes)[:, :-1].to(images.device)
+    matrices = sent(reduce(torch.matmul, planes)[:, :-1], images.device)
     grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
     # Linear sampling would blur every training image, and no test image. Volumes have no cubic one.
     mode = "nearest" if is_volume(size) else "bicubic"

@@ -7,7 +7,7 @@ import pytorch_grad_cam as peers
 import timm
 import torch
 import torchvision
-from captum.attr import DeepLift, DeepLiftShap
+from captum.attr import DeepLift, DeepLiftShap, NoiseTunnel, Occlusion, Saliency
 from lime.lime_image import LimeImageExplainer
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from torch import nn
@@ -21,7 +21,7 @@ from zennit.torchvision import ResNetCanonizer
 from adapters import EXPLAINERS, Probe, Undefined
 from adapters.methods.bottleneck import capacity
 from adapters.methods.segments import segment
-from model_zoo.seeding import derive_seed
+from model_zoo.seeding import derive_seed, seeded_globally
 from tests.networks import calibrated, classifier_of, fresh, images, linear, small_cnn
 
 BUILDERS = {
@@ -138,6 +138,25 @@ def test_a_guided_cams_sign_is_its_guides(options, guide, claim):
 def test_a_window_of_a_quarter_of_the_side_takes_at_most_fifty_passes(size):
     probe, occlusion = Probe(None, torch.zeros(1, 3, size, size), torch.tensor([0])), EXPLAINERS["occlusion"]
     assert 37 <= occlusion.cost_of(probe, occlusion.resolve({"window": 0.25})).forward <= 50
+
+
+@pytest.mark.parametrize(("window", "stride"), [(5, 3), (8, 8), (16, 4)])
+def test_occlusion_is_captums_also_where_the_last_window_overhangs(window, stride):
+    model, image = classifier_of(small_cnn()), images(1, 22)[..., :16, :]
+    expected = Occlusion(model).attribute(image, (3, window, window), (3, stride, stride), target=1)
+    probe = Probe(model, image, torch.tensor([1]), batch_size=3)
+    assert_near(probe.explain("occlusion", window=window, stride=stride, baseline="black"), expected[:, 0])
+
+
+@pytest.mark.parametrize("batch_size", [3, 64])
+def test_smoothgrad_is_captums_on_the_same_draws(batch_size):
+    model, image = classifier_of(small_cnn()), images(1, 224)
+    with seeded_globally(derive_seed(0, "smoothgrad")):
+        expected = NoiseTunnel(Saliency(model)).attribute(
+            image.clone().requires_grad_(), nt_samples=10, nt_samples_batch_size=8, stdevs=0.15, target=1
+        )
+    probe = Probe(model, image, torch.tensor([1]), batch_size=batch_size)
+    assert_near(probe.explain("smoothgrad", samples=10), expected.sum(1))
 
 
 def test_lime_is_the_lime_packages_on_the_same_draws():
