@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.maps import Array, Maps
+from reports.maps import Array, Maps, Volume
 from reports.reading import read_description, read_rows, typed_rows
 from reports.schema import TABLES, VERDICT_METHOD, StudyInfo
 from reports.statistics.cohort import cohort_of
@@ -46,7 +46,8 @@ class Run:
         study: The typed view of `info`.
         scores: scores.csv as a DataFrame. Likewise `images`, `task`, `predictions`, `left_out`, `curves`,
             `pairs`, `costs`, `pasted` and `hidden`.
-        maps: Gives `map(model, explainer, image)`, `thumbnail(image)` and `mask(image)`.
+        maps: Gives `map(model, explainer, image)`, `thumbnail(image)` and `mask(image)`; for a volume,
+            `scan(image)`, `scan_mask(image)` and `placement(image)`.
 
     Raises:
         ValueError: The folder holds no finished run, or a damaged one.
@@ -77,17 +78,19 @@ class Run:
         thumbnails: Mapping[str, NDArray] | None = None,
         masks: Mapping[str, NDArray] | None = None,
         patches: Mapping[tuple[str, str, str], NDArray] | None = None,
+        volumes: Mapping[str, Volume] | None = None,
     ) -> "Run":
         """Make a run that has no folder. Its tables get the types that a stored run's have.
 
         Args:
             info: What run.json would hold.
             tables: By name, such as "scores". One that is left out is empty.
-            maps: Arrays shaped (H, W), by model, explainer and image id.
+            maps: Arrays shaped (H, W) or (D, H, W), by model, explainer and image id.
             cascades: Arrays shaped (stages, H, W), by model, metric, explainer and image id.
             thumbnails: Bytes shaped (H, W, 3), by image id. Large ones are shrunk.
             masks: Arrays shaped (H, W), by image id.
             patches: Bytes shaped (H, W, 3), by model, class and the id of the image that they are cut from.
+            volumes: In place of thumbnails and masks, a `reports.maps.Volume` by image id.
 
         Returns:
             A run whose `folder` is None.
@@ -114,7 +117,10 @@ class Run:
             except ValueError as error:
                 raise ValueError(f'The table "{name}" does not fit a run: {error}.') from error
         run._keep(
-            typed, Maps.in_memory(maps or {}, cascades or {}, thumbnails or {}, masks or {}, patches or {})
+            typed,
+            Maps.in_memory(
+                maps or {}, cascades or {}, thumbnails or {}, masks or {}, patches or {}, volumes or {}
+            ),
         )
         return run
 

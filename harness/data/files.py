@@ -7,9 +7,10 @@ from pathlib import Path
 
 from harness.data.listing import refuse_too_many
 
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"),
+    *(".jp2", ".j2k", ".pbm", ".pgm", ".ppm", *DICOM_SUFFIXES),
 )
 NIBABEL_SUFFIXES = (".nii", ".nii.gz", ".mgz")
 ARRAY_SUFFIXES = (".npy", ".npz")

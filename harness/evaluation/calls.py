@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from adapters import EXPLAINERS, Undefined
+from adapters.options import suited_to
 from adapters.passes import batches, default_batch_size
 from harness.evaluation.arrays import (
     ArrayImages,
@@ -173,7 +174,7 @@ def _chosen(
     with EXPLAINERS.including(given):
         with refusing("explainer" if given else explainer):
             entry = given[0] if given else EXPLAINERS[explainer]
-            resolved = entry.resolve(options)
+            resolved = entry.resolve(suited_to(size, entry.function, options))
         yield ChosenExplainer(entry.name, entry, resolved, ())
 
 

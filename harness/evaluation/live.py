@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from harness.digests import fingerprint
-from harness.evaluation.arrays import Z_RANGE, Normalisation, ValueRange, checked_images
+from harness.evaluation.arrays import Z_RANGE, Normalisation, ValueRange, checked_images, size_of
 from harness.evaluation.samples import as_images
 from harness.refusal import Refusal
 from model_zoo import Classifier, Request
@@ -170,7 +170,7 @@ def borrowed(
             yield model
             return
         live = model if isinstance(model, LiveModel) else LiveModel(model)
-        network, request = live.network, replace(live.request, size=images.shape[-1], **asked)
+        network, request = live.network, replace(live.request, size=size_of(images), **asked)
         if any(map(nn.parameter.is_lazy, network.parameters())):
             raise Refusal("model: its lazy layers have no weights yet. Load or train them first.")
         weights = [
@@ -183,9 +183,7 @@ def borrowed(
         known, classifier = _LAST_READING.pop(network, (None, None))
         with _given_back(network):
             if classifier is None or known != state:
-                classifier = _tried(
-                    network, request, as_images(images[:2].permute(0, 2, 3, 1).numpy(), device)
-                )
+                classifier = _tried(network, request, as_images(images[:2].movedim(1, -1).numpy(), device))
             classifier.network.body, classifier.may_have_changed = network, True
             try:
                 yield classifier

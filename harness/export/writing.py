@@ -11,7 +11,8 @@ from PIL.Image import Image
 from harness.stages.models import Model
 from reports import Run, write_table
 from reports.atomic import drafting
-from reports.maps import Array
+from reports.maps import Held, PlacedMap, read
+from reports.placement import Placement
 from reports.publishing import REPORTS, RESULTS, Published, files_in
 from reports.schema import DESCRIPTION
 
@@ -46,15 +47,19 @@ def export_early(model: Model) -> None:
         results.publish(_trained_weights([model]), spare=results.hashes.keys() - {model.exported_name})
 
 
-def _saved(item: Array | Image, path: Path) -> Path:
+def _saved(item: Held, path: Path) -> Path:
     """The file that holds a map or picture: the store's own, or else `path`."""
     if isinstance(item, Path):
         return item
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(item, Image):
         item.save(path, compress_level=1)
+    elif isinstance(item, Placement):
+        path.write_text(json.dumps(item._asdict()), encoding="utf-8")
+    elif isinstance(item, PlacedMap):
+        item.placement.on_scan(read(item.map)).to_filename(path)
     else:
-        np.save(content := BytesIO(), item)  # On a full disk, NumPy's own writing may fail in silence.
+        np.save(content := BytesIO(), read(item))  # On a full disk, NumPy's own writing may fail in silence.
         path.write_bytes(content.getbuffer())
     return path
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.pixels.intensity import normalisation
 from harness.digests import digest
 from harness.execution.model_source import ModelSource, content_of
 from harness.refusal import Refusal, refusing
@@ -65,8 +66,7 @@ class Model:
             multilabel=dataset.multilabel,
             task=dataset.task,
             seed=origin.seed,
-            mean=self.spec.mean,
-            std=self.spec.std,
+            **normalisation(self.spec.mean, self.spec.std, dataset.value_range),
             link=self.spec.link,
             layers=self.spec.layers.model_dump(exclude_none=True),
             weights_key=self.spec.weights_key,

@@ -20,6 +20,7 @@ from harness.data.pixels.scans import array_header
 from harness.data.registry import register_dataset
 from harness.data.splits import SPLITS
 from harness.refusal import Refusal
+from model_zoo.target import Task
 
 LAYOUT = "one .npz file with train_images, train_labels, val_images, val_labels, test_images and test_labels"
 MOST_CLASSES = 1000
@@ -27,7 +28,7 @@ _LOADING = threading.Lock()
 
 
 @register_dataset("medmnist", title="MedMNIST", layout=LAYOUT, source="https://medmnist.com")
-def medmnist(root: Path) -> Listing:
+def medmnist(root: Path, *, task: Task = "classification") -> Listing:
     """One of MedMNIST's 2D or 3D sets, or any .npz file of images and labels in that layout."""
     files = sorted(root.glob("*.npz")) if root.is_dir() else [root]
     if len(files) > 1:
@@ -37,17 +38,21 @@ def medmnist(root: Path) -> Listing:
     file = files[0]
     with _opened(file) as archive:
         splits = [split for split in SPLITS if f"{split}_images" in archive]
-        if not splits or any(f"{split}_labels" not in archive for split in splits):
-            raise Refusal(f"{file}: holds {', '.join(archive)[:200]}. Expected is {LAYOUT}.")
+        needed = "masks" if task == "segmentation" else "labels"
+        if not splits or any(f"{split}_{needed}" not in archive for split in splits):
+            raise Refusal(
+                f"{file}: holds {', '.join(archive)[:200]}. Expected is {LAYOUT.replace('labels', needed)}."
+            )
         shapes = {split: _shape(archive, f"{split}_images") for split in splits}
         counts = {split: shape[0] for split, shape in shapes.items()}
         has_masks = _has_masks(archive, counts, file)
         refuse_too_many(sum(counts.values()), file)
-        labels = np.concatenate([_labels(archive, split, count, file) for split, count in counts.items()])
+        labels = np.concatenate(
+            [_labels(archive, split, count, file, task) for split, count in counts.items()]
+        )
         checksums = [part.CRC for part in archive.zip.infolist()]
     image_shapes = {shape[1:] for shape in shapes.values()}
     several = labels.shape[1] > 1
-    classes = np.arange(labels.shape[1] if several else labels.max() + 1).astype(str)
     rows = pd.DataFrame(
         [
             (f"{file.stem}_{split}_{index:06}", split, f"{file}, {split}_images[{index}]")
@@ -56,10 +61,14 @@ def medmnist(root: Path) -> Listing:
         ],
         columns=["image", "split", "place"],
     )
-    rows["label"] = [JOINER.join(classes[row == 1 if several else row]) for row in labels]
+    if task == "classification":
+        classes = np.arange(labels.shape[1] if several else labels.max() + 1).astype(str)
+        rows["label"] = [JOINER.join(classes[row == 1 if several else row]) for row in labels]
+    else:
+        classes, rows["label"] = np.array([]), labels[:, 0].astype(str)
     return Listing(
         rows,
-        classes.tolist(),
+        classes.tolist() or None,
         pixel_options=PixelOptions(
             array=StoredImages(file, "images"),
             array_shape=() if len(image_shapes) > 1 else image_shapes.pop(),
@@ -131,12 +140,18 @@ def _has_masks(archive: Any, counts: dict[str, int], file: Path) -> bool:
     return True
 
 
-def _labels(archive: Any, split: str, count: int, file: Path) -> np.ndarray:
-    """A row an image: its class's number, or a 0 or 1 for each class."""
+def _labels(archive: Any, split: str, count: int, file: Path, task: Task) -> np.ndarray:
+    """A row an image: its class's number, a 0 or 1 for each class, or a regression's value."""
+    if task == "segmentation":
+        return np.full((count, 1), "")
     labels, place = archive[f"{split}_labels"], f"{file}: {split}_labels"
     if labels.ndim not in (1, 2) or len(labels) != count:
         raise Refusal(f"{place} has the shape {labels.shape}, for {count:,} images. Give each image one row.")
     labels = labels[:, None] if labels.ndim == 1 else labels
+    if task == "regression":
+        if labels.shape[1] > 1:
+            raise Refusal(f"{place} has {labels.shape[1]} columns. A regression has one value an image.")
+        return labels
     if not np.isin(labels, range(2 if labels.shape[1] > 1 else MOST_CLASSES)).all():
         raise Refusal(
             f"{place} must hold whole numbers from 0 to {MOST_CLASSES - 1}, or a column of 0 and 1 a class."

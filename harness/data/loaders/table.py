@@ -57,7 +57,7 @@ def table(
     """Your own images, listed with their labels in a CSV or Excel file."""
     file = _only_table(root) if root.is_dir() else root
     if file.suffix.lower() == ".npz":
-        return medmnist(file)
+        return medmnist(file, task=task)
     named = _named_roles(columns or {})
     cells = read_sheet(file, _required(named, task), sheet=sheet)
     roles = _usual_roles(cells, named) | named

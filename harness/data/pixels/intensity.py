@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,22 @@ def value_range(intensities: Sequence[Intensity]) -> ValueRange:
     return ValueRange(*first.to if isinstance(first, Window) else (0, 1) if first == "minmax" else Z_RANGE)
 
 
+def normalisation(mean: Any, std: Any, held: tuple[float, float]) -> dict[str, Any]:
+    """A model's `mean` and `std`, given on the stated scale, for pixels that hold its range as [0, 1]."""
+    if held == (0, 1):
+        return {"mean": mean, "std": std}
+    black, span = held[0], held[1] - held[0]
+    mean, std = (np.atleast_1d(mean or 0) - black) / span, np.atleast_1d(std or 1) / span
+    return {"mean": tuple(mean.tolist()), "std": tuple(std.tolist())}
+
+
 def in_words(intensity: Intensity) -> str:
+    black, white = value_range([intensity])
+    undone = f" ({black:g} to {white:g} is held as 0 to 1, which the mean and deviation undo)"
+    return _scaling_in_words(intensity) + undone * ((black, white) != (0, 1))
+
+
+def _scaling_in_words(intensity: Intensity) -> str:
     if not isinstance(intensity, Window):
         return {
             "minmax": "each image's lowest value to its highest as 0 to 1",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pydicom
 
-from harness.data.files import is_dicom, parts_of
+from harness.data.files import DICOM_SUFFIXES, is_dicom, parts_of
 from harness.data.pixels import dicom
 from harness.data.pixels.intensity import UnclearPixels
 
@@ -84,7 +84,7 @@ class Series:
 
 def _slices_in(file: Path) -> list[Slice]:
     """None for a file without an image, such as a report or a note."""
-    if not (is_dicom(file) or file.suffix.lower() in (".dcm", ".dicom", ".ima")):
+    if not (is_dicom(file) or file.suffix.lower() in DICOM_SUFFIXES):
         return []
     header = dicom.read(str(file), header_only=True)
     if "Rows" not in header:
