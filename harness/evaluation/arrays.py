@@ -200,7 +200,9 @@ def as_bytes_if_exact(images: Tensor) -> Tensor:
     return rounded.byte() if scaled.sub_(rounded).abs_().max() < 1e-3 else images
 
 
-def checked_masks(masks: Any, count: int, size: Size | None) -> Sequence[NDArray[np.bool_] | None]:
+def checked_masks(
+    masks: Any, count: int, size: Size | None, *, may_be_full: bool = False
+) -> Sequence[NDArray[np.bool_] | None]:
     """One for each image, or None where it has none or an empty one."""
     if masks is None:
         return [None] * count
@@ -208,11 +210,37 @@ def checked_masks(masks: Any, count: int, size: Size | None) -> Sequence[NDArray
     top = max((float(mask.float().max()) for mask in _planes(masks, size) if mask is not None), default=0)
     inside = (None if mask is None else _inside(mask, top) for mask in _planes(masks, size))
     checked = Spool(mask if mask is not None and mask.any() else None for mask in inside)
-    if top and all(
-        kept is not None and kept.all() for kept, mask in zip(checked, masks, strict=True) if mask is not None
+    if (
+        top
+        and not may_be_full
+        and all(
+            kept is not None and kept.all()
+            for kept, mask in zip(checked, masks, strict=True)
+            if mask is not None
+        )
     ):
         raise Refusal("masks: each covers its whole image. Give 0 outside the region, as in `masks == 2`.")
     return checked
+
+
+def checked_label_masks(
+    masks: Any, count: int, size: Size, classes: int
+) -> Sequence[NDArray[np.uint8] | None]:
+    """Each pixel's class, from masks that hold its number, or that have a channel for each class."""
+    _require_length(masks, count, "masks")
+
+    def numbered(mask: Any) -> Any:
+        is_one_hot = mask is not None and (mask := as_tensor(mask, "masks")).shape == (classes, *size)
+        return mask.byte().argmax(0) if is_one_hot and (mask.bool().sum(0) == 1).all() else mask
+
+    def checked(mask: Tensor) -> NDArray[np.uint8]:
+        if strange := [value for value in mask.unique().tolist() if value not in range(min(classes, 256))]:
+            raise Refusal(
+                f"masks: one has the value {strange[-1]:g}. Give each pixel's class, from 0 to {classes - 1}."
+            )
+        return mask.byte().numpy()
+
+    return Spool(None if mask is None else checked(mask) for mask in _planes(map(numbered, masks), size))
 
 
 def _planes(masks: Any, size: Size | None) -> Iterable[Tensor | None]:
@@ -319,6 +347,8 @@ class ArrayImages:
     masks: Sequence[NDArray[np.bool_] | None]
     placements: Sequence[Any] = ()
     """Of volumes that came with an affine."""
+    label_masks: Sequence[NDArray[np.uint8] | None] = ()
+    """In place of `masks`, for a segmentation with several classes: each pixel's class."""
     _digests: dict[int, str] = field(default_factory=dict)
 
     def prepare(self) -> None:
@@ -339,6 +369,8 @@ class ArrayImages:
     preview = pixels
 
     def mask(self, row: int, target: int) -> NDArray[np.bool_] | None:
+        if self.label_masks and (labels := self.label_masks[row]) is not None:
+            return mask if (mask := labels == target).any() else None
         return self.masks[row]
 
     def placement(self, row: int) -> Any:

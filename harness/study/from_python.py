@@ -1,7 +1,8 @@
 """Opening a study of live models and images, for `harness.evaluate`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,9 @@ import pandas as pd
 from torch import nn
 
 from adapters import EXPLAINERS, Explainer
-from harness.evaluation.arrays import ArrayImages, checked_masks
+from harness.evaluation.arrays import ArrayImages, checked_label_masks, checked_masks
 from harness.evaluation.given import given_explainer
-from harness.evaluation.live import LiveModel, borrowed, code_of, scale_of
+from harness.evaluation.live import LiveModel, borrowed, code_of, scale_of, task_of
 from harness.refusal import Refusal
 from harness.study.choosing import selection_of
 from harness.study.data import Data
@@ -23,6 +24,7 @@ from harness.suite.standard import with_standard
 from harness.suite.validation import validate
 from model_zoo import Classifier
 from model_zoo.shapes import Size
+from model_zoo.target import Task
 
 PLACE = "evaluate"
 
@@ -46,9 +48,16 @@ def live_study(
 ) -> Iterator[Study]:
     """`suite_keys` stand in the suite as they are."""
     networks = _networks(model)
+    task = _task(networks)
+    if (segments := task == "segmentation") and labels is not None:
+        if masks is not None:
+            raise Refusal("labels: a segmentation has none beside its `masks`. Leave them out.")
+        labels, masks = None, labels
     given_maps = [e for e in _labelled(explainers, "explainers").values() if hasattr(e, "shape")]
     has_companions = bool(given_maps) or any(values is not None for values in (masks, groups, ids))
-    data = gather(images, labels, _scale(networks, normalised), has_companions=has_companions)
+    data = gather(
+        images, labels, _scale(networks, normalised), has_companions=has_companions, needs_labels=not segments
+    )
     count, shape = len(data.images), tuple(data.images[0].shape)
     size, files = shape[1:], [name for name, _ in data.provenances]
     own_ids = files if len(set(files) - {""}) == count else range(count)
@@ -56,14 +65,16 @@ def live_study(
     if len(set(ids)) < count:
         raise Refusal("ids: each image needs its own.")
     groups = None if groups is None else names_for(groups, count, "groups")
+    masks = data.masks if masks is None else masks
     source = ArrayImages(
         data.images,
-        checked_masks(data.masks if masks is None else masks, count, size),
+        # How a segmentation's masks are read depends on its classes, which only the trial shows.
+        checked_masks(None if segments else masks, count, size),
         [placement for _, placement in data.provenances],
     )
     content = {key: value for key, value in suite_keys.items() if value is not None}
     content |= {
-        "dataset": {"name": "images", "size": size},
+        "dataset": {"name": "images", "size": size, "task": task},
         "models": {name: {"arch": "module"} for name, _ in networks},
     }
     entries: list[Explainer] = []
@@ -71,7 +82,9 @@ def live_study(
         content["explainers"], entries = _explainer_specs(explainers, ids, size, is_stored=out is not None)
     if metrics is not None:
         content["metrics"] = {k: _spec(entry) for k, entry in _labelled(metrics, "metrics").items()}
-    suite = with_standard(validate(content, PLACE), has_masks=any(mask is not None for mask in source.masks))
+    known = masks if segments and isinstance(masks, Iterable) else source.masks
+    has_masks = any(mask is not None for mask in known)
+    suite = with_standard(validate(content, PLACE), has_masks=has_masks)
     with ExitStack() as stack:
         stack.enter_context(EXPLAINERS.including(entries))
         selection = selection_of(suite, PLACE)
@@ -81,14 +94,23 @@ def live_study(
         )
         classifiers: dict[tuple[str, str], Classifier] = {}
         for key, network in networks.items():
-            asked = {"multilabel": is_multilabel(data.labels)}
+            asked = {"multilabel": task == "classification" and is_multilabel(data.labels)}
             classifiers[key] = stack.enter_context(
                 borrowed(network, source.batch(range(min(2, count))), device=machine.device, **asked)
             )
             if out is not None and isinstance(network, LiveModel):
                 classifiers[key].code = code_of(network.network)
         classes = _classes(list(classifiers.values()), data.classes, data.labels)
-        dataset = dataset_of(data.labels, classes, ids, groups, shape)
+        if task == "regression" and classes[1:]:
+            raise Refusal(
+                f"model: it gives {len(classes)} values an image. Wrap it in a module that returns the one "
+                "that the labels are of."
+            )
+        if segments and classes[2:] and masks is not None:
+            source = replace(source, label_masks=checked_label_masks(masks, count, size, len(classes)))
+        elif segments:
+            source = replace(source, masks=checked_masks(masks, count, size))
+        dataset = dataset_of(data.labels, classes, ids, groups, shape, task, has_masks)
         origins = [Origin(*key, source=classifier) for key, classifier in classifiers.items()] or [
             no_model(dataset)
         ]
@@ -118,6 +140,12 @@ def _networks(model: Any) -> dict[tuple[str, str], nn.Module]:
                 one if isinstance(one, LiveModel | Classifier) else LiveModel(one)
             )
     return networks
+
+
+def _task(networks: Mapping[Any, nn.Module]) -> Task:
+    if len(found := {*map(task_of, networks.values() or [None])}) > 1:
+        raise Refusal(f"model: the models must have one task, not {' and '.join(sorted(found))}.")
+    return found.pop()
 
 
 def _scale(networks: Mapping[Any, nn.Module], normalised: bool) -> Any:

@@ -1,5 +1,6 @@
 """Labelled images from Python as a data set: tensors, arrays, a `Dataset`, a `DataLoader` or any iterable."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from torch.utils.data import (
 
 from harness.data import Dataset
 from harness.data.files import stem
-from harness.data.labels import JOINER, check_classes
+from harness.data.labels import JOINER, check_classes, value_text
 from harness.data.listing import OWN_COLUMNS, PixelOptions
 from harness.data.pixels.geometry import Sizing, times
 from harness.evaluation.arrays import (
@@ -33,6 +34,7 @@ from harness.evaluation.arrays import (
     checked_targets,
 )
 from harness.refusal import Refusal, refusing
+from model_zoo.target import Task
 from reports.placement import Placement
 
 MOST_BYTES, MOST_IMAGES = 32 * 2**30, 200_000
@@ -57,17 +59,24 @@ class Provenance(NamedTuple):
 
 
 def gather(
-    images: Any, labels: Any, normalisation: Normalisation | ValueRange | None, *, has_companions: bool
+    images: Any,
+    labels: Any,
+    normalisation: Normalisation | ValueRange | None,
+    *,
+    has_companions: bool,
+    needs_labels: bool = True,
 ) -> Gathered:
     """`has_companions` says that other arguments go with the images by position."""
     is_list = isinstance(images, list | tuple) and not (
         images and isinstance(images[0], tuple | list | Mapping)
     )
     if is_list or isinstance(images, Tensor | np.ndarray):
-        if labels is None:
+        if labels is None and needs_labels:
             raise Refusal("labels: give one for each image.")
         pixels = as_bytes_if_exact(checked_images(images, normalisation))
-        return Gathered(pixels, _listed(labels), None, (), _provenances(images, len(pixels)))
+        return Gathered(
+            pixels, [] if labels is None else _listed(labels), None, (), _provenances(images, len(pixels))
+        )
     spool, masks, own_labels, provenances, size, shapes = Spool(), Spool(), [], [], 0, set()
     for batch, batch_labels, batch_masks in _batches(images, has_companions or labels is not None):
         pixels = as_bytes_if_exact(checked_images(batch, normalisation, is_batch=True))
@@ -92,7 +101,7 @@ def gather(
             )
     if not spool:
         raise Refusal("images: there are none. A generator that has been read once is empty.")
-    if labels is None and not own_labels:
+    if labels is None and not own_labels and needs_labels:
         raise Refusal("labels: give one for each image, or let each item be (image, label).")
     return Gathered(
         spool, own_labels if labels is None else _listed(labels), masks, _classes_of(images), provenances
@@ -245,27 +254,22 @@ def dataset_of(
     ids: list[str],
     groups: Sequence[Any] | None,
     shape: Sequence[int],
+    task: Task = "classification",
+    has_masks: bool = False,
 ) -> Dataset:
     """All of them test images. `shape` is one image's, with its channels first."""
     with refusing("model"):
         check_classes(classes)
-    if len(labels) != len(ids):
-        raise Refusal(f"labels: there are {len(ids)} images, so give {len(ids)}, not {len(labels)}.")
-    if any(isinstance(row, list) and len(row) > 1 for row in labels):
-        if any(not isinstance(row, list) or len(row) != len(classes) for row in labels):
-            raise Refusal(
-                f"labels: a row for an image holds 0 or 1 for each of the model's {len(classes)} classes."
-            )
-        names = [JOINER.join(name for name, has in zip(classes, row, strict=True) if has) for row in labels]
-    else:
-        names = [classes[index] for index in checked_targets(labels, len(ids), classes, "labels")]
+    names = [""] * len(ids) if task == "segmentation" else _label_texts(labels, len(ids), classes, task)
     columns = {"image": ids, "split": "test", "group": ids if groups is None else groups, "label": names}
+    columns["mask"] = [("given",) * has_masks] * len(ids)
     return Dataset(
         name="images",
         title="Images",
         classes=classes,
         classes_guessed=False,
-        multilabel=is_multilabel(labels),
+        multilabel=task == "classification" and is_multilabel(labels),
+        task=task,
         sizing=Sizing(tuple(shape[1:])),
         channels=shape[0],
         table=pd.DataFrame(dict.fromkeys(OWN_COLUMNS, "") | columns),
@@ -277,6 +281,32 @@ def dataset_of(
         pixel_options=PixelOptions(),
         version="",
     )
+
+
+def _label_texts(labels: list[Any], count: int, classes: tuple[str, ...], task: Task) -> list[str]:
+    if len(labels) != count:
+        raise Refusal(f"labels: there are {count} images, so give {count}, not {len(labels)}.")
+    if task == "regression":
+        return [*map(_value_text, labels)]
+    if any(isinstance(row, list) and len(row) > 1 for row in labels):
+        if any(not isinstance(row, list) or len(row) != len(classes) for row in labels):
+            raise Refusal(
+                f"labels: a row for an image holds 0 or 1 for each of the model's {len(classes)} classes."
+            )
+        return [JOINER.join(name for name, has in zip(classes, row, strict=True) if has) for row in labels]
+    try:
+        return [classes[index] for index in checked_targets(labels, count, classes, "labels")]
+    except Refusal as refusal:
+        may_be_values = len(classes) == 2 and not any(isinstance(label, str) for label in labels)
+        hint = ' If they are measurements or grades, give `harness.classifier(network, task="regression")`.'
+        raise Refusal(f"{refusal}{hint * may_be_values}") from None
+
+
+def _value_text(label: Any) -> str:
+    value = label[0] if isinstance(label, list) and len(label) == 1 else label
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise Refusal(f"labels: a regression has one finite number for each image, not {label!r}.")
+    return value_text(value)
 
 
 def names_for(values: Any, count: int, what: str) -> list[str]:

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn import metrics
 
 from reports.schema import TASK_SCORES
-from reports.statistics.task import summarise_task, task_matrices
+from reports.statistics.task import score_values, summarise_task, task_interval, task_matrices
 
 CLASSES = np.array(["a", "b", "c"])
 
@@ -102,3 +102,40 @@ def test_the_findings_warn_of_a_model_that_guesses(run, amend, markdown, skill):
     predictions, task = frames(*predict(np.random.default_rng(3), 100, skill))
     text = markdown(amend(run, predictions=predictions, task=task))
     assert ("better than chance: plain" in text) == (skill == 0)
+
+
+def test_a_regressions_scores_are_scikit_learns_and_the_influences_on_r_are_its_jackknife():
+    stream = np.random.default_rng(0)
+    labels = 3000 + 400 * stream.normal(size=25)
+    predicted = labels + 50 + 300 * stream.normal(size=25)
+    scores = score_values(labels, predicted)
+    expected = {
+        "mae": metrics.mean_absolute_error(labels, predicted),
+        "rmse": metrics.root_mean_squared_error(labels, predicted),
+        "correlation": np.corrcoef(labels, predicted)[0, 1],
+    }
+    assert {name: score.value for name, score in scores.items()} == pytest.approx(expected)
+    assert {name: score.per_image.mean() for name, score in scores.items()} == pytest.approx(expected)
+    without = [np.corrcoef(np.delete(labels, i), np.delete(predicted, i))[0, 1] for i in range(25)]
+    assert scores["correlation"].per_image.std(ddof=1) / 5 == pytest.approx(np.sqrt(24 * np.var(without)))
+
+
+def test_one_answer_for_all_images_has_no_correlation_and_a_perfect_one_no_error():
+    labels = np.arange(8.0)
+    assert np.isnan(score_values(labels, np.full(8, 0.1))["correlation"].value)
+    for name, score in score_values(labels, labels).items():
+        interval = task_interval(name, score.per_image[None, None], np.arange(8))
+        assert np.ravel(interval) == pytest.approx([float(name == "correlation")] * 3)
+
+
+@pytest.mark.parametrize("images_a_patient", [1, 3])
+def test_the_intervals_of_error_correlation_and_dice_hold_their_level(images_a_patient):
+    stream, groups = np.random.default_rng(1), np.arange(30).repeat(images_a_patient)
+    labels, errors = stream.normal(size=(2, 1000, 30))[..., groups]
+    scores = [score_values(*pair) for pair in zip(labels, labels + errors / 2, strict=True)]
+    values = {name: np.stack([own[name].per_image for own in scores]) for name in scores[0]}
+    values["dice"] = stream.beta(8, 2, (1000, 30))[:, groups]
+    truths = {"mae": (2 * np.pi) ** -0.5, "rmse": 0.5, "correlation": 1.25**-0.5, "dice": 0.8}
+    for name, truth in truths.items():
+        _, low, high = task_interval(name, values[name][:, None], groups)
+        assert 0.93 <= np.mean((low < truth) & (truth < high)) <= 0.98, name
