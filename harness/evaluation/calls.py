@@ -192,7 +192,7 @@ def _given_regions(regions: Any, model: Any, pixels: Tensor) -> GivenRegions | N
     if task_of(model) != "segmentation":
         raise Refusal('regions: they need a model from `harness.classifier(network, task="segmentation")`.')
     try:
-        masks = checked_masks(regions, len(pixels), size_of(pixels))
+        masks = checked_masks(regions, len(pixels), size_of(pixels), may_be_full=True)
     except Refusal as refusal:
         raise Refusal(str(refusal).replace("masks", "regions")) from None
     return lambda row, _: masks[row]

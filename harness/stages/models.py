@@ -24,6 +24,7 @@ from model_zoo.building import IMAGENET, IMAGENET_CONVERTED, SCRATCH
 from model_zoo.inspection.answers import answers_in_training, answers_of
 from model_zoo.inspection.description import describe
 from model_zoo.inspection.traits import TRAITS, described, lacking
+from model_zoo.target import BACKGROUND_AND_FOREGROUND
 from model_zoo.training import recipes
 from model_zoo.weights.files import read_card
 from reports import file_name
@@ -236,6 +237,7 @@ class Model:
         classifier, start = source.build(self.data.trial_images), None
         if not self.has_network:
             return Facts("", "no model", [], classifier.card, [], {}, None, None)
+        _refuse_overlapping_regions(classifier, self.place)
         traits, name = sorted(needs - lacking(classifier, needs)), classifier.digest()
         for label, layer in self._named_layers(traits):
             with refusing(f"{self._suite_place}: explainers.{label}.layer, for models.{self.label}"):
@@ -270,6 +272,18 @@ def checked_models(study: Study, store: Store) -> list[Model]:
     _refuse_if_idle(models, study.place)
     _refuse_if_overwritten(models, store.folder.parent)
     return models
+
+
+def _refuse_overlapping_regions(classifier: Classifier, place: str) -> None:
+    """With a sigmoid for each channel, the first is often no background, and only its name can tell."""
+    card, first = classifier.card, classifier.card.classes[0]
+    has_own_sigmoids = card.link == "sigmoid" and classifier.network.output.width > 1
+    if card.task == "segmentation" and has_own_sigmoids and first.casefold() != BACKGROUND_AND_FOREGROUND[0]:
+        raise Refusal(
+            f"{place}: each channel has its own sigmoid, but a mask has one class a pixel. If the first "
+            'channel is the background, name it "background" under dataset.classes. If not, wrap the network '
+            "in a module that returns one channel, and give that channel's masks."
+        )
 
 
 def _refuse_if_overwritten(models: list[Model], folder: Path) -> None:
