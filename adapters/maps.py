@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model_zoo.shapes import CONVOLUTIONS, is_volume, on_own_axes, places, resized
+from model_zoo.shapes import is_volume, places, resized
 
 ROUNDED_CELLS = 2
 """What convolutions without padding may take off each side of a feature map."""
@@ -61,14 +61,16 @@ def blurred(planes: Tensor, window: int, sigma: float) -> Tensor:
     """(N, C, *size) under a Gaussian, mirrored at the edges. The window is cut to what each side allows."""
     channels, *size = planes.shape[1:]
     radii = [min(window // 2, side - 1) for side in size]
-    planes = functional.pad(planes, [radius for radius in radii[::-1] for _ in range(2)], mode="reflect")
-    taps = [
-        (-((torch.arange(-r, r + 1, dtype=planes.dtype, device=planes.device) / sigma) ** 2) / 2).softmax(0)
-        for r in radii
-    ]
-    for along in reversed(on_own_axes(taps)):
-        kernel = along.expand(channels, *[1] * (planes.ndim - 1 - along.ndim), *along.shape)
-        planes = CONVOLUTIONS[len(size)](planes, kernel, groups=channels)
+    taps = [(-((torch.arange(-r, r + 1).to(planes) / sigma) ** 2) / 2).softmax(0) for r in radii]
+    if is_volume(size):
+        # A matrix for each side in turn: torch's 3D convolution copies the volume once for every tap.
+        for side, radius, along in zip(size, radii, taps, strict=True):
+            impulses = functional.pad(torch.eye(side).to(planes)[:, None], (radius, radius), mode="reflect")
+            planes = planes.movedim(2, -1) @ functional.conv1d(impulses, along[None, None])[:, 0]
+        return planes
+    planes = functional.pad(planes, (radii[1], radii[1], radii[0], radii[0]), mode="reflect")
+    for kernel in (taps[1][None], taps[0][:, None]):
+        planes = functional.conv2d(planes, kernel.expand(channels, 1, -1, -1), groups=channels)
     return planes
 
 

@@ -39,6 +39,7 @@ from harness.quantus.loops import hiding_through_quantus
 from model_zoo.seeding import seeded_globally
 from model_zoo.shapes import (
     Size,
+    is_volume,
 )
 
 Runs = Annotated[int, Field(ge=3, le=100_000)]
@@ -54,10 +55,14 @@ _register_correlation = partial(
 )  # fmt: skip
 
 
-def _pixel_sets(seed: int, runs: int, size: int, pixels: int) -> Tensor:
-    """(runs, size), drawn as Quantus draws them from the same seed. A smaller set is the start of a row."""
-    stream = np.random.RandomState(seed)
-    sets = [stream.permutation(pixels)[:size].astype(np.int32) for _ in range(runs)]
+def _pixel_sets(seed: int, runs: int, count: int, size: Size) -> Tensor:
+    """(runs, count). A smaller set is the start of a row.
+
+    Of an image they are drawn as Quantus draws them from the same seed. That shuffles all pixels for each
+    set, which for a volume takes as long as a pass.
+    """
+    stream = np.random.default_rng(seed) if is_volume(size) else np.random.RandomState(seed)
+    sets = [stream.choice(math.prod(size), count, replace=False).astype(np.int32) for _ in range(runs)]
     return torch.from_numpy(np.stack(sets))
 
 
@@ -80,7 +85,7 @@ def _correlations(
 ) -> Tensor:
     """Pearson r for each size of set. It ignores a constant, so the original image needs no pass."""
     key = purpose, runs, *sizes
-    sets = case.shared(key, lambda: _pixel_sets(case.seed(purpose), runs, sizes[-1], map_.numel()))
+    sets = case.shared(key, lambda: _pixel_sets(case.seed(purpose), runs, sizes[-1], map_.shape))
     logits = case.shared((*key, repr(baseline)), lambda: _logits_without(case, sets, sizes, baseline))
     # A few sets at a time: all of a volume's would take gigabytes.
     values, ends, together = (
