@@ -95,6 +95,8 @@ def on_less_data(command, archs=TINIER):
             if needs_more_than_this_machine(suite, options):
                 return Run("runs/demo")
         changes = SMALLER | ({"dataset.images": 24} if suite.dataset.name == "phantoms" else {})
+        if len(suite.dataset.shape) == 3 or suite.dataset.shape[0] != suite.dataset.shape[1]:
+            changes["dataset.size"] = [16 * side // min(suite.dataset.shape) for side in suite.dataset.shape]
         for name, model in suite.models.items():
             if model.init:
                 changes[f"models.{name}"] = {"epochs": 1, "arch": archs.get(model.arch, model.arch)}

@@ -12,19 +12,22 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 import timm
 import torch
 from cyclopts import CoercionError, MissingArgumentError
+from monai.networks.nets import UNet
 from PIL import Image
 from torchvision.transforms.functional import normalize
 
 import harness
 from harness import api
 from harness.cli import app
-from harness.data.loaders.phantoms import phantom
+from harness.data.loaders.phantoms import phantom, solid_phantom
 from tests.conftest import TINY_NETWORK
 from tests.examples import AROUND_A_FRAGMENT, PAGES, REGISTRIES, ROOT, Reader, blocks, inline, on_less_data
+from tests.harness.data.volumes import write_nifti
 
 DOCS = ROOT / "docs"
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -48,6 +51,26 @@ def save_trained_resnet(pixels, labels, file):
     torch.save({"state_dict": model.state_dict(), "epoch": 25}, file)
 
 
+def save_scans_and_unet():
+    torch.manual_seed(0)
+    volumes, masks = zip(*(solid_phantom(n, 0, (16, 24, 16)) for n in range(4)), strict=True)
+    scans, labels = (
+        torch.tensor(np.stack(volumes)).movedim(-1, 1).float(),
+        torch.tensor(np.stack(masks)).long(),
+    )
+    labels[:, :, 12:] *= 2
+    for n, (scan, label) in enumerate(zip(scans, labels, strict=True)):
+        write_nifti(Path(f"scans/images/{n}.nii.gz"), scan[0].numpy())
+        write_nifti(Path(f"scans/labels/{n}.nii.gz"), label.byte().numpy())
+    network = UNet(3, 1, 3, channels=(8, 16, 32), strides=(2, 2))
+    optimiser = torch.optim.Adam(network.parameters(), 0.02)
+    for _ in range(15):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network((scans - scans.mean()) / scans.std()), labels).backward()
+        optimiser.step()
+    torch.save(network.state_dict(), "unet.pt")
+
+
 @pytest.fixture(scope="module")
 def belongings(tmp_path_factory):
     """A folder with all that the manual takes its reader to have."""
@@ -61,6 +84,7 @@ def belongings(tmp_path_factory):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(name, "PNG")
         save_trained_resnet(pixels, torch.arange(16) % 2, "best.pt")
+        save_scans_and_unet()
         Path("net.py").write_text(f"{TINY_NETWORK}\nbuild = lambda: tiny(2)\n", encoding="utf-8")
         shutil.copytree(ROOT / "tests/formats/1/run", "runs/isic")
         patch.setattr("reports.output.write_figures", lambda *_: [])

@@ -55,7 +55,8 @@ def image_files(folder: Path) -> list[Path]:
         if file.name.lower().endswith(READ_SUFFIXES + OTHER_SUFFIXES) or (file.is_file() and is_dicom(file)):
             found.append(file)
             refuse_too_many(len(found), folder)
-    return sorted(found, key=Path.as_posix)
+    # Beside images, an archive of arrays is more likely features or results than one more image.
+    return sorted([file for file in found if file.suffix.lower() != ".npz"] or found, key=Path.as_posix)
 
 
 def all_files(folder: Path) -> Iterator[Path]:

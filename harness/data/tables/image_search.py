@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness.data.faults import row_refusal
-from harness.data.files import READ_SUFFIXES, all_files, below, stem
+from harness.data.files import READ_SUFFIXES, all_files, below, is_array, stem
 from harness.data.listing import refuse_too_many
 from harness.data.tables.cells import NO_VALUE, plain
 
@@ -32,6 +32,9 @@ def find_files(
     endings = Counter(ending for cell in found for ending in _endings(cell))
     for cell in missing:
         files = _matches(cell, index, endings, folder, by_name=by_name)
+        files = [
+            file for file in files if not is_array(file)
+        ] or files  # x.npy beside x.png is not the image.
         if len(files) > 1:
             first, second, *_ = sorted(below(folder, file) for file in files)
             raise row_refusal(
