@@ -38,8 +38,11 @@ def superpixels(image: Tensor, method: str) -> Tensor:
     if method == "quickshift":
         colours = pixels.clip(0, 1) if is_rgb else LAB_RANGE * pixels
         labels = segmentation.quickshift(colours, 0.2, 4, 200, convert2lab=is_rgb, rng=0)
+    elif method == "slic" and is_rgb:
+        labels = segmentation.slic(pixels)
     elif method == "slic":
-        labels = segmentation.slic(pixels, compactness=10 if is_rgb else 10 / LAB_RANGE, convert2lab=is_rgb)
+        # Unsmoothed, a noisy scan falls into specks, which are then all merged into one segment.
+        labels = segmentation.slic(pixels, compactness=10 / LAB_RANGE, sigma=1, convert2lab=False)
     else:
         with warnings.catch_warnings(action="ignore"):  # It asks whether more than three channels are meant.
             labels = segmentation.felzenszwalb(pixels)

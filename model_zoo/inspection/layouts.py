@@ -50,7 +50,7 @@ def patch_grids(tokens: int, size: Size) -> list[Size]:
         for side in set(size):
             growing = (tuple(whole(Fraction(cells * other, side)) for other in size) for cells in count(1))
             grids += takewhile(lambda grid: prod(grid) <= tokens, growing)
-    return sorted(dict.fromkeys(grids), key=prod, reverse=True)
+    return sorted(filter(all, dict.fromkeys(grids)), key=prod, reverse=True)
 
 
 def halves_swapped(first: Tensor, second: Tensor) -> Tensor:
