@@ -32,6 +32,8 @@ LEAST_CHANGE = 0.5 / 255
 ROUNDING = 1e-5
 """The share of a value that single precision may get wrong."""
 TEXTURE_SIGMA = 1.5
+RIM_SHARE, NEAR_SHARE = 1 / 32, 1 / 10
+"""Of the side: the deviations of the blurs that give a region's rim and its surroundings."""
 
 _register = partial(
     register_metric, family="Faithfulness", better="higher", chance=0.0, uses=(), across_models="value"
@@ -115,7 +117,7 @@ def _as_claimed(drops: Tensor, claim: Claim) -> Tensor:
 def _blind_features(case: Case, fills: Baseline) -> list[Tensor]:
     """What is known of each pixel without the model, and the region of a segmentation."""
     image, region = case.image, case.model.region
-    brightness = grey(image[None])
+    brightness, change = grey(image[None]), torch.stack(_changes(case, fills)).mean(0)
     return [
         torch.ones_like(image[0]),
         controls.centre(case.probe)[0],
@@ -124,9 +126,16 @@ def _blind_features(case: Case, fills: Baseline) -> list[Tensor]:
         image.amax(0) - image.amin(0),
         (image - image.mean(tuple(range(1, image.ndim)), keepdim=True)).abs().mean(0),
         (brightness - smoothed(brightness, TEXTURE_SIGMA)).abs()[0, 0],
-        torch.stack(_changes(case, fills)).mean(0),
-        *([] if region is None else [region]),
+        change,
+        *([] if region is None else _region_features(region.to(image), change)),
     ]
+
+
+def _region_features(region: Tensor, change: Tensor) -> list[Tensor]:
+    """Hiding matters near the region for any network. Without all of these, its blur would be informative."""
+    side = second_side(region.shape)
+    soft, near = (smoothed(region[None, None], share * side)[0, 0] for share in (RIM_SHARE, NEAR_SHARE))
+    return [region, soft * (1 - soft), near, near * change]
 
 
 def _blind_basis(case: Case, cells: Cells, fills: Baseline) -> Tensor:

@@ -191,6 +191,17 @@ def test_the_region_itself_adds_nothing_though_it_predicts_the_drops():
     assert added["value"].tolist() == [0] * 3
 
 
+def test_a_blur_of_the_region_adds_next_to_nothing():
+    layer, pictures = nn.Conv2d(3, 1, 11, padding=5), images(12, SIZE)
+    layer.weight.data.fill_(1)
+    regions = torch.stack([BOX[0].roll((shift, -shift), (0, 1)) for shift in range(-4, 8)])
+    arguments = {"model": segmenter(layer), "images": pictures, "regions": regions}
+    blurs = functional.avg_pool2d(regions.float(), 7, 1, 3)
+    assert (
+        abs(harness.score("added_faithfulness", blurs, baseline="mean", **arguments)["value"].mean()) < 0.15
+    )
+
+
 def test_relevance_starts_from_each_pixels_own_logit():
     layer = linear(2)
     maps = harness.explain(
