@@ -77,9 +77,38 @@ def classification(size, channels):
     return Setting(cnn(size, channels), noise(4, size, channels), NOT_FOR_A_CNN, statuses)
 
 
+NEEDS_CLASSES = dict.fromkeys([
+    "deletion", "insertion", "symmetric_relevance_gain", "pixel_flipping", "monotonicity", "irof", "focus",
+    "region_perturbation", "selectivity", "monotonicity_correlation", "non_sensitivity", "planted",
+], "needs_classes")  # fmt: skip
+NO_MAP = {"regression": NOT_FOR_A_CNN | dict.fromkeys(["iba", "scorecam"], "classifies")}
+NO_MAP["segmentation"] = NO_MAP["regression"] | dict.fromkeys(
+    ["deeplift", "deep_shap", "lrp", "excitation_backprop"], "plain"
+)
+NO_VALUE = {
+    "regression": NEEDS_CLASSES | {"random_logit": "needs_classes"},
+    "segmentation": NEEDS_CLASSES
+    | {"continuity": "fixed_region", "relative_representation_stability": "no_pooled_layer"},
+}
+
+
+def of_task(task):
+    """On volumes. tests/harness/evaluation/test_targets.py holds the values to a classifier's."""
+    from monai.networks.nets import UNet
+
+    network, volumes = cnn(VOLUME, 1), noise(4, VOLUME, 1)
+    if task == "regression":
+        network[-1] = nn.Linear(8, 1)
+    else:
+        network = calibrated(UNet(3, 1, 2, (4, 6), (2,), act="relu", norm="batch"), volumes)
+    return Setting(harness.classifier(network, task=task), volumes, NO_MAP[task], NO_VALUE[task])
+
+
 SETTINGS: dict[str, Callable[[], Setting]] = {
     "wide": lambda: classification(WIDE, 3),
     "volume": lambda: classification(VOLUME, 2),
+    "regression": lambda: of_task("regression"),
+    "segmentation": lambda: of_task("segmentation"),
 }
 
 

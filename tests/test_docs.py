@@ -25,6 +25,7 @@ import harness
 from harness import api
 from harness.cli import app
 from harness.data.loaders.phantoms import phantom, solid_phantom
+from model_zoo.architectures.lookup import Shape, find_architecture
 from tests.conftest import TINY_NETWORK
 from tests.examples import AROUND_A_FRAGMENT, PAGES, REGISTRIES, ROOT, Reader, blocks, inline, on_less_data
 from tests.harness.data.volumes import write_nifti
@@ -69,6 +70,7 @@ def save_scans_and_unet():
         torch.nn.functional.cross_entropy(network((scans - scans.mean()) / scans.std()), labels).backward()
         optimiser.step()
     torch.save(network.state_dict(), "unet.pt")
+    torch.save(find_architecture("cnn3d").build(Shape(1, 1)).state_dict(), "volume.pt")
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,11 @@ from torch.nn import functional
 
 import harness
 from adapters import EXPLAINERS
+from adapters.maps import smoothed
 from harness import Refusal
 from harness.metrics import METRICS
-from tests.adapters.test_every_explainer import ATTENTION, CHEAP, PLAIN
 from tests.networks import images
+from tests.test_any_input import ALL_EXPLAINERS, ALL_METRICS, NO_MAP, NO_VALUE, few
 
 SIZE = 32
 PICTURES = images(3, SIZE, seed=4)
@@ -98,24 +99,12 @@ TASKS = {
     ),
 }
 """The arguments for each task, and for a classifier whose logit is that task's target."""
-NO_MAP = {
-    "regression": {"bcos", "iba", "scorecam", *ATTENTION},
-    "segmentation": {"bcos", "iba", "scorecam", *ATTENTION, *PLAIN},
-}
-NEEDS_CLASSES = {
-    "deletion", "insertion", "symmetric_relevance_gain", "pixel_flipping", "monotonicity", "irof", "focus",
-    "region_perturbation", "selectivity", "monotonicity_correlation", "non_sensitivity", "planted",
-}  # fmt: skip
-NO_VALUE = {
-    "regression": {"random_logit": "needs_classes"},
-    "segmentation": {"continuity": "fixed_region", "relative_representation_stability": "no_pooled_layer"},
-}
 
 
-@pytest.mark.parametrize("name", sorted(set(EXPLAINERS.names()) - {"precomputed"}))
+@pytest.mark.parametrize("name", ALL_EXPLAINERS)
 @pytest.mark.parametrize("task", TASKS)
 def test_every_explainer_gives_the_map_of_the_equal_classifier_or_does_not_apply(task, name):
-    options = CHEAP.get(name, {}) | ({"window": 16} if name == "occlusion" else {})
+    options = few(EXPLAINERS[name])
     own, equal = ({"images": PICTURES[:2], **arguments, **options} for arguments in TASKS[task])
     if name in NO_MAP[task]:
         with pytest.raises(Refusal, match="does not apply"):
@@ -126,14 +115,14 @@ def test_every_explainer_gives_the_map_of_the_equal_classifier_or_does_not_apply
         assert maps.any() or "cam" in name
 
 
-@pytest.mark.parametrize("name", [name for name in METRICS.names() if METRICS[name].per == "image"])
+@pytest.mark.parametrize("name", ALL_METRICS)
 @pytest.mark.parametrize("task", TASKS)
 def test_every_metric_gives_the_value_of_the_equal_classifier_or_a_reason(task, name):
     options = dict.fromkeys(METRICS[name].resolve({}).keys() & {"samples", "runs"}, 3)
     shared = {"images": PICTURES[:2], "masks": BOX[:2].roll(3, 1), "explainer": "input_x_gradient", **options}
     own, equal = (arguments | shared for arguments in TASKS[task])
     found = harness.score(name, **own)
-    status = "needs_classes" if name in NEEDS_CLASSES else NO_VALUE[task].get(name, "ok")
+    status = NO_VALUE[task].get(name, "ok")
     assert found["status"].tolist() == [status] * 2
     assert found["value"].isna().tolist() == [status != "ok"] * 2
     if status == "ok" and (task, name) not in UNLIKE_A_CLASSIFIER:
@@ -182,24 +171,15 @@ def test_a_linear_segmentation_is_exactly_faithful_since_its_predicted_region_st
     assert noisy["value"].tolist() == approx([0] * 3, abs=1e-5)
 
 
-def test_the_region_itself_adds_nothing_though_it_predicts_the_drops():
+@pytest.mark.parametrize(
+    "map_", [BOX.float(), smoothed(BOX[:, None].float(), SIZE / 10)], ids=["sharp", "blurred"]
+)
+def test_the_region_itself_adds_nothing_though_it_predicts_the_drops(map_):
     layer = linear(1)
     layer.weight.data += 0.05
-    arguments = {"model": segmenter(layer), "images": PICTURES, "regions": BOX}
-    assert harness.score("single_deletion", BOX.float(), baseline="black", **arguments)["value"].min() > 0.8
-    added = harness.score("added_faithfulness", BOX.float(), baseline="black", **arguments)
-    assert added["value"].tolist() == [0] * 3
-
-
-def test_a_blur_of_the_region_adds_next_to_nothing():
-    layer, pictures = nn.Conv2d(3, 1, 11, padding=5), images(12, SIZE)
-    layer.weight.data.fill_(1)
-    regions = torch.stack([BOX[0].roll((shift, -shift), (0, 1)) for shift in range(-4, 8)])
-    arguments = {"model": segmenter(layer), "images": pictures, "regions": regions}
-    blurs = functional.avg_pool2d(regions.float(), 7, 1, 3)
-    assert (
-        abs(harness.score("added_faithfulness", blurs, baseline="mean", **arguments)["value"].mean()) < 0.15
-    )
+    arguments = {"model": segmenter(layer), "images": PICTURES, "regions": BOX, "baseline": "black"}
+    assert harness.score("single_deletion", map_, **arguments)["value"].min() > 0.8
+    assert harness.score("added_faithfulness", map_, **arguments)["value"].tolist() == [0] * 3
 
 
 def test_relevance_starts_from_each_pixels_own_logit():
