@@ -138,16 +138,21 @@ def focus(case: Case) -> float:
     return through_quantus("Focus", case, map_=evidence, image=evidence[None], c_batch=[mosaic.is_target])
 
 
-@_register_in_quantus(
+def _quantus_localisation(case: Case) -> float:
+    masks = as_batch(case.mask[None])
+    return through_quantus("AttributionLocalisation", case, map_=_evidence(case.map), s_batch=masks)
+
+
+@_register(
     "attribution_localisation", title="Attribution localisation", reference="Kohlbrenner et al. 2020",
-    quantus_values="redefined",
+    quantus_values="redefined", quantus_loop=_quantus_localisation,
     differences=["Only positive attribution counts: Quantus counts evidence against the class as a hit."],
     meaning="How much of the map's evidence lies in the mask, the area outlined in the data set.",
 )  # fmt: skip
 def attribution_localisation(case: Case) -> float:
     """Share of positive attribution inside the mask, or the target finding's boxes."""
-    masks = as_batch(case.mask[None])
-    return through_quantus("AttributionLocalisation", case, map_=_evidence(case.map), s_batch=masks)
+    mask, evidence = case.mask.cpu(), _evidence(map_on_cpu(case, abs=False)).double()
+    return float((evidence * mask).sum() / evidence.sum())
 
 
 @_register_in_quantus(

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.integrate import trapezoid
 from torch import Tensor, nn
 
 from adapters import Undefined
@@ -157,6 +156,6 @@ def _as_score(metric: Any, result: Any, aggregate: bool) -> Score:
         value, curves = float(series), []
     else:
         has_area = hasattr(type(metric), "get_auc_score")
-        value = float((metric.aggregate_func if aggregate else trapezoid if has_area else np.mean)(series))
+        value = float((metric.aggregate_func if aggregate else np.trapezoid if has_area else np.mean)(series))
         curves = [Curve.of("map", range(1, len(series) + 1), series)]
     return Score(None, "nan_in_quantus", curves=curves) if np.isnan(value) else Score(value, curves=curves)

@@ -10,7 +10,6 @@ from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-from scipy.integrate import trapezoid
 from torch import nn
 
 from adapters import Undefined
@@ -93,7 +92,7 @@ def _rebind(metric: Any, name: str, **replacements: Any) -> None:
 
 
 def _area(values: Any, dx: int = 1, batched: bool = False) -> Any:
-    return trapezoid(values, dx=dx, axis=1 if batched else -1)
+    return np.trapezoid(values, dx=dx, axis=1 if batched else -1)
 
 
 def _in_all_channels(perturb: Callable[..., Any], arr: Any, mask: Any) -> Any:
