@@ -43,7 +43,7 @@ def live_study(
     normalised: bool,
     out: PathName | None,
     device: str | None,
-    batch_size: Size | None,
+    batch_size: int | None,
     **suite_keys: Any,
 ) -> Iterator[Study]:
     """`suite_keys` stand in the suite as they are."""

@@ -165,7 +165,7 @@ def _intensities(value: object) -> tuple[Any, ...]:
             "give `minmax`, `zscore`, `zscore_nonzero`, or windows such as {low: -1000, high: 400} or "
             f"{{level: 40, width: 400}}, not {value!r}"
         )
-    windows = [Window.model_validate(dict(one)) for one in given]
+    windows = [Window.model_validate(one) for one in given]
     if len({window.to for window in windows}) > 1:
         raise ValueError("give all windows the same `to`")
     return tuple(windows)

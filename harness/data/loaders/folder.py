@@ -68,7 +68,7 @@ def folder(
 
 def _with_series_as_folders(files: list[Path]) -> list[Path]:
     """DICOM files that hold a slice each give way to their folder."""
-    found = []
+    found: list[Path] = []
     for parent, group in groupby(sorted(files, key=lambda file: file.parts[:-1]), lambda file: file.parent):
         beside = list(group)
         slices = {file for file in beside if file.suffix.lower() in DICOM_SUFFIXES or is_dicom(file)}

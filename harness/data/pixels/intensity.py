@@ -1,6 +1,6 @@
 """From a file's values to brightness, with black at 0 and white at 1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +73,7 @@ def scaled(values: np.ndarray, intensities: Sequence[Intensity]) -> np.ndarray:
     return result
 
 
-def _black_and_white(channel: np.ndarray, intensity: Intensity) -> Sequence[float]:
+def _black_and_white(channel: np.ndarray, intensity: Intensity) -> Iterable[float]:
     if isinstance(intensity, Window):
         return np.percentile(channel, intensity.percentiles) if intensity.percentiles else intensity.ends
     if intensity == "minmax":
