@@ -65,7 +65,9 @@ class Network(nn.Module):
         return logits + self.bias if self.output.width > 1 else torch.cat([-logits, logits], dim=1)
 
     def summed(self, logits: Tensor) -> Tensor:
-        return self.region.sums(logits) if self.task == "segmentation" else logits.flatten(1)
+        if self.task == "segmentation":
+            return self.region.sums(self.output.enlarged(logits))
+        return logits.flatten(1)
 
 
 @dataclass
@@ -138,7 +140,8 @@ class Classifier(nn.Module):
 
     def unsummed(self, images: Tensor) -> Tensor:
         """As calling it, but a segmentation keeps a logit for each class and pixel."""
-        return self.network.unsummed(self.network.scores(self.encode(images)))
+        network = self.network
+        return network.output.enlarged(network.unsummed(network.scores(self.encode(images))))
 
     @property
     def region(self) -> Tensor | None:

@@ -73,18 +73,18 @@ class Output:
             body(encoded)
         return link.input
 
-    def as_logits(self, scores: Tensor) -> Tensor:
-        """(N, width), and for a segmentation the image's axes after those."""
-        logits = self._unlinked(self.shaped(scores))
+    def enlarged(self, logits: Tensor) -> Tensor:
+        """A segmentation's, at the image's size."""
         return resized(logits, self.enlarged_to) if self.enlarged_to else logits
 
     def shaped(self, scores: Tensor) -> Tensor:
         """With the axes that the network may have squeezed away: a batch of one, or a single channel."""
         return scores.reshape(-1, self.width, *self.grid)
 
-    def _unlinked(self, scores: Tensor) -> Tensor:
+    def as_logits(self, scores: Tensor) -> Tensor:
+        """(N, width), and for a segmentation its grid after those."""
         # A network under its own autocast gives half precision.
-        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        scores = self.shaped(scores).to(torch.promote_types(scores.dtype, torch.float32))
         if self.kind == "logits" or self.before_link:
             return scores
         precision = torch.finfo(scores.dtype)
@@ -138,7 +138,7 @@ def read_output(
         return output
     direct = replace(output, kind=kind, before_link=True)
     if (logits := direct.scores(body, encoded.clone())).numel() == scores.numel():
-        logits = direct._unlinked(direct.shaped(logits))
+        logits = direct.as_logits(logits)
         linked = logits.sigmoid() if kind == "sigmoid" else getattr(logits, kind)(1)
         if torch.allclose(linked, scores.to(linked), rtol=1e-5, atol=1e-7):
             return direct

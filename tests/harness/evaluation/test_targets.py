@@ -212,6 +212,8 @@ def test_coarse_logits_are_enlarged_and_cropped_ones_are_refused():
     coarse = nn.Sequential(linear(2), nn.AvgPool2d(4))
     expected = functional.interpolate(coarse(PICTURES), SIZE, mode="bilinear")
     torch.testing.assert_close(segmenter(coarse)(PICTURES), expected)
+    maps = harness.explain("lrp", segmenter(coarse), PICTURES, 1, regions=BOX, composite="epsilon")
+    torch.testing.assert_close(maps.sum((1, 2)), (expected[:, 1] * BOX).sum((1, 2)), atol=0.02, rtol=0.01)
     with pytest.raises(Refusal, match="which pixel"):
         segmenter(nn.Conv2d(3, 2, 7))(PICTURES)
 
