@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Shortcuts:
     table: pd.DataFrame
     """The rows of shortcuts.csv."""
     mean_maps: dict[tuple[str, str], dict[str, NDArray]]
-    """By model and class, then explainer; in multiples of an even share."""
+    """By model and class, then explainer; in multiples of an even share. Volumes have none."""
     examined: dict[str, dict[str, set[int]]]
     """By model and class, the groups whose images were looked at."""
 
@@ -66,7 +66,8 @@ def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: StudyInfo) -> Shortc
             shares, areas, pictures = zip(*chosen["evidence"], strict=True)
             tested = _test(np.transpose(shares), np.transpose(areas), chosen["group"].to_numpy())
             rows += [(study.dataset.name, model, name, *row) for row in tested]
-            mean_maps[model, name] = _means(pictures)
+            if any(pictures):
+                mean_maps[model, name] = _means(pictures)
     return Shortcuts(_with_suspects(pd.DataFrame(rows, columns=COLUMNS)), mean_maps, examined)
 
 
@@ -80,14 +81,16 @@ def _evidence(image: str, model: str, maps: Maps, study: StudyInfo) -> Evidence 
         return None
     parts = {label: part / part.mean() for label, part in parts.items()}
     mean = np.mean(list(parts.values()), axis=0, dtype=float)
-    regions = [*_regions(mean.shape)]
+    regions = dict(_regions(mean.shape))
     if mask := maps.mask(image):
-        regions.append(np.asarray(mask.resize(mean.shape[::-1], 0)) == 0)
-    absent = [np.nan] * (len(REGIONS) - len(regions))
+        regions["outside_mask"] = np.asarray(mask.resize(mean.shape[::-1], 0)) == 0
+    elif (inside := maps.scan_mask(image)) is not None:
+        regions["outside_mask"] = ~inside
+    pictured = {EVERY_EXPLAINER: mean, **parts} if mean.ndim == 2 else {}
     return Evidence(
-        [mean[region].sum() / mean.sum() for region in regions] + absent,
-        [region.mean() for region in regions] + absent,
-        {label: resized(part, SIDE) for label, part in {EVERY_EXPLAINER: mean, **parts}.items()},
+        [mean[regions[name]].sum() / mean.sum() if name in regions else np.nan for name in REGIONS],
+        [regions[name].mean() if name in regions else np.nan for name in REGIONS],
+        {label: resized(part, SIDE) for label, part in pictured.items()},
     )
 
 
@@ -97,12 +100,16 @@ def _means(pictures: Sequence[dict[str, NDArray]]) -> dict[str, NDArray]:
 
 
 @cache
-def _regions(shape: tuple[int, int]) -> tuple[NDArray, ...]:
-    """Masks of each corner, of all four, and of the border."""
-    down, across = ((np.arange(side) + 0.5) / side for side in shape)
-    corner, edge = np.maximum.outer(down, across) < CORNER, np.minimum.outer(down, across) < BORDER
-    corners = corner, corner[:, ::-1], corner[::-1], corner[::-1, ::-1]
-    return *corners, np.any(corners, axis=0), edge | edge[::-1, ::-1]
+def _regions(shape: tuple[int, ...]) -> dict[str, NDArray]:
+    """Masks of the border, and in an image of each corner and of all four."""
+    places = [(np.arange(side) + 0.5) / side for side in shape]
+    edge = reduce(np.minimum.outer, places) < BORDER
+    regions = {"border": edge | np.flip(edge)}
+    if len(shape) == 2:
+        corner = np.maximum.outer(*places) < CORNER
+        corners = corner, corner[:, ::-1], corner[::-1], corner[::-1, ::-1]
+        regions |= dict(zip(CORNERS, corners, strict=True)) | {"corners": np.any(corners, axis=0)}
+    return regions
 
 
 def _test(shares: NDArray, areas: NDArray, groups: NDArray) -> Iterator[tuple]:

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from reports import Run
+from reports.maps import Volume
+
 CELLS = {("plain", explainer, "focus"): [0.5] * 16 for explainer in ("gradient", "gradcam", "edges")}
 
 
@@ -42,3 +45,18 @@ def test_even_evidence_one_odd_image_or_a_faint_excess_raise_no_alarm(make_run, 
 
 def test_without_maps_there_is_no_all_clear(make_run, markdown):
     assert "evidence" not in markdown(make_run(CELLS))
+
+
+def test_a_volume_has_a_border_of_six_faces_and_no_corners(make_run):
+    run, map_, mask = make_run(CELLS), np.zeros((16, 8, 24)), np.zeros((16, 8, 24), dtype=bool)
+    map_[8, 4, 23], map_[8, 4, 12], mask[:4] = 1, 3, True
+    ids = run.scores["image"].unique()
+    solid = Run.in_memory(
+        run.info,
+        run.tables,
+        maps={("plain", "gradient", image): map_ for image in ids},
+        volumes=dict.fromkeys(ids, Volume(map_, mask)),
+    )
+    table = solid.shortcuts.table.query("`class` == ''").set_index("region")
+    assert table["share"].to_dict() == approx({"border": 0.25, "outside_mask": 1})
+    assert table["area"].tolist() == approx([1 - 0.75**3, 0.75])
