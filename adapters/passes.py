@@ -1,7 +1,6 @@
 """Forward and backward passes for the targets' logits."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from model_zoo import Classifier
 from model_zoo.classifier import WatchedLayer
+from model_zoo.devices import memory_of
 from model_zoo.fast import lean
 from model_zoo.shapes import Size, sides
 
@@ -23,8 +23,8 @@ FORWARD_GAIN = 4
 def default_batch_size(device: torch.device, size: int | Size) -> int:
     """A CPU is fastest when a batch's activations stay in its cache; a GPU, when its memory is in use."""
     pixels = CPU_PIXELS
-    if device.type == "cuda":
-        pixels = GPU_PIXELS_PER_GIB * torch.cuda.get_device_properties(device).total_memory // 2**30
+    if memory := memory_of(device):
+        pixels = GPU_PIXELS_PER_GIB * memory // 2**30
     return max(1, min(pixels // math.prod(sides(size)), LARGEST_BATCH))
 
 
@@ -36,13 +36,6 @@ def forward_batch_size(device: torch.device, batch_size: int) -> int:
 def batches(count: int, batch_size: int, device: torch.device) -> Iterator[Tensor]:
     """The positions 0 to count − 1, in as few and as even batches as the size allows."""
     yield from torch.arange(count, device=device).tensor_split(-(-count // batch_size))
-
-
-def finished_at(device: torch.device) -> float:
-    """The time, once the device has done all that it was given."""
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return time.perf_counter()
 
 
 def of_targets(outputs: Tensor, targets: Tensor) -> Tensor:

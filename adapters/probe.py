@@ -12,11 +12,12 @@ from adapters.background import Background
 from adapters.explainer import EXPLAINERS, SIGNS, Explainer
 from adapters.maps import Undefined, as_maps
 from adapters.options import suited_to
-from adapters.passes import Pass, default_batch_size, finished_at
+from adapters.passes import Pass, default_batch_size
 from adapters.preserving import preserved
 from adapters.provenance import Memory, Provenance, ProvenanceLog
 from adapters.quick import QuickPasses, Stages
 from model_zoo import Classifier, Layers
+from model_zoo.devices import finished_at
 from model_zoo.inspection.traits import described, lacking
 from model_zoo.seeding import derive_seed, generator_for, seeded_globally
 from model_zoo.shapes import Size

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 import harness
-from adapters.passes import default_batch_size, finished_at, input_gradient
+from adapters.passes import default_batch_size, input_gradient
 from benchmarks.setting import phantoms
 from harness.execution.allocator import keep_freed_memory
 from model_zoo import Request, initial_classifier
-from model_zoo.devices import arithmetic, on_device
+from model_zoo.devices import arithmetic, finished_at, on_device
 from model_zoo.shapes import is_volume, resized
 from model_zoo.training.loop import Examples, Training
 from model_zoo.training.recipes import Recipe
@@ -53,13 +53,15 @@ def images_of(count, size):
     return resized(pictures[:, None], size) if is_volume(size) else pictures
 
 
-def classifier_for(arch, device):
-    images = images_of(4, NETWORKS[arch])
-    model = initial_classifier(Request(arch, CLASSES, NETWORKS[arch]), "scratch", images[:2])
+def classifier_for(arch, device, size):
+    images = images_of(4, size)
+    model = initial_classifier(Request(arch, CLASSES, size), "scratch", images[:2])
+    torch.manual_seed(0)
     for weight in model.parameters():
         if not weight.any():  # A fresh head or branch of zeros would give empty maps, which cost nothing.
             weight.normal_(std=0.02)
-    return on_device(calibrated(model, images), device)
+    with arithmetic(tf32=False):
+        return on_device(calibrated(model, images), device, default_batch_size(device, model.size))
 
 
 def seconds(action, device, rounds=1):
@@ -108,7 +110,7 @@ def training_rate(model, device, mixed_precision):
 
 
 def row(arch, device, count, works):
-    model, images = classifier_for(arch, device), images_of(count, NETWORKS[arch])
+    model, images = classifier_for(arch, device, NETWORKS[arch]), images_of(count, NETWORKS[arch])
     rates = bare_rates(model, device)
     yield from (arch, " / ".join(f"{1e3 * rate:.3g}" for rate in rates))
     for work in filter(WORKS.__contains__, works):

@@ -1,5 +1,7 @@
 """A device's arithmetic, and holding a classifier there to what it gives on the CPU."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -27,6 +29,13 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
 def in_double(tensor: Tensor) -> Tensor:
     """In double precision: on the CPU, if its device has none."""
     return (tensor.cpu() if tensor.device.type in WITHOUT_DOUBLE else tensor).double()
+
+
+def finished_at(device: torch.device) -> float:
+    """The time, once the device has done all that it was given."""
+    if device.type in ("cuda", "mps"):
+        torch.accelerator.synchronize(device)
+    return time.perf_counter()
 
 
 def memory_of(device: torch.device) -> int | None:
@@ -94,27 +103,48 @@ def arithmetic(*, tf32: bool) -> Iterator[None]:
         yield
 
 
-def on_device(model: Classifier, device: torch.device) -> Classifier:
+def on_device(model: Classifier, device: torch.device, timed_batch: int = 0) -> Classifier:
     """The classifier, moved from the CPU. Raises `ValueError` if its gradient on a real image is wrong there.
 
-    Before torch 2.14, CUDA's channels-last backward pass of a padded average pool is shifted by a cell.
+    Before torch 2.14, CUDA's channels-last backward pass of a padded average pool is shifted by a cell. Of
+    the memory formats that are right it takes the first, or the faster on a `timed_batch` of so many images.
     """
     if device.type == "cpu":
         return model
-    expected = _gradient(model)
+    expected, seconds = _exact_gradient(model), {}
     model.to(device)
     for memory_format in dict.fromkeys([model.encode.memory_format, torch.contiguous_format]):
         model.use_memory_format(memory_format)
-        if not (error := (_gradient(model) - expected).norm() / expected.norm()) > ROUNDING:
-            return model
-    raise ValueError(
-        f"its gradient on {device} differs from that on the CPU by {error:.0%}, so its maps would be wrong. "
-        "Upgrade torch, or use --device cpu."
-    )
+        if not (error := (_exact_gradient(model) - expected).norm() / expected.norm()) > ROUNDING:
+            if not timed_batch or not is_large(model):
+                return model
+            seconds[memory_format] = _seconds(model, timed_batch)
+    if not seconds:
+        raise ValueError(
+            f"its gradient on {device} differs from that on the CPU by {error:.0%}, so its maps would be "
+            "wrong. Upgrade torch, or use --device cpu."
+        )
+    model.use_memory_format(min(seconds, key=seconds.__getitem__))
+    return model
 
 
 @torch.enable_grad()
+def _gradient(model: Classifier, count: int) -> Tensor:
+    image = model.trial_images[:1].to(model.encode.mean)
+    encoded = model.encode(image.expand(count, *image.shape[1:])).requires_grad_()
+    return torch.autograd.grad(model.network(encoded.clone())[:, -1].sum(), encoded)[0]
+
+
 @arithmetic(tf32=False)
-def _gradient(model: Classifier) -> Tensor:
-    encoded = model.example()[:1].requires_grad_()
-    return torch.autograd.grad(model.network(encoded.clone())[0, -1], encoded)[0].cpu()
+def _exact_gradient(model: Classifier) -> Tensor:
+    return _gradient(model, 1).cpu()
+
+
+def _seconds(model: Classifier, count: int) -> float:
+    try:
+        _gradient(model, count)  # The first pass also chooses kernels.
+        start = finished_at(model.device)
+        _gradient(model, count)
+        return finished_at(model.device) - start
+    except torch.OutOfMemoryError:
+        return math.inf

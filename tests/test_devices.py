@@ -11,14 +11,17 @@ from pandas.testing import assert_frame_equal
 from pytest import approx
 from torch.testing import assert_close
 
+import harness
 from adapters import EXPLAINERS, Probe
 from adapters.baselines import BASELINES, imputers
 from adapters.options import defaults, resolve_options
+from benchmarks.networks import NETWORKS, classifier_for, images_of
 from harness.evaluation.selection import look_up_metric
 from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
 from harness.metrics.planted import twins
+from model_zoo import devices
 from model_zoo.classifier import Network
 from model_zoo.devices import arithmetic, sent
 from model_zoo.fast.fusing import fuse
@@ -218,6 +221,28 @@ def test_fused_network(arch):
         return torch.autograd.grad(fast.after_stem(fast.stem(encoded))[:, 0].sum(), encoded)[0]
 
     assert_same_on_the_device(gradient)
+
+
+@pytest.mark.parametrize("faster", [torch.channels_last, torch.contiguous_format])
+def test_the_memory_format_is_the_one_that_was_measured_to_be_faster(monkeypatch, faster):
+    monkeypatch.setattr(devices, "_seconds", lambda model, _: model.encode.memory_format != faster)
+    with gpu() as device:
+        timed, untimed = (devices.on_device(deepcopy(model_of("resnet18")), device, n) for n in (8, 0))
+        assert (timed.encode.memory_format, untimed.encode.memory_format) == (faster, torch.channels_last)
+        # The simulation does not follow a change of `.data`.
+        assert device == DEVICE or fuse(timed).stem.weight.is_contiguous(memory_format=faster)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("arch", [*NETWORKS, "inception_v3"])
+def test_a_full_size_network_gives_the_cpus_maps_and_verdict_scores(arch):
+    def evaluation(device):
+        model, pictures = classifier_for(arch, device, size), images_of(1, size)
+        explainers = ["input_x_gradient", "gradcam", "bcos", {"integrated_gradients": {"steps": 4}}]
+        return harness.evaluate(model, pictures, [0], explainers=explainers, cohort={"select": "all"}).scores
+
+    size = tuple(side // 2 for side in NETWORKS.get(arch, (224, 224))) if "vit" not in arch else (224, 224)
+    assert_frame_equal(evaluation(torch.device("cuda:0")), evaluation(CPU), rtol=0, atol=0.02)
 
 
 LOOPS = {

@@ -165,7 +165,7 @@ def borrowed(
     It runs the caller's very module, in eval mode, where that is in float32 and on the `device`; else a copy.
     `asked` are fields of its `Request` that the data decides.
     """
-    with torch.inference_mode(False), torch.autocast("cpu", enabled=False), arithmetic(tf32=False):
+    with torch.inference_mode(False), arithmetic(tf32=False):
         if isinstance(model, Classifier):
             yield model
             return

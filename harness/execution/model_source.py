@@ -26,12 +26,12 @@ class ModelSource:
     files: Mapping[Path, str]
     """The user's files with the `content_of` each, which the keys of results stand for."""
 
-    def build(self, images: Tensor, device: torch.device = CPU) -> Classifier:
-        """Tried on these images of the data set."""
+    def build(self, images: Tensor, device: torch.device = CPU, timed_batch: int = 0) -> Classifier:
+        """Tried on these images of the data set. See `on_device`."""
         if isinstance(self.source, Classifier):
             return self.source
         with refusing(self.place):
-            classifier = on_device(self._build(images), device)
+            classifier = on_device(self._build(images), device, timed_batch)
             for file, content in self.files.items():
                 if not file.is_file() or content_of(file) != content:
                     raise ValueError(

@@ -30,14 +30,14 @@ class WorkerContext:
         self._built: tuple[ModelSource, Classifier] | None = None
 
     def build(self, source: ModelSource) -> Classifier:
-        """A new classifier on the device."""
+        """A new classifier on the device. Nothing in it is chosen by timing, so a training repeats."""
         return source.build(self.data.trial_images, self.data.device)
 
     def classifier(self, source: ModelSource) -> Classifier:
-        """The same, kept until another is asked for."""
+        """One in its fastest memory format, kept until another is asked for."""
         if self._built is None or self._built[0] != source:
             self.clear()
-            self._built = source, self.build(source)
+            self._built = source, source.build(self.data.trial_images, self.data.device, self.batch_size)
         return self._built[1]
 
     def clear(self) -> None:

@@ -12,12 +12,13 @@ import torch
 
 from adapters import Probe
 from adapters.cost import FREE, Cost
-from adapters.passes import finished_at, input_gradient
+from adapters.passes import input_gradient
 from harness.evaluation.selection import ChosenExplainer, Combination
 from harness.metrics.case import Case, ImageContext, Mosaic
 from harness.metrics.noise import on_noisy_copies
 from harness.study.machine import Machine
 from model_zoo import Classifier
+from model_zoo.devices import finished_at
 from model_zoo.shapes import Size, sides
 from model_zoo.training.loop import Examples, Training
 from model_zoo.training.recipes import Recipe

@@ -33,7 +33,10 @@ class Step(nn.Module):
 
     def __init__(self, weight: Tensor, stride: int, padding: int) -> None:
         super().__init__()
-        self.weight = weight.detach().contiguous(memory_format=torch.channels_last)
+        # On a GPU the network's own format has been measured.
+        is_last = weight.is_cpu or not weight.is_contiguous()
+        self.memory_format = torch.channels_last if is_last else torch.contiguous_format
+        self.weight = weight.detach().contiguous(memory_format=self.memory_format)
         self.stride, self.padding, self.rectifies = stride, padding, False
         self._back: Tensor | None = None
 
@@ -59,7 +62,7 @@ class Step(nn.Module):
             weight = (
                 (self.weight * scale).flip(2, 3).transpose(0, 1) if self.stride == 1 else self.weight * scale
             )
-            self._back = weight.contiguous(memory_format=torch.channels_last)
+            self._back = weight.contiguous(memory_format=self.memory_format)
         if self.stride == 1:
             return convolve(gradient, self._back, None, 1, window - 1 - self.padding)
         unread = [(side + 2 * self.padding - window) % self.stride for side in shape[2:]]
