@@ -197,7 +197,7 @@ def test_a_transformers_tokens_are_laid_out_in_the_images_proportions(size):
     torch.manual_seed(0)
     network, image = Transformer(size), noise(1, size, 3)
     other = with_turned_filters(network)
-    for name in [*ONLY_TRANSFORMERS, "layercam", "fullgrad"]:
+    for name in [*ONLY_TRANSFORMERS, "fullgrad", lambda probe: probe.activation()]:
         expected = turned(harness.explain(name, network, image, 0)[None])[0]
         assert expected.std() > 0
         assert_close(
