@@ -26,7 +26,7 @@ from reports.statistics.scores import group_names
 
 REVISION = 1
 """Raise it when the same images come to give another patch, or other flips."""
-MOST_A_CLASS, FEWEST_A_CLASS, MOST_A_MODEL = 60, 24, 240
+MOST_A_CLASS, FEWEST_A_CLASS, MOST_A_MODEL = 80, 24, 240
 MOST_CLASSES = 20
 MOST_A_TASK = 20
 

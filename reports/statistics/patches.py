@@ -21,7 +21,7 @@ def clusters_of(pasted: pd.DataFrame) -> pd.DataFrame:
     adjusted = (
         table["p_adjusted"].astype(float).groupby(table["model"]).transform(lambda p: holm(p.to_numpy()))
     )
-    return table.assign(p_adjusted=adjusted, suspect=adjusted < LEVEL / 2)
+    return table.assign(p_adjusted=adjusted, suspect=adjusted < LEVEL)
 
 
 def _tested(patches: pd.DataFrame) -> tuple:
