@@ -2,9 +2,10 @@
 
     python benchmarks/shortcuts.py --data ISIC2018 --device cuda --jobs 8 --out runs/shortcuts
 
-Each model is a ResNet-18 that `harness.run` trains on melanoma against naevus, with an artefact at a random
-place on all or half of the melanomas, or with none. Whether it uses the artefact is decided without the
-harness, by drawing the artefact on naevi. `models.csv` and `patches.csv` keep the results.
+Each model is a ResNet-18, or with `--small` a network of four layers, that `harness.run` trains on melanoma
+against naevus, with an artefact at a random place on all or half of the melanomas, or with none. Whether it
+uses the artefact is decided without the harness, by drawing the artefact on naevi. `models.csv` and
+`patches.csv` keep the results.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 CLASSES = {"MEL": "melanoma", "NV": "naevus"}
 KINDS, NONE = ("ink", "ruler", "text"), "none"
+MODEL = "model"
 CANVAS = 512
 TEST_IMAGES_A_CLASS = 150
 USED = 0.3
@@ -97,18 +99,31 @@ def planted(experiment, images, size):
     return pictures, layers
 
 
+def small_network():
+    from torch import nn
+
+    def stage(inputs, outputs):
+        return nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU())
+
+    stages = stage(3, 16), stage(16, 32), stage(32, 48), stage(48, 64)
+    return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 2))
+
+
 def run_on(images, pictures, seed, folder, options):
     import harness
 
     for image, picture in pictures.items():
         picture.save(folder / f"{image}.png", compress_level=1)
     images[["label", "split"]].rename(index=lambda image: f"{image}.png").to_csv(folder / "labels.csv")
+    model = {"arch": "resnet18.a1_in1k", "init": str(options.weights or "imagenet"), "learning_rate": 1e-3}
+    if options.small:
+        model = {"arch": f"{__file__}:small_network", "init": "scratch", "learning_rate": 3e-3}
     suite = {
         "name": "shortcuts",
         "seed": seed,
         "dataset": {"name": "table", "root": folder / "labels.csv", "size": options.size},
-        "models": {"resnet": {"arch": "resnet18.a1_in1k", "init": str(options.weights or "imagenet")}},
-        "training": {"epochs": options.epochs, "learning_rate": 1e-3},
+        "models": {MODEL: model},
+        "training": {"epochs": options.epochs, "augment": not options.small},
         "cohort": {"limit": 2},
         "explainers": ["gradcam"],
         "controls": False,
@@ -124,8 +139,9 @@ def naevi_turned(run, naevi, experiment, options):
     import torch
     from safetensors.torch import load_file
 
-    network, model = timm.create_model("resnet18", num_classes=2), run.study.models["resnet"]
-    network.load_state_dict(load_file(next(run.folder.glob("*/resnet.safetensors"))))
+    network = small_network() if options.small else timm.create_model("resnet18", num_classes=2)
+    model = run.study.models[MODEL]
+    network.load_state_dict(load_file(run.folder / f"models/{MODEL}.safetensors"))
     network.eval().to(options.device)
 
     @torch.no_grad()
@@ -146,7 +162,7 @@ def located(run, pictures, layers):
 
     rows = []
     for row in run.pasted.to_dict("records"):
-        image, patch = row["image"], np.asarray(run.maps.patch("resnet", row["class"], row["image"]))
+        image, patch = row["image"], np.asarray(run.maps.patch(MODEL, row["class"], row["image"]))
         errors = cv2.matchTemplate(np.asarray(pictures[image]), patch, cv2.TM_SQDIFF)
         top, left = np.unravel_index(errors.argmin(), errors.shape)
         opacity = np.asarray(layers[image])[..., 3] if image in layers else None
@@ -170,7 +186,9 @@ def perform(options, experiment):
         turned = np.nan if experiment.kind == NONE else naevi_turned(run, naevi, experiment, options)
         patches = located(run, pictures, layers).merge(run.patches[["class", "cluster", "suspect"]])
         if experiment.seed == 0:
-            shutil.copyfile(run.folder / "figures/patches-resnet.png", options.out / f"{experiment.name}.png")
+            shutil.copyfile(
+                run.folder / f"figures/patches-{MODEL}.png", options.out / f"{experiment.name}.png"
+            )
     suspects = patches[patches["suspect"]]
     on_artefact = (suspects["artefact"] >= SHOWN).groupby([suspects["class"], suspects["cluster"]]).mean()
     result = asdict(experiment) | {
@@ -211,6 +229,7 @@ def arguments():
     parser.add_argument("--data", type=Path, required=True, help="an ISIC 2018 folder")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", type=Path, help="ImageNet weights of ResNet-18, in place of a download")
+    parser.add_argument("--small", action="store_true", help="a small network from scratch, for a CPU")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="models at a time")
     parser.add_argument("--kinds", nargs="*", choices=KINDS, default=KINDS)
@@ -234,6 +253,7 @@ def main():
         ),
         *(Experiment(NONE, 0, seed) for seed in range(options.clean)),
     ]
+    experiments.sort(key=lambda experiment: experiment.seed)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // options.jobs)))
     models, patches = [], []
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
