@@ -134,7 +134,12 @@ def _write(runs: Mapping[str, Run], draft: Path, formats: Sequence[str]) -> list
 def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Sequence[str]) -> dict[str, str]:
     board, paragraphs, texts = leaderboard(list(runs.values())), [*map(methods, runs.values())], {}
     if "md" in formats:
-        texts["leaderboard.md"] = markdown.render(board.for_reading)
+        sheets = {
+            f"figures/{latex.file_stem(_prefix(name, runs) + chart.name)}.png": chart.caption
+            for name, own in charts.items()
+            for chart in own["patches"]
+        }
+        texts["leaderboard.md"] = markdown.render(board.conclusions, sheets, board.details)
         texts["methods.md"] = "\n".join(f"{markdown.escape(p.as_text())}\n" for p in paragraphs)
     if "tex" in formats:
         lines = (latex.paragraph(p) for p in paragraphs)

@@ -114,10 +114,15 @@ class DatasetInfo(Record):
     classes: list[str]
     multilabel: bool
     task: Literal["classification", "regression", "segmentation"] = "classification"
-    size: int
+    size: int | list[int]
     grouped_by: list[str] | None = None
     """What told patients or lesions apart. Empty if every image is its own group, and None if unrecorded."""
     hash: str = ""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(H, W), or (D, H, W)."""
+        return (self.size, self.size) if isinstance(self.size, int) else tuple(self.size)
 
 
 class CohortInfo(Record):

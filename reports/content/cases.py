@@ -1,9 +1,10 @@
 """What is true of each image of the cohort, what the model said, and what its maps explain."""
 
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
-from reports.content.wording import NO_VALUE, joined, number
+from reports.content.wording import NO_VALUE, joined, measurement
 from reports.run import Run
 from reports.schema import PROBABILITY
 
@@ -44,7 +45,7 @@ def cases_of(run: Run, model: str) -> dict[str, Case]:
 
 def _case(row: dict[Any, Any], target: str) -> Case:
     if "error" in row:
-        return Case(_value(row["label"]), _value(row["predicted"]), "")
+        return Case(measurement(row["label"]), measurement(row["predicted"]), "")
     if "dice" in row:
         return Case(
             "", f"Dice {_decimals(row.get(f'dice_{target}', row['dice']))} with the true mask", target
@@ -68,9 +69,4 @@ def _percent(probability: float) -> str:
 
 
 def _decimals(value: float) -> str:
-    return f"{value:.2f}" if value == value else NO_VALUE
-
-
-def _value(value: float) -> str:
-    """A measurement reads better without a power of ten."""
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else number(value)
+    return f"{value:.2f}" if isfinite(value) else NO_VALUE

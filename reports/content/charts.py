@@ -212,9 +212,8 @@ def agreement_of_metrics(run: Run) -> Iterator[Chart[HeatMap]]:
     if len(table := metric_agreement(run.ranks)):
         titles = [run.study.metric_name(label) for label in table]
         panel = HeatMap("Agreement between metrics", None, titles, table.to_numpy())
-        caption = (
-            "Spearman's correlation of two metrics' rankings of the explainers, averaged over the models."
-        )
+        models = f", averaged over the models ({listed(run.ranks['model'].unique())})" * run.has_model
+        caption = f"Spearman's correlation of two metrics' rankings of the explainers{models}."
         yield Chart("metrics", caption, [panel])
 
 
@@ -233,13 +232,13 @@ def mean_maps(run: Run) -> Iterator[Chart[ImageGrid]]:
             [_mean(maps.get((model, name), {}), EVERY_EXPLAINER) for name in classes] for model in models
         ]
         caption = (
-            "Positive attribution, averaged over a class's images and the explainers. "
+            "What the maps mark as speaking for the answer, averaged over the images and the explainers. "
             f"Full red is {FULL_RED} times an even share. A hot corner or edge suggests a shortcut."
         )
         yield Chart(
             "mean-maps",
             caption,
-            [ImageGrid("Mean maps", None, models, [*map(class_name, classes)], tiles, MEAN_BAR)],
+            [ImageGrid("Mean maps", None, models, _groups(classes, run), tiles, MEAN_BAR)],
         )
 
 
@@ -249,12 +248,16 @@ def mean_maps_by_explainer(run: Run) -> Iterator[Chart[ImageGrid]]:
         classes = [name for key, name in maps if key == model]
         explainers = [label for label in run.study.explainers if label in maps[model, EVERY_CLASS]]
         tiles = [[_mean(maps[model, name], label) for label in explainers] for name in classes]
-        panel = ImageGrid(model, model, [*map(class_name, classes)], _names(explainers, run), tiles, MEAN_BAR)
+        panel = ImageGrid(model, model, _groups(classes, run), _names(explainers, run), tiles, MEAN_BAR)
         yield Chart(
             f"mean-maps-{model}",
             "Mean maps for each explainer: noisy ones can hide what another shows.",
             [panel],
         )
+
+
+def _groups(classes: Iterable[str], run: Run) -> list[str]:
+    return [class_name(name) if len(run.study.dataset.classes) > 1 else "all images" for name in classes]
 
 
 def _mean(maps: dict[str, NDArray], explainer: str) -> Image | None:

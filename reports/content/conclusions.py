@@ -6,9 +6,10 @@ from math import isfinite
 
 from reports.content.document import Notes
 from reports.content.falls import falls_from_other_runs, falls_in_subgroups
+from reports.content.findings import guessing_models
 from reports.content.patches import ASK, suspect_patches
 from reports.content.verdicts import REMEDIES, best_first, most_promising
-from reports.content.wording import STATUSES, counted, joined, model_name, reduced_settings
+from reports.content.wording import STATUSES, counted, joined, measurement, model_name, reduced_settings
 from reports.run import Run
 from reports.schema import VERDICT_METHOD
 from reports.statistics.shortcuts import REGIONS
@@ -59,7 +60,8 @@ def _conclusion(run: Run, model: str, runs: Mapping[str, Run]) -> Conclusion:
     verdicts, chosen = best_first(run, model), run.recommendations.get(model)
     if chosen:
         [best] = (verdict for verdict in verdicts if verdict.explainer == chosen.explainer)
-        advice, certainty = f"Use {run.study.explainer_name(best.explainer)}.", _how_sure(run, best)
+        caution = ", with caution" * run.study.explainers[best.explainer].hides_pixels
+        advice, certainty = f"Use {run.study.explainer_name(best.explainer)}{caution}.", _how_sure(run, best)
     elif verdicts:
         best = most_promising(verdicts) or verdicts[0]
         is_final = all(verdict.verdict == UNINFORMATIVE for verdict in verdicts)
@@ -93,9 +95,9 @@ def _how_sure(run: Run, best: Verdict) -> Iterator[str]:
     if level := [e for step in ("planted", "robustness", "cost", "tie") for e in passed_over.get(step, [])]:
         yield f"{_named(run, level)} may follow it as well."
     if favoured := passed_over.get("hides_pixels"):
-        yield f"The test favours {_named(run, favoured)}, which it resembles, so that is set aside."
+        yield f"Set aside for hiding parts of the image as the scoring does: {_named(run, favoured)}."
     if run.study.explainers[best.explainer].hides_pixels:
-        yield "It hides pixels as the test does, which favours it, so the evidence is weaker than it seems."
+        yield "But it hides parts of the image just as the scoring does, which flatters it."
 
 
 def _why_none(run: Run, best: Verdict) -> Iterator[str]:
@@ -129,11 +131,15 @@ def _named(run: Run, labels: list[str]) -> str:
 
 
 def _performance(run: Run, model: str) -> str:
-    accuracy = run.task_scores("accuracy").get(model)
-    if accuracy is None:
+    score = run.study.task_scores[0]
+    if (value := run.task_scores(score).get(model)) is None:
         return ""
+    if score == "mae":
+        return f"On the test images, its predicted value is off by {measurement(value)} on average."
+    if score == "dice":
+        return f"On the test images, its outlines overlap the true ones by {value:.0%} (Dice)."
     wholly = " about every finding" * run.study.dataset.multilabel
-    return f"The model is right{wholly} on {accuracy:.0%} of the test images."
+    return f"It is right{wholly} on {value:.0%} of the test images."
 
 
 def _warnings(run: Run, model: str) -> Iterator[str]:
@@ -143,7 +149,7 @@ def _warnings(run: Run, model: str) -> Iterator[str]:
         region = REGIONS[rows.loc[(rows["share"] / rows["area"]).idxmax(), "region"]]
         yield f"The maps gather {region}, where a tag, a marker or the frame may give the answer away."
     yield from falls_in_subgroups(run, model)
-    if len(run.task_summary.query("model == @model and score == 'auc' and low <= 0.5")):
+    if model in guessing_models(run):
         yield "The model is not shown to do better than chance, so its maps may explain a guess."
 
 
@@ -157,11 +163,19 @@ def _steps(run: Run, model: str, best: Verdict | None) -> Iterator[str]:
     elif model in run.recommendations:
         where = "the full report" if run.is_anonymous else "the report's gallery"
         yield f"Look at its maps in {where}, and ask whether what they mark is medically sound."
+        rival = most_promising(best_first(run, model))
+        if rival and run.study.explainers[best.explainer].hides_pixels:
+            yield _more_images(run, rival)
     elif best.cause:
         yield REMEDIES.get(best.cause, "Mend that, and run again.")
     elif best.images_needed:
-        yield f"Run again on about {best.images_needed:,} images (the setting cohort.limit) to decide."
+        yield _more_images(run, best)
         if cohort.eligible is not None and best.images_needed > cohort.eligible:
             yield f"Only {cohort.eligible:,} test images qualify now, so that takes more of them."
     else:
         yield "Try other explainers."
+
+
+def _more_images(run: Run, verdict: Verdict) -> str:
+    name, count = run.study.explainer_name(verdict.explainer), verdict.images_needed
+    return f"To decide on {name}, run again on about {count:,} images (the setting cohort.limit)."

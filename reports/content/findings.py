@@ -15,13 +15,15 @@ from reports.content.wording import (
     class_name,
     classes_named,
     counted,
+    explainers_named,
     joined,
+    metrics_named,
     models_named,
     reduced_settings,
     sampling_unit,
 )
 from reports.run import Run
-from reports.schema import BLIND_FAMILIES
+from reports.schema import BLIND_FAMILIES, StudyInfo
 from reports.statistics.intervals import LEVEL, MIN_GROUPS
 from reports.statistics.ranks import mean_ranks
 from reports.statistics.scores import by_group
@@ -79,8 +81,7 @@ def limitations(run: Run) -> Iterator[str]:
     yield from (*reduced_settings(run.study), _size(run))
     if not run.has_model:
         yield "The maps were scored without their model, so their faithfulness to it is unknown."
-    near_chance = "(score == 'auc' and low <= 0.5) or (score == 'correlation' and low <= 0)"
-    if guessing := list(run.task_summary.query(near_chance)["model"]):
+    if guessing := guessing_models(run):
         verb = "classify" if run.study.dataset.task == "classification" else "predict"
         yield (
             f"Not shown to {verb} better than chance: {models_named(guessing, run.study, 'every model')}. "
@@ -97,6 +98,12 @@ def limitations(run: Run) -> Iterator[str]:
         yield f"{counted(failures, 'score')} failed; the notes say where."
     if run.study.metrics and not any(explainer.is_control for explainer in run.study.explainers.values()):
         yield "The run has no controls, so no explainer is checked against a map that never saw the model."
+
+
+def guessing_models(run: Run) -> list[str]:
+    """Those that are not shown to do better than chance."""
+    near_chance = "(score == 'auc' and low <= 0.5) or (score == 'correlation' and low <= 0)"
+    return list(run.task_summary.query(near_chance)["model"])
 
 
 def _size(run: Run) -> str:
@@ -138,7 +145,7 @@ def empty_maps(run: Run) -> Iterator[str]:
     for (label, which), own in models.items():
         explainers.setdefault(f"{which}{_on(own, run, 'every model')}", []).append(label)
     for where, labels in explainers.items():
-        yield f"Every map of {joined(labels)} is zero for {where}."
+        yield f"Every map of {explainers_named(labels, run.study)} is zero for {where}."
     if explainers:
         yield "Such a map shows nothing, and most metrics have no value for it."
 
@@ -225,21 +232,28 @@ def worse_than_controls(run: Run) -> Iterator[str]:
         for metric in run.study.metrics:
             results = [r for r in standings.results(model, metric) if r.kind != "control"]
             if worse := [result.explainer for result in results if standings.worse_than(result)]:
-                who = "every explainer" if len(worse) == len(results) > 1 else joined(worse)
+                who = (
+                    "every explainer"
+                    if len(worse) == len(results) > 1
+                    else explainers_named(worse, run.study)
+                )
                 metrics.setdefault(who, []).append(metric)
         if metrics:
-            clauses = "; ".join(f"{who} on {joined(labels)}" for who, labels in metrics.items())
+            clauses = "; ".join(
+                f"{who} on {metrics_named(labels, run.study)}" for who, labels in metrics.items()
+            )
             whose = f"With {models_named([model], run.study)}, shown" if run.has_model else "Shown"
             yield f"{whose} to be worse than a control: {clauses}."
 
 
 def _outdone(standings: Standings, model: str) -> Iterator[str]:
-    for metric in standings.study.metrics:
+    study = standings.study
+    for metric in study.metrics:
         for winner in standings.winners(model, metric)[:1]:
             if better := [result.explainer for result in standings.outdone_by(winner)]:
                 yield (
-                    f"On {metric}, {winner.explainer} is no winner: it is beaten by {joined(better)} on the "
-                    "images that both have."
+                    f"On {study.metric_name(metric)}, {study.explainer_name(winner.explainer)} is no winner: "
+                    f"it is beaten by {explainers_named(better, study)} on the images that both have."
                 )
 
 
@@ -251,26 +265,27 @@ def _order(run: Run, model: str) -> dict[str, list[str]]:
 
 
 def _advice(run: Run, model: str, family: str, order: list[str]) -> str:
-    standings, metrics = run.standings, run.study.family(family)
+    study, standings, metrics = run.study, run.standings, run.study.family(family)
     results, unbeaten = _results(standings, model, family), standings.unbeaten(model, metrics, order)
     if not _has_controls(standings, model, family):
-        lead = f"For {_property(family)}, {_lead(unbeaten)}, but there is no control to check against."
+        lead = f"For {_property(family)}, {_lead(unbeaten, study)}, but there is no control to check against."
         return lead if len(unbeaten) < len(order) else ""
     if not (best := standings.unbeaten(model, metrics, _trusted(standings, results, order))):
         return ""
     if family == "Randomisation":  # A control does not change at all, so beating it is no recommendation.
-        behind = joined(label for label in order if label not in unbeaten)
-        level = f", with {joined(best[1:])} not clearly behind" if best[1:] else ""
+        behind = explainers_named((label for label in order if label not in unbeaten), study)
+        level = f", with {explainers_named(best[1:], study)} not clearly behind" if best[1:] else ""
         rest = f"; those of {behind} are shown to stay further from it" if behind else ""
-        return f"Under randomisation, the maps of {best[0]} come closest to chance{level}{rest}."
+        first = study.explainer_name(best[0])
+        return f"Under randomisation, the maps of {first} come closest to chance{level}{rest}."
     passed = dict.fromkeys(r.metric for r in results if r.explainer in best and standings.beats_controls(r))
     # A model has one recommendation, and where there are verdicts it comes from them.
-    choice = _lead(best) if run.verdicts else f"use {joined(best, 'or')}"
+    choice = _lead(best, study) if run.verdicts else f"use {explainers_named(best, study, 'or')}"
     if len(best) == 1:
-        return f"For {_property(family)}, {choice}: it beats every control on {joined(passed)}."
+        return f"For {_property(family)}, {choice}: it beats every control on {metrics_named(passed, study)}."
     return (
         f"For {_property(family)}, {choice}: each beats every control on "
-        f"{joined(passed, 'or')}, and none is clearly the best."
+        f"{metrics_named(passed, study, 'or')}, and none is clearly the best."
     )
 
 
@@ -285,7 +300,7 @@ def _among_the_faithful(run: Run, model: str, order: dict[str, list[str]]) -> It
     for family in filter(order.__contains__, BLIND_FAMILIES):
         rivals = [label for label in order[family] if label in faithful]
         if len(best := standings.unbeaten(model, run.study.family(family), rivals)) < len(rivals):
-            yield f"For {_property(family)}, {_lead(best)} among {among}."
+            yield f"For {_property(family)}, {_lead(best, run.study)} among {among}."
 
 
 def _trusted(standings: Standings, results: list[SummaryRow], labels: list[str]) -> list[str]:
@@ -307,8 +322,8 @@ def _property(family: str) -> str:
     return PROPERTIES.get(family, family.lower() if family.istitle() else family)
 
 
-def _lead(labels: list[str]) -> str:
-    return f"{joined(labels)} lead{'s' if len(labels) == 1 else ''}"
+def _lead(labels: list[str], study: StudyInfo) -> str:
+    return f"{explainers_named(labels, study)} lead{'s' if len(labels) == 1 else ''}"
 
 
 def inherent_against_post_hoc(standings: Standings) -> Iterator[str]:
@@ -316,13 +331,13 @@ def inherent_against_post_hoc(standings: Standings) -> Iterator[str]:
     for label in (label for label, explainer in study.explainers.items() if explainer.kind == "inherent"):
         if not (outcomes := list(_outcomes(standings, label))):
             continue
-        models = {model for _, model, _ in outcomes}
+        name, models = study.explainer_name(label), {model for _, model, _ in outcomes}
         won, lost = (_tally([o[0] for o in outcomes if o[2] == side], len(models)) for side in (1, -1))
         ties = sum(outcome == 0 for *_, outcome in outcomes)
         parts = [
-            f"The inherent map, {label}, beats every post-hoc explainer on {won}."
+            f"The inherent map, {name}, beats every post-hoc explainer on {won}."
             if won
-            else f"The inherent map, {label}, is not shown to beat the post-hoc explainers on any metric.",
+            else f"The inherent map, {name}, is not shown to beat the post-hoc explainers on any metric.",
             lost and f"A post-hoc explainer beats it on {lost}.",
             f"{ties} of its {len(outcomes)} contests {'is' if ties == 1 else 'are'} undecided."
             if ties
@@ -365,7 +380,11 @@ def _outcomes(standings: Standings, label: str) -> Iterator[tuple[str, str, int]
             rivals = [result for result in field if result.kind == "post_hoc"]
             for own in (result for result in field if result.explainer == label and rivals):
                 lost = any(standings.beats(rival, own) for rival in rivals + standings.outdone_by(own))
-                yield metric, model, -1 if lost else int(standings.beats_all(own, rivals))
+                yield (
+                    standings.study.metric_name(metric),
+                    model,
+                    -1 if lost else int(standings.beats_all(own, rivals)),
+                )
 
 
 def _tally(metrics: list[str], models: int) -> str:
@@ -386,14 +405,18 @@ def across_models(standings: Standings) -> Iterator[str]:
     for metric in compared:
         for best in filter(lambda result: standings.beats_all(result, fields[metric]), fields[metric]):
             leads.setdefault(best.model, []).append(metric)
-    clauses = [f"{models_named([model], study)} leads on {joined(won)}" for model, won in leads.items()]
+    clauses = [
+        f"{models_named([model], study)} leads on {metrics_named(won, study)}" for model, won in leads.items()
+    ]
     if (won := sum(map(len, leads.values()))) < len(compared):
         clauses.append(f"no model is clearly ahead on any {'other ' if won else ''}metric")
     sentences = [
         clauses and f"With each model's best explainer, {'; '.join(clauses)}.",
-        gains and f"For {joined(gains)}, what is compared is the gain over each model's random control.",
+        gains
+        and f"For {metrics_named(gains, study)}, what is compared is the gain over each model's random "
+        "control.",
         (rest := [m for m in fields if m not in compared])
-        and f"Not comparable across models: {joined(rest)}.",
+        and f"Not comparable across models: {metrics_named(rest, study)}.",
     ]
     yield from (sentence for sentence in sentences if sentence)
     once = [key for key, model in study.models.items() if len(model.replicates) < 2]

@@ -9,7 +9,7 @@ from reports.anonymous import FEWEST_GROUPS
 from reports.content.conclusions import as_notes
 from reports.content.document import Document, Notes, Table
 from reports.content.findings import Findings, findings
-from reports.content.names import named_runs
+from reports.content.names import glossary, named_runs
 from reports.content.tables import PARTIAL, extra_tables, model_tables, overview
 from reports.content.verdicts import verdict_table
 from reports.content.wording import (
@@ -45,26 +45,35 @@ class Leaderboard:
     """The overview as a journal prints it."""
     notes: list[Notes]
     tables: list[Table]
+    glossary: Notes
 
     @property
-    def for_reading(self) -> Document:
+    def details(self) -> Document:
+        """What follows the conclusions."""
         return [
-            *self.conclusions,
             *self.verdicts.values(),
             *self._listed,
             self.overview,
             *self.notes,
             *self.tables,
+            self.glossary,
         ]
 
     @property
     def for_print(self) -> Document:
-        return replace(self, overview=self.abbreviated).for_reading
+        return [*self.conclusions, *replace(self, overview=self.abbreviated).details]
 
     @property
     def for_scrolling(self) -> Document:
         """What a terminal prints before the conclusions: the details first, since they scroll away."""
-        return [*self.tables, *self.notes, *self._listed, *self.verdicts.values(), self.overview]
+        return [
+            *self.tables,
+            *self.notes,
+            self.glossary,
+            *self._listed,
+            *self.verdicts.values(),
+            self.overview,
+        ]
 
     @property
     def _listed(self) -> list[Notes]:
@@ -88,6 +97,10 @@ def leaderboard(runs: Sequence[Run]) -> Leaderboard:
         overview(named, abbreviated=True),
         [*(run_notes(name, run) for name, run in named.items()), reading_notes(runs)],
         [replace(table, title=f"Table {number}: {table.title}") for number, table in enumerate(tables, 2)],
+        Notes(
+            "Glossary",
+            [f"{name}: {meaning}" for group in glossary(runs).values() for name, meaning in group.items()],
+        ),
     )
 
 
@@ -132,7 +145,9 @@ def _settings(study: StudyInfo) -> Iterator[str]:
     yield from reduced_settings(study)
     if study.suite.arithmetic != "exact":
         yield f"Arithmetic is {study.suite.arithmetic}, so scores differ a little from exact ones."
-    yield f"Suite {study.name}, seed {study.suite.seed}, images of {study.dataset.size} px."
+    sides = "×".join(map(str, study.dataset.shape))
+    size = f"volumes of {sides} voxels" if len(study.dataset.shape) == 3 else f"images of {sides} px"
+    yield f"Suite {study.name}, seed {study.suite.seed}, {size}."
     if medians := [
         study.metric_name(label) for label, metric in study.metrics.items() if metric.summary == "median"
     ]:
@@ -154,7 +169,7 @@ def _settings(study: StudyInfo) -> Iterator[str]:
 def _cohort(run: Run) -> Iterator[str]:
     cohort, classes = run.study.cohort, run.study.dataset.classes
     yield cohort_sentence(run)
-    if cohort.looks and run.verdicts:
+    if cohort.looks and run.verdicts and len(classes) > 1:
         yield (
             "Only the verdicts allow for the looks and keep the classes' weights of the first one. Other "
             "tables count every image alike."
@@ -164,7 +179,8 @@ def _cohort(run: Run) -> Iterator[str]:
     if cohort.classes and len(classes) > 1:
         sizes = (f"{name} ({count:,})" for name, count in cohort.classes.items() if count)
         yield f"Classes in the cohort: {listed(sizes)}."
-    if not run.is_anonymous and (absent := [name for name in classes if not cohort.classes.get(name)]):
+    explainable = {"classification": classes, "segmentation": classes[1:]}.get(run.study.dataset.task, [])
+    if not run.is_anonymous and (absent := [name for name in explainable if not cohort.classes.get(name)]):
         yield f"Classes with no image in the cohort: {listed(absent)}."
     if cohort.without_label:
         yield f"Left out for having no finding to explain: {counted(cohort.without_label, 'test image')}."

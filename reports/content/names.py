@@ -1,10 +1,64 @@
-"""Short names for runs, explainers and metrics that never stand for two things."""
+"""Names for runs, explainers and metrics that never stand for two things, and what each name means."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from reports.run import Run
+
+WORDS = {
+    "explainer": "A method that draws a map of the parts of an image on which a model's answer rests.",
+    "post-hoc": "An explainer that examines a finished model from outside.",
+    "inherent": "An explanation that the model itself gives, by the way it is built.",
+    "control": "A map made without the model. An explainer should do better than every one.",
+    "Chance level": "What a random map would score.",
+    "cohort": "The test images that were explained and scored.",
+    "mask": "The area that the data set outlines in an image, such as a lesion.",
+    "interval": "The range in which the true value very likely lies, at 95%.",
+}
+FAMILIES = {
+    "Faithfulness": "do the pixels that the map marks really drive the model's answer?",
+    "Robustness": "does the map stay the same when the image hardly changes?",
+    "Complexity": "is the map concise, or spread over the whole image?",
+    "Localisation": "does the map point at the finding?",
+    "Randomisation": "does the map depend on what the model has learnt?",
+    "Ground truth": "does the map find a mark that a twin of the model is known to read?",
+    "Axiomatic": "does the map keep the rules that an attribution should?",
+    "Agreement": "do the explainers show the same?",
+}
+
+
+class TaskScore(NamedTuple):
+    name: str
+    meaning: str
+    better: Literal["higher", "lower"] = "higher"
+    factor: int = 100
+    """By which tables multiply it."""
+
+
+TASK_SCORES = {
+    "accuracy": TaskScore("Accuracy", "The share of the test images on which the model is right."),
+    "balanced_accuracy": TaskScore(
+        "(B)ACC",
+        "Balanced accuracy: how often the model is right, with each class or finding counting alike.",
+    ),
+    "f1": TaskScore(
+        "F1", "Joins how many cases of a class the model finds, and how many of its calls are right."
+    ),
+    "auc": TaskScore(
+        "AUC", "Area under the ROC curve: how often a case of a class is rated above another. Half is chance."
+    ),
+    "mae": TaskScore("MAE", "Mean absolute error: how far the prediction is off on average.", "lower", 1),
+    "rmse": TaskScore("RMSE", "Root mean square error: like MAE, but large errors count more.", "lower", 1),
+    "correlation": TaskScore(
+        "Correlation",
+        "How closely predicted and true values rise together: 1 is perfect, 0 unrelated.",
+        factor=1,
+    ),
+    "dice": TaskScore(
+        "Dice", "The overlap of the predicted and the true area: 1 is perfect, 0 none.", factor=1
+    ),
+}
 
 
 class NameParts(NamedTuple):
@@ -49,3 +103,26 @@ def _qualified(names: list[str], *qualifiers: list[str]) -> list[str]:
             for i in same:
                 result[i] = f"{name} ({qualifier[i]})"
     return result if len(set(result)) == len(result) else _qualified(result)
+
+
+def glossary(runs: Collection[Run]) -> dict[str, dict[str, str]]:
+    """Under a few headings, every name that the runs' reports use, with its meaning."""
+    terms = {"Words": WORDS, "The model's task": {}, "Explainers": {}, "Controls": {}}
+    for run in runs:
+        study = run.study
+        for score in (TASK_SCORES[key] for key in study.task_scores if run.has_model):
+            terms["The model's task"].setdefault(score.name, score.meaning)
+        for label, explainer in study.explainers.items():
+            group = terms["Controls" if explainer.is_control else "Explainers"]
+            group.setdefault(study.explainer_name(label), explainer.meaning or _undescribed(explainer.method))
+        for label, metric in study.metrics.items():
+            group = terms.setdefault(f"{metric.family}: {FAMILIES.get(metric.family, 'further metrics')}", {})
+            meaning = (
+                f"{metric.meaning or _undescribed(metric.method)} {metric.better.capitalize()} is better."
+            )
+            group.setdefault(study.metric_name(label), meaning)
+    return {heading: group for heading, group in terms.items() if group}
+
+
+def _undescribed(method: str) -> str:
+    return f"The method {method}, of which this run records no description."

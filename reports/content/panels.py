@@ -8,16 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reports.maps import resized
 from reports.schema import StudyInfo
 
 # Okabe and Ito's, less the yellow and the black that vanish on a light or a dark page, and two of Tol's.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#aa4499", "#999933")
 GREY = "#888888"
 BLUE_TO_RED = ((33, 102, 172), (103, 169, 207), (255, 255, 255), (239, 138, 98), (178, 24, 43))
-OUTLINE = (0, 158, 115)
-STEPS = 16
-SATURATED = 0.995
 
 
 class Pen(NamedTuple):
@@ -44,25 +40,6 @@ def blue_to_red(values: NDArray) -> NDArray:
     stops = np.linspace(-1, 1, len(BLUE_TO_RED))
     channels = [np.interp(values, stops, channel) for channel in zip(*BLUE_TO_RED, strict=True)]
     return np.stack(channels, axis=-1).round().astype(np.uint8)
-
-
-PALETTE = blue_to_red(np.linspace(-1, 1, 2 * STEPS + 1)).tobytes()
-
-
-def coloured(map_: NDArray, side: int, scale: float | None = None) -> Image.Image:
-    """Red for the class and blue against it, in full at `scale` or else at the map's own."""
-    values = resized(map_, min(side, max(map_.shape)))
-    scale = scale or own_scale(values)
-    picture = Image.fromarray((STEPS * (1 + values.clip(-scale, scale) / scale)).round().astype(np.uint8))
-    picture.putpalette(PALETTE)
-    return picture
-
-
-def own_scale(map_: NDArray) -> float:
-    """The magnitude that is drawn in full colour. A few extreme pixels do not set it."""
-    magnitudes = abs(map_).ravel()
-    place = int(SATURATED * (len(magnitudes) - 1))
-    return np.partition(magnitudes, place)[place] or magnitudes.max() or 1
 
 
 @dataclass(frozen=True)

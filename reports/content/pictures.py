@@ -87,7 +87,8 @@ def fitted(extent: tuple[float, ...], side: int) -> tuple[int, ...]:
 def resampled(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     """An image or a volume of another shape. Where it shrinks, a pixel is the mean of those it covers."""
     values = values.astype(np.float32)
-    for length in shape:  # Each turn resizes the first axis, and moves it to the end.
+    for length in shape if shape != values.shape else ():
+        # Each turn resizes the first axis, and moves it to the end.
         way = Image.Resampling.BOX if length <= len(values) else Image.Resampling.BILINEAR
         rows = Image.fromarray(values.reshape(len(values), -1))
         rows = rows.resize((rows.width, length), way)
@@ -188,12 +189,17 @@ class Scene:
             return tuple(np.median(np.argwhere(self.inside), axis=0).astype(int).tolist())
         return peak_of(np.zeros_like(self.volume) if map_ is None else self.shown(map_))
 
+    def overlay(self, map_: NDArray) -> Image.Image:
+        """The map alone, as it is laid over the image."""
+        values = self.shown(map_)
+        return overlay(flat(scaled(values), peak_of(values)))
+
     def layers(self, map_: NDArray | None = None) -> Layers:
         """The image under this map, and the mask's outline. Of a volume, its three planes side by side."""
         point = self.point_of(map_) if self.is_volume else (0, 0)
         return Layers(
             Image.fromarray(flat(self.volume, point) if self.is_volume else self.pixels),
-            None if map_ is None else overlay(flat(scaled(self.shown(map_)), point)),
+            None if map_ is None else self.overlay(map_),
             None
             if self.inside is None
             else outline(flat(self.inside, point), 384 if self.is_volume else 256),

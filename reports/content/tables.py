@@ -8,9 +8,18 @@ from math import isfinite
 import pandas as pd
 
 from reports.content.document import Cell, Column, Line, Mark, Row, Table
-from reports.content.names import NameParts, short_names
+from reports.content.names import TASK_SCORES, NameParts, short_names
 from reports.content.reliability import reliability_table
-from reports.content.wording import ARROWS, HIDES_PIXELS, KINDS, NO_VALUE, TASK_TITLES, class_name, number
+from reports.content.wording import (
+    ARROWS,
+    HIDES_PIXELS,
+    KINDS,
+    NO_VALUE,
+    class_name,
+    listed,
+    model_name,
+    number,
+)
 from reports.run import Run
 from reports.schema import VERDICT_METHOD, MetricInfo, ModelInfo, StudyInfo
 from reports.statistics.ranks import mean_ranks
@@ -29,7 +38,7 @@ FLAGS = {
     HIDES_PIXELS: "one whose explainer hides pixels as the metric does",
 }
 MODEL_COLUMNS = [Column(title, key=True) for title in ("Dataset", "ID", "Model")] + [Column("Pretraining")]
-TASK_COLUMNS = [Column(f"{title} {ARROWS['higher']}", "Task Performance") for title in TASK_TITLES.values()]
+TASK = "Task Performance"
 
 Tags = Mapping[NameParts, str]
 MODEL, EXPLAINER = Column("Model", key=True), Column("Explainer", key=True)
@@ -116,8 +125,10 @@ def overview(runs: Mapping[str, Run], *, abbreviated: bool = False) -> Table:
     titles = short_names(titled.values())
     names = {entry: titles[own] for entry, own in titled.items()}
     tags = short_names(names) if abbreviated else names
-    columns = MODEL_COLUMNS + TASK_COLUMNS + [metric.heading for metric in metrics]
-    blocks = [_block(name, run, metrics, tags) for name, run in runs.items()]
+    scores = [*dict.fromkeys(s for run in runs.values() for s in run.study.task_scores if s != "accuracy")]
+    tasks = [Column(f"{TASK_SCORES[s].name} {ARROWS[TASK_SCORES[s].better]}", TASK) for s in scores]
+    columns = MODEL_COLUMNS + tasks + [metric.heading for metric in metrics]
+    blocks = [_block(name, run, scores, metrics, tags) for name, run in runs.items()]
     has_model = any(run.has_model for run in runs.values())
     subjects = ["task performance"] * has_model + ["explanation quality"] * bool(metrics or not has_model)
     caption = _caption(runs, _legend(tags, names), has_model, bool(metrics))
@@ -125,7 +136,7 @@ def overview(runs: Mapping[str, Run], *, abbreviated: bool = False) -> Table:
     return table if has_model else table.select([0, *range(len(columns) - len(metrics), len(columns))])
 
 
-def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list[Row]:
+def _block(name: str, run: Run, scores: list[str], metrics: list[MetricColumn], tags: Tags) -> list[Row]:
     standings, models = run.standings, run.study.models.values()
     absent: list[Cell] = [[Line(NO_VALUE)]] * len(models)
     columns: list[list[Cell]] = [
@@ -133,7 +144,7 @@ def _block(name: str, run: Run, metrics: list[MetricColumn], tags: Tags) -> list
         [[Line(model.id)] for model in models],
         [[Line(model.title), *_trainings(model)] for model in models],
         [[Line(model.pretraining or NO_VALUE)] for model in models],
-        *(_task_cells(run, standings, score) for score in TASK_TITLES),
+        *(_task_cells(run, standings, score) for score in scores),
         *(_metric_cells(run, m.label, tags) if m.is_in(run) else absent for m in metrics),
     ]
     return list(zip(*columns, strict=True))
@@ -144,13 +155,14 @@ def _trainings(model: ModelInfo) -> list[Line]:
 
 
 def _task_cells(run: Run, standings: Standings, score: str) -> list[Cell]:
-    models, values = run.study.models, 100 * run.task_scores(score)
+    models, values = run.study.models, TASK_SCORES[score].factor * run.task_scores(score)
+    merits = values if TASK_SCORES[score].better == "higher" else -values
 
     def line(key: str) -> Line:
         peers = [other for other in values.index if models[other].is_bcos == models[key].is_bcos]
-        if key not in values or values[key] < values[peers].max():
+        if key not in values or merits[key] < merits[peers].max():
             return Line(number(values.get(key)))
-        clear = all(standings.beats_at_task(score, key, other) for other in peers if other != key)
+        clear = all(standings.differ_at_task(score, key, other) for other in peers if other != key)
         return Line(number(values[key]), "" if clear else CLOSE, _mark(models[key]))
 
     return [[line(key)] for key in models]
@@ -225,7 +237,7 @@ def _caption(runs: Mapping[str, Run], legend: str, has_model: bool, has_metrics:
     sentences = [
         quick and f"Quick run, with reduced settings: {', '.join(quick)}.",
         screening and f"Screening precision: {', '.join(screening)}.",
-        has_model and "Task scores are in percent, on the whole test split.",
+        has_model and f"Task scores are {_task_units(runs.values())}on the whole test split.",
         has_metrics
         and f"A metric's cell holds the value of the best post-hoc explainer, which it names{legend}.",
         has_metrics
@@ -244,6 +256,15 @@ def _caption(runs: Mapping[str, Run], legend: str, has_model: bool, has_metrics:
     return " ".join(sentence for sentence in sentences if sentence)
 
 
+def _task_units(runs: Collection[Run]) -> str:
+    classifies = {run.study.dataset.task == "classification" for run in runs}
+    return (
+        "in percent" * (True in classifies)
+        + " for a classifier" * (len(classifies) > 1)
+        + ", " * (True in classifies)
+    )
+
+
 def _legend(tags: Tags, names: Tags) -> str:
     pairs = [f"{tag}: {names[entry]}" for entry, tag in tags.items() if tag != names[entry]]
     return f" ({', '.join(pairs)})" if pairs else ""
@@ -258,11 +279,11 @@ def model_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
 
 def model_table(name: str, run: Run, key: str, metrics: Sequence[MetricColumn] = ()) -> Table:
     """Every explainer by every metric. `metrics` gives their order and names where there are several runs."""
-    model, rows = run.study.models[key], run.summary[run.summary["model"] == key]
+    rows = run.summary[run.summary["model"] == key]
     scored = [m for m in metrics or metric_columns([run]) if m.is_in(run) and m.label in set(rows["metric"])]
     columns = [Column("Explainer", key=True), Column("Kind", key=True), *(m.heading for m in scored)]
     blocks = _blocks(run.standings, key, list(rows["explainer"].unique()), scored)
-    subject = f"model {key} (ID {model.id}, {model.title})" if run.has_model else "every explainer"
+    subject = f"model {model_name(key, run.study)}" if run.has_model else "every explainer"
     return Table(f"{name}, {subject}", detail_caption(run), columns, blocks)
 
 
@@ -316,13 +337,16 @@ def extra_tables(name: str, run: Run) -> dict[str, Table]:
 
 
 def _task(name: str, run: Run) -> Table:
-    titles = {"accuracy": "Accuracy"} | TASK_TITLES
+    def cell(score: str, *numbers: float) -> Cell:
+        value, low, high = (TASK_SCORES[score].factor * own for own in numbers)
+        return estimate(Line(number(value)), low, high)
+
     rows = [
-        [[Line(model)], *(_percent(*row) for row in scores[["value", "low", "high"]].to_numpy())]
+        [[Line(model)], *(cell(*row) for row in scores[["score", "value", "low", "high"]].to_numpy())]
         for model, scores in run.task_summary.groupby("model", sort=False)
     ]
-    caption = "In percent, on the whole test split, each above its 95% interval."
-    columns = [MODEL, *(Column(title, "Task Performance") for title in titles.values())]
+    caption = f"{_task_units([run])}on the whole test split, each above its 95% interval.".capitalize()
+    columns = [MODEL, *(Column(TASK_SCORES[score].name, TASK) for score in run.study.task_scores)]
     return Table(f"{name}, task scores", caption, columns, [rows])
 
 
@@ -340,8 +364,10 @@ def _ranks(name: str, run: Run) -> Table:
         for kind, rows in ranks.groupby(kinds, sort=False)
         if rows["explainer"].nunique() > 1
     ]
+    groups = [f"{kind}: {listed(keys.unique())}" for kind, keys in ranks["model"].groupby(kinds, sort=False)]
+    models = f" and over the models ({'; '.join(groups)})" * run.has_model
     caption = (
-        "Each explainer's rank, averaged over a family's metrics and over the models; 1 is best. Ranks are "
+        f"Each explainer's rank, averaged over a family's metrics{models}; 1 is best. Ranks are "
         "not tested. Robustness and complexity alone recommend nothing: a model-blind map can win both."
     )
     columns = [Column("Models", key=True), EXPLAINER, *(Column(family, "Mean rank") for family in families)]
@@ -367,7 +393,8 @@ def _shortcuts(name: str, run: Run) -> Table:
     )
     columns = [MODEL, Column("Class", key=True), Column("Images", "")]
     columns += [Column(region.replace("_", " "), "Evidence") for region in regions]
-    return Table(f"{name}, where the evidence lies", caption, columns, blocks)
+    places = Table(f"{name}, where the evidence lies", caption, columns, blocks)
+    return places.select([i for i in range(len(columns)) if i != 1 or run.study.dataset.task != "regression"])
 
 
 def _places(model: str, label: str, rows: pd.DataFrame, regions: Sequence[str]) -> Row:

@@ -26,6 +26,11 @@ PASSED_OVER: dict[Reason, str] = {
     "tie": "Not shown to be worse in any way, and only lower on average: {}.",
     "hides_pixels": "Set aside for hiding pixels as the test does, which favours it: {}.",
 }
+VERDICTS = {
+    INFORMATIVE: "shown to follow the model",
+    UNDECIDED: "these images cannot tell",
+    UNINFORMATIVE: "shown to tell next to nothing",
+}
 REMEDIES = {
     "too_few_cells": "Crop the images' blank surround, so that more of the grid holds something to hide.",
     "no_effect": "Check that the model's output depends on the image, and that it is read as it was trained.",

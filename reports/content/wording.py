@@ -12,7 +12,6 @@ HIDES_PIXELS = "§"
 LONGEST_REASON = 300
 ARROWS = {"higher": "↑", "lower": "↓"}
 KINDS = {"post_hoc": "post-hoc", "inherent": "inherent", "control": "control"}
-TASK_TITLES = {"balanced_accuracy": "(B)ACC", "f1": "F1", "auc": "AUC"}
 LONGEST_LIST = 30
 SELECTIONS = {
     "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
@@ -65,6 +64,11 @@ def number(value: float | None) -> str:
     return f"{value:.{2 - exponent}f}" if -3 <= exponent <= 2 else f"{digits}e{exponent}"
 
 
+def measurement(value: float) -> str:
+    """As `number`, but a volume of 3,120 reads better than 3.12e3."""
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else number(value)
+
+
 def status_explained(status: str) -> str:
     if status in STATUSES:
         return f"{status} ({STATUSES[status]})"
@@ -106,6 +110,10 @@ def explainers_named(labels: Iterable[str], study: StudyInfo, word: str = "and")
     return joined(map(study.explainer_name, labels), word)
 
 
+def metrics_named(labels: Iterable[str], study: StudyInfo, word: str = "and") -> str:
+    return joined(map(study.metric_name, labels), word)
+
+
 def sampling_unit(*runs: Run, plural: bool = False) -> str:
     """What intervals and tests take to be independent. Only a data set that names patients has any."""
     groups, images = ("patients or lesions", "images") if plural else ("patient or lesion", "image")
@@ -124,10 +132,23 @@ def cohort_sentence(run: Run) -> str:
     how = "chosen by name" if cohort.is_named else SELECTIONS[cohort.select].format(eligible=cohort.eligible)
     if run.study.dataset.multilabel and cohort.target not in TARGETS and not cohort.is_named:
         how += f", by the finding {cohort.target} alone"
+    if run.study.dataset.task != "classification" and not cohort.is_named:
+        how = f"drawn from {cohort.eligible:,} eligible ones"
     return (
         f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, {how}. "
-        f"Each is explained for {TARGETS.get(cohort.target, cohort.target)}.{_growth(run)}"
+        f"Each is explained for {what_is_explained(run.study)}.{_growth(run)}"
     )
+
+
+def what_is_explained(study: StudyInfo) -> str:
+    cohort = study.cohort
+    if study.dataset.task == "regression":
+        return "the value that the model predicts"
+    if study.dataset.task == "segmentation":
+        where = "its true area" if cohort.region == "mask" else "the area that the model gives it"
+        what = "one structure" if cohort.target in TARGETS else cohort.target
+        return f"the model's evidence for {what}, in {where}"
+    return TARGETS.get(cohort.target, cohort.target)
 
 
 def _growth(run: Run) -> str:

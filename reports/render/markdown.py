@@ -2,7 +2,8 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
 
 from reports.content.document import Cell, Column, Document, Mark, Notes, Table, printable
 
@@ -12,9 +13,14 @@ SYNTAX = re.compile(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(")
 MARKS: dict[Mark, str] = {None: "{}", "bold": "**{}**", "underline": "<ins>{}</ins>"}
 
 
-def render(document: Document) -> str:
-    parts = [_table(part) if isinstance(part, Table) else _notes(part) for part in document]
-    return "\n\n".join(["# Leaderboard", *parts]) + "\n"
+def render(conclusions: Document, figures: Mapping[str, str], details: Document) -> str:
+    """`figures` are captions by the path of their picture."""
+    shown = [f"![Figure]({quote(path)})\n\n{escape(caption)}" for path, caption in figures.items()]
+    return "\n\n".join(["# Leaderboard", *map(_part, conclusions), *shown, *map(_part, details)]) + "\n"
+
+
+def _part(part: Table | Notes) -> str:
+    return _table(part) if isinstance(part, Table) else _notes(part)
 
 
 def escape(text: str) -> str:

@@ -131,8 +131,9 @@ class Standings:
         beaten = {loser for winner, loser in wins if (loser, winner) not in wins}
         return [label for label in labels if label not in beaten] or list(labels)
 
-    def beats_at_task(self, score: str, model: str, other: str) -> bool:
-        return (score, Competitor(model), Competitor(other)) in self._wins
+    def differ_at_task(self, score: str, model: str, other: str) -> bool:
+        pair = Competitor(model), Competitor(other)
+        return (score, *pair) in self._wins or (score, pair[1], pair[0]) in self._wins
 
     def _is_ahead(self, one: SummaryRow, other: SummaryRow) -> bool:
         return self.study.metrics[one.metric].sign * (one.value - other.value) > 0

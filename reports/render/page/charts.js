@@ -23,21 +23,27 @@ function metricScale(rows, metric) {
   return scaleOf([...values, metric.chance], metric.wide && values.some(value => value > 0));
 }
 
-// Each row has a name, a colour, a value and perhaps an interval.
-function intervalPlot(rows, scale, metric) {
+// Each row has a name, a value and perhaps an interval, a meaning, a remark, and a colour or a style.
+// Values up to a metric's `margin` lie in a grey zone.
+function intervalPlot(rows, scale, { chance, wide, margin, decimals }) {
   const at = value => `${100 * scale.place(value)}%`;
+  const written = value => (decimals && value !== null ? value.toFixed(decimals).replace(/^-(?=[0.]+$)/, "") : number(value));
   const track = row => element(
-    "div", { class: "track", style: `color:${row.colour}`, title: `${number(row.low)} to ${number(row.high)}` },
-    metric.chance !== null && element("i", { class: "chance", style: `left:${at(metric.chance)}` }),
+    "div", { class: "track", style: row.colour ? `color:${row.colour}` : "", title: `${written(row.low)} to ${written(row.high)}` },
+    margin && element("i", { class: "zone", style: `width:${at(margin)}` }),
+    chance !== null && element("i", { class: "chance", style: `left:${at(chance)}` }),
     row.low !== null && element("i", { class: "bar", style: `left:${at(row.low)};right:calc(100% - ${at(row.high)})` }),
-    element("i", { class: "dot", style: `left:${at(row.value)}` }),
+    row.value !== null && element("i", { class: "dot", style: `left:${at(row.value)}` }),
   );
-  const ends = [number(scale.low), metric.wide ? "log scale" : "", number(scale.high)];
-  return element(
-    "div", { class: "dots" },
-    rows.flatMap(row => [element("span", { title: row.name }, row.name), track(row), element("span", {}, number(row.value))]),
-    element("span"), element("div", { class: "axis" }, ends.map(text => element("span", {}, text))),
+  const line = row => element(
+    "div", { class: `row ${row.style ?? ""}` },
+    element("span", { class: "name" }, term(row.name, row.meaning)), track(row),
+    element("span", { class: "value" }, written(row.value)), row.remark && element("span", { class: "remark" }, row.remark),
   );
+  const marks = decimals
+    ? ticksOf(scale).map(tick => element("span", { class: "tick", style: `left:${at(tick)}` }, `${tick}`))
+    : [number(scale.low), wide ? "log scale" : "", number(scale.high)].map(text => element("span", {}, text));
+  return element("div", { class: "dots" }, rows.map(line), element("div", { class: "axis" }, marks));
 }
 
 function curvePlot(panel) {
@@ -76,30 +82,34 @@ function heatMap(panel, ramp) {
   return element("div", { class: "scroll" }, grid("heat", ["", ...panel.labels], rows));
 }
 
-// Layers of pictures, each a source and a class.
-function tile(description, ...layers) {
-  const pictures = layers.filter(([src]) => src).map(([src, style = ""], i) => element("img", { src, class: style, alt: i ? "" : description }));
-  return element("div", { class: "tile" }, pictures);
-}
-
 function mosaic(panel) {
-  const rows = panel.tiles.map((tiles, i) => [
-    element("th", { class: "name" }, breakable(panel.rows[i])),
-    ...tiles.map((src, j) => element("td", {}, src && tile(`${panel.rows[i]}, ${panel.columns[j]}`, [src]))),
+  const picture = (photo, row, column) => photo && figure({ photo }, tile(`${row} ${column}`, { photo }), column);
+  const rows = panel.rows.flatMap((row, i) => [
+    element("span", { class: "name" }, row),
+    element("div", { class: "tiles" }, panel.tiles[i].map((photo, j) => picture(photo, row, panel.columns[j]))),
   ]);
-  return element("div", { class: "scroll" }, grid("tiles", ["", ...panel.columns], rows));
+  return element("div", {}, element("div", { class: "mosaic" }, rows), panel.bar && colourBar(panel.bar));
 }
 
-// An experiment that left the chosen model out is shown for the models that it has.
-function charts(items, model, ramp) {
-  const isOwn = panel => panel.model === null || panel.model === model;
-  const hasOwn = item => item.panels.some(isOwn);
-  const shown = items.filter(item => hasOwn(item) || !items.some(other => other.caption === item.caption && hasOwn(other)));
-  return shown.flatMap(item => chart(item.caption, hasOwn(item) ? item.panels.filter(isOwn) : item.panels, ramp));
-}
+const colourBar = ({ colours, labels }) => element(
+  "div", { class: "colour-bar", style: `--colours:${colours.map(colour => `rgb(${colour})`)}` }, labels.map(text => element("span", {}, text)),
+);
 
-function chart(caption, own, ramp) {
-  const drawn = panel => (panel.series ? curvePlot(panel) : panel.tiles ? mosaic(panel) : heatMap(panel, ramp));
-  const cards = element("div", { class: own[0].series ? "cards plots" : "wide-cards" }, own.map(panel => card(panel.title, drawn(panel))));
-  return [element("p", { class: "caption" }, caption), cards];
+// One kind of a run's charts. A panel is on screen for its own model, and for those that its experiment left out.
+function charts(run, r, kind) {
+  const items = run.charts[kind], keys = run.models.map(model => model.key);
+  const experiment = ({ name, panels: [{ model }] }) => (name.endsWith(`-${model}`) ? name.slice(0, -model.length) : name);
+  return items.map(item => {
+    const taking = items.filter(other => experiment(other) === experiment(item)).flatMap(other => other.panels.map(panel => panel.model));
+    const shownFor = panels => keys.flatMap((key, m) => (!taking.includes(key) || panels.some(panel => panel.model === key) ? [m] : [])).join(" ");
+    const cards = item.panels.map(panel => {
+      const drawn = panel.series ? curvePlot(panel) : panel.tiles ? mosaic(panel) : heatMap(panel, run.ramp);
+      return filled(card(run.prefix + (panel.model === null ? "" : "Model ") + panel.title, drawn), { "data-of": shownFor([panel]) }, []);
+    });
+    return element(
+      "div", { "data-run": r, "data-of": shownFor(item.panels) },
+      element("p", { class: "caption" }, item.caption),
+      element("div", { class: item.panels[0].series ? "cards plots" : "wide-cards" }, cards),
+    );
+  });
 }

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from io import BytesIO
 from math import isfinite
 from typing import Any
@@ -12,43 +12,83 @@ import pandas as pd
 from PIL.Image import Image
 
 from reports.content.charts import Charts, is_wide, mean_maps_by_explainer
-from reports.content.panels import BLUE_TO_RED, Chart, explainer_pens
-from reports.content.wording import ARROWS
+from reports.content.conclusions import Conclusion
+from reports.content.names import TASK_SCORES
+from reports.content.panels import BLUE_TO_RED, Chart, ColourBar, explainer_pens
+from reports.content.patches import sheet
+from reports.content.pictures import BAR_LABELS, OUTLINE, colour_bar
+from reports.content.wording import HIDES_PIXELS
 from reports.run import Run
-from reports.schema import ModelInfo
+from reports.schema import VERDICT_METHOD
+from reports.statistics.verdict import MARGIN, Verdict
 
 SUBGROUP_ROWS = 60_000
-CURVE_BYTES = CASCADE_BYTES = 3_000_000
-MEAN_BYTES = 1_000_000
+CHART_BYTES = dict.fromkeys(["curves", "cascades", "patches"], 3_000_000)
+CHART_BYTES |= dict.fromkeys(["mean_maps", "by_explainer", "metrics", "agreement"], 1_000_000)
+"""The kinds of chart that the page draws, and the room for each."""
+SUSPECT_ROWS = 2
+BAR_STOPS = 8
 LARGEST_PHOTO = 224
+SMALLEST_JPEG = 64 * 64
 
 
-def run_data(run: Run, charts: Charts, runs: int) -> dict[str, Any]:
+def run_data(name: str, run: Run, conclusions: list[Conclusion], charts: Charts, runs: int) -> dict[str, Any]:
     """One run's data, within its share of the page's size."""
-    study, values = run.study, run.summary.groupby("metric")["value"]
-    curves = _within(charts["curves"], CURVE_BYTES // runs)
-    cascades = _within(charts["cascades"], CASCADE_BYTES // runs)
-    means = _within(list(mean_maps_by_explainer(run)), MEAN_BYTES // runs)
+    study, values, prefix = run.study, run.summary.groupby("metric")["value"], f"{name}. " * (runs > 1)
+    charts = {**charts, "by_explainer": list(mean_maps_by_explainer(run))}
+    drawn = {kind: _within(charts[kind], room // runs) for kind, room in CHART_BYTES.items()}
     subgroups = _subgroups(run.subgroups, SUBGROUP_ROWS // runs)
-    shown = len(curves), len(cascades), len(subgroups)
     return {
-        "models": [{"key": key, "title": _title(key, model)} for key, model in study.models.items()],
+        "prefix": prefix,
+        "models": [_model(run, conclusion, prefix) for conclusion in conclusions],
         "explainers": [
-            {"label": label, "colour": pen.colour, "control": study.explainers[label].is_control}
-            for label, pen in explainer_pens(study).items()
+            {"label": label, "name": study.explainer_name(label), "meaning": explainer.meaning}
+            | {"colour": explainer_pens(study)[label].colour, "control": explainer.is_control}
+            for label, explainer in study.explainers.items()
         ],
         "metrics": [
-            metric.model_dump(include={"family", "chance", "per"})
-            | {"label": label, "arrow": ARROWS[metric.better], "sign": metric.sign}
+            metric.model_dump(include={"meaning", "better", "chance"})
+            | {"key": label, "label": label, "name": study.metric_name(label), "sign": metric.sign}
             | {"wide": is_wide(values.get_group(label).dropna())}
             for label, metric in study.metrics.items()
             if values.count().get(label)
         ],
+        "task_scores": [
+            {"key": key, "label": f"task/{key}", "chance": None} | score._asdict()
+            for key, score in TASK_SCORES.items()
+            if key in study.task_scores
+        ],
         "summary": _columns(run.summary.dropna(subset="value")),
         "subgroups": _columns(subgroups),
-        "charts": charts | {"curves": curves, "cascades": cascades, "by_explainer": means, "for_print": []},
-        "abridged": shown != (len(charts["curves"]), len(charts["cascades"]), len(run.subgroups)),
+        "charts": drawn,
+        "abridged": len(subgroups) < len(run.subgroups) or any(len(drawn[k]) < len(charts[k]) for k in drawn),
+        "bar": ColourBar(BAR_LABELS, "silver"),
+        "margin": MARGIN,
         "ramp": BLUE_TO_RED,
+        "outline": int.from_bytes(bytes([*OUTLINE, 255]), "little"),
+    }
+
+
+def _model(run: Run, conclusion: Conclusion, prefix: str) -> dict[str, Any]:
+    def row(verdict: Verdict) -> dict[str, Any]:
+        is_favoured = run.study.explainers[verdict.explainer].hides_pixels
+        return {key: getattr(verdict, key) for key in ("explainer", "verdict", "value", "low", "high")} | {
+            "recommended": conclusion.is_recommended and verdict.explainer == conclusion.explainer,
+            "remark": verdict.verdict + f" {HIDES_PIXELS}" * is_favoured,
+        }
+
+    metric = run.study.metric_of(VERDICT_METHOD)
+    controls = [result.value for result in run.standings.controls(conclusion.model, metric)] if metric else []
+    suspects = sheet(run, conclusion.model, suspects_only=True)
+    return {
+        "key": conclusion.model,
+        "name": conclusion.name,
+        "heading": prefix + (f"Model {conclusion.name}" if run.has_model else "Maps without their model"),
+        "explainer": conclusion.explainer,
+        "verdicts": [row(verdict) for verdict in conclusion.verdicts],
+        "control": max(controls, default=None),
+        "suspects": suspects
+        and replace(suspects, rows=suspects.rows[:SUSPECT_ROWS], tiles=suspects.tiles[:SUSPECT_ROWS]),
     }
 
 
@@ -57,19 +97,18 @@ def as_json(data: Any) -> str:
     return json.dumps(_plain(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def data_uri(picture: Image) -> str:
-    """Photographs as JPEG, and maps and outlines without loss."""
-    buffer, kind = BytesIO(), "jpeg" if picture.mode == "RGB" else "png"
-    if kind == "jpeg":
+def picture_data(picture: Image) -> dict[str, Any]:
+    """Photographs as JPEG; maps, outlines and small patches without loss."""
+    is_photo = picture.mode in ("RGB", "L") and picture.width * picture.height > SMALLEST_JPEG
+    buffer, kind, aspect = BytesIO(), "jpeg" if is_photo else "png", picture.width / picture.height
+    if is_photo and picture.mode == "RGB":
         picture = picture.copy()
         picture.thumbnail((LARGEST_PHOTO, LARGEST_PHOTO))
     picture.save(buffer, kind, quality=88, compress_level=4)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def _title(key: str, model: ModelInfo) -> str:
-    known_as = [f"ID {model.id}"] * (model.id != key) + [model.title] * (model.title != key)
-    return f"{key} ({', '.join(known_as)})" if known_as else key
+    return {
+        "src": f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}",
+        "aspect": aspect,
+    }
 
 
 def _plain(data: Any) -> Any:
@@ -81,8 +120,13 @@ def _plain(data: Any) -> Any:
         return [_plain(item) for item in data]
     if isinstance(data, np.ndarray):
         return _plain(data.tolist())
+    if isinstance(data, ColourBar):
+        colours = np.asarray(colour_bar(2 * BAR_STOPS + 1, data.ground))[
+            0, 0 if data.is_signed else BAR_STOPS :
+        ]
+        return {"labels": data.labels, "colours": colours.tolist()}
     if isinstance(data, Image):
-        return data_uri(data)
+        return picture_data(data)
     return _plain(vars(data)) if is_dataclass(data) else data
 
 

@@ -23,12 +23,39 @@ function number(value) {
   return size < 0.001 || size >= 999.5 ? value.toExponential(2).replace("+", "") : value.toPrecision(3);
 }
 
-// Keeps the choice where the new options still have it.
-function offer(select, values, titles = values) {
-  const chosen = select.value;
-  select.replaceChildren(...values.map((value, i) => element("option", { value }, titles[i])));
-  if (values.map(String).includes(chosen)) select.value = chosen;
+// Items have a `label` and a `name`. The first of these labels that is among them wins, or else the first item.
+const chosenAmong = (items, ...labels) => labels.map(label => items.find(item => item.label === label)).find(Boolean) ?? items[0];
+
+function offer(select, items, chosen) {
+  select.replaceChildren(...items.map(item => element("option", { value: item.label }, item.name)));
+  select.selectedIndex = items.indexOf(chosen);
 }
+
+// A name that shows its meaning when it is pointed at, touched or tabbed to.
+const term = (name, meaning) => element("span", meaning ? { class: "term", tabindex: 0, "aria-description": meaning } : {}, name);
+
+function showMeaning({ target }) {
+  const owner = target.closest?.("[aria-description]"), tip = byId("meaning");
+  tip.textContent = owner?.getAttribute("aria-description") ?? "";
+  tip.hidden = !tip.textContent;
+  if (tip.hidden) return;
+  const box = owner.getBoundingClientRect(), room = document.documentElement.clientWidth - tip.offsetWidth - 8;
+  tip.style.translate = `${scrollX + Math.max(0, Math.min(box.left, room))}px ${scrollY + box.bottom + 4}px`;
+}
+for (const event of ["pointerover", "focusin"]) addEventListener(event, showMeaning);
+addEventListener("keydown", ({ key }) => { if (key === "Escape") byId("meaning").hidden = true; });
+
+// Pictures laid one over the other. Under a map, the photo is grey.
+function tile(description, { photo, map, outline }) {
+  const layer = (picture, style, alt = "") => picture && element("img", { src: picture.src, class: style, alt });
+  return element("div", { class: "tile" }, layer(photo, map ? "under" : "photo", description), layer(map, "map"), layer(outline, "outline"));
+}
+
+// It has the photo's proportions, and a wide one gets more room.
+const figure = ({ photo }, content, ...caption) => element(
+  "figure", { style: `--aspect:${photo.aspect};--stretch:${photo.aspect ** (photo.aspect > 1 ? 0.8 : 0.4)}` },
+  content, caption.some(Boolean) && element("figcaption", {}, caption),
+);
 
 // A table stored by column, as a list of rows.
 function rowsOf(columns) {
@@ -37,11 +64,8 @@ function rowsOf(columns) {
   return entries[0][1].values.map((_, i) => Object.fromEntries(entries.map(([key, c]) => [key, cell(c, i)])));
 }
 
-// A narrow heading wraps after an underscore, not inside a word.
-const breakable = text => text.split(/(?<=_)/).flatMap(part => [part, element("wbr")]);
-
 function grid(style, headings, rows) {
-  const head = element("tr", {}, headings.map(text => element("th", {}, element("span", {}, breakable(text)))));
+  const head = element("tr", {}, headings.map(text => element("th", {}, element("span", {}, text))));
   const body = element("tbody", {}, rows.map(cells => element("tr", {}, cells)));
   return element("table", { class: style }, element("thead", {}, head), body);
 }

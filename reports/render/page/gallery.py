@@ -1,91 +1,159 @@
-"""The images and maps that the page holds: each metric's best and worst cases first, while there is room."""
+"""The images and maps that the page holds: the most telling first, while there is room."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 from itertools import islice, zip_longest
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageFilter
+from numpy.typing import NDArray
+from PIL import Image
 
-from reports.content.panels import OUTLINE, coloured
-from reports.render.page.data import data_uri
+from reports.content.cases import cases_of
+from reports.content.conclusions import Conclusion
+from reports.content.pictures import Scene, overlay, scaled
+from reports.render.page.data import as_json, picture_data
 from reports.run import Run
-from reports.statistics.scores import ScoreMatrix
+from reports.statistics.cohort import spread_over_classes
 
-SIDE = 128
-OUTLINE_SIDE = 256
-MOST_IMAGES = 48
+SIDE, VOLUME_SIDE = 128, 64
+MOST_IMAGES = 128
+"""Of a model, with all their maps. Each explainer's worst and best come on top of that."""
+MOST_WITH_CONTROLS = 48
+EXAMPLES = 3
+
+T = TypeVar("T")
 
 
-def gallery(run: Run, room: int) -> dict[str, Any] | None:
+class Wanted(NamedTuple):
+    """Some maps of one image."""
+
+    model: str
+    image: str
+    explainers: list[str]
+    with_slices: bool = True
+    """Whether a volume comes whole, or only as its three planes."""
+
+
+class ModelImages:
+    """One model's cohort, and each image's place in every order that the gallery offers."""
+
+    def __init__(self, run: Run, conclusion: Conclusion) -> None:
+        self.model, self.cases = conclusion.model, cases_of(run, conclusion.model)
+        self.lead = conclusion.explainer
+        cohort = run.cohort[run.cohort["model"] == self.model]
+        self.spread = list(spread_over_classes(cohort, len(cohort))["image"])
+        self.controls = [label for label, e in run.study.explainers.items() if e.is_control]
+        self.explainers = [label for label in run.study.explainers if label not in self.controls]
+        columns = {
+            (matrix.label, competitor.explainer): pd.Series(values, matrix.images)
+            for matrix in run.matrices
+            for competitor, values in zip(matrix.competitors, matrix.values, strict=True)
+            if matrix.metric.per == "image" and competitor.model == self.model
+        }
+        self.scores = pd.DataFrame(columns, self.spread, dtype=float)
+        signs = [run.study.metrics[metric].sign for metric, _ in columns]
+        self.places = (self.scores * signs).rank(method="first", ascending=False)
+        self.orders = {key: list(self.places[key].dropna().sort_values().index) for key in columns}
+
+    def description(self) -> dict[str, Any]:
+        orders = [{"metric": m, "explainer": e, "images": len(own)} for (m, e), own in self.orders.items()]
+        return {
+            "model": self.model,
+            "cohort": len(self.spread),
+            "orders": orders,
+            "examples": self.spread[:EXAMPLES],
+        }
+
+    def case(self, image: str) -> dict[str, Any]:
+        """`scores` and `places` go with the description's `orders`."""
+        scores, places = (table.loc[image].tolist() for table in (self.scores, self.places))
+        case = self.cases[image]
+        return {
+            "image": image,
+            "lines": case.lines,
+            "wrong": case.is_wrong,
+            "scores": scores,
+            "places": places,
+        }
+
+    def by_need(self) -> list[list[Wanted]]:
+        """The first screen's maps, the ends of every order, whole rows from the ends inwards, controls."""
+        own = {key: order for key, order in self.orders.items() if key[1] not in self.controls}
+        leading = [order for (_, label), order in own.items() if label == self.lead]
+        ends = [end for order in (*leading, *own.values()) for end in (order, order[::-1])]
+        rows = list(islice(dict.fromkeys([*_in_turns(ends), *self.spread]), MOST_IMAGES))
+
+        def extremes(labels: list[str], end: int) -> list[Wanted]:
+            orders = ((label, order) for (_, label), order in self.orders.items() if label in labels)
+            return [Wanted(self.model, order[end], [label], False) for label, order in orders if order]
+
+        return [
+            [Wanted(self.model, image, [self.lead]) for image in self.spread[:EXAMPLES] if self.lead],
+            extremes(self.explainers, -1),
+            extremes(self.explainers, 0) + extremes(self.controls, -1) + extremes(self.controls, 0),
+            [Wanted(self.model, image, self.explainers) for image in rows],
+            [Wanted(self.model, image, self.controls, False) for image in rows[:MOST_WITH_CONTROLS]],
+        ]
+
+
+def gallery(run: Run, conclusions: list[Conclusion], room: int) -> dict[str, Any] | None:
     """`room` is in bytes. Models take turns, so each gets its share."""
-    matrices = [matrix for matrix in run.matrices if matrix.metric.per == "image"]
-    cohorts = dict(iter(run.cohort.set_index("image").groupby("model", sort=False)["target"]))
-    queues = [
-        [
-            (model, image)
-            for image in islice(dict.fromkeys(_best_and_worst(run, matrices, model)), MOST_IMAGES)
-        ]
-        for model in cohorts
-    ]
-    pictures: dict[str, dict[str, Any]] = {}
-    cases = []
-    for model, image in filter(None, (turn for turns in zip_longest(*queues) for turn in turns)):
-        if not (maps := _maps(run, model, image)):
-            continue
-        picture = {} if image in pictures else _picture(run, image)
-        scores = _scores(matrices, model, image)
-        if (room := room - len(str((maps, picture, scores)))) < 0:
-            break
-        pictures.setdefault(image, picture)
-        case = {"model": model, "image": image, "target": cohorts[model][image]}
-        cases.append(case | {"maps": list(maps.items()), "scores": scores})
-    cohort = run.cohort["image"].nunique()
-    return {"cases": cases, "pictures": list(pictures.items()), "cohort": cohort} if cases else None
+    models = {own.model: ModelImages(run, own) for own in conclusions}
+    side = VOLUME_SIDE if len(run.study.dataset.shape) == 3 else SIDE
+    scene_of = lru_cache(2 * len(models))(partial(Scene.of, run.maps, side=side))
+    # Pictures are by image for the image itself, and by model, image and explainer for a map.
+    parts: dict[str, dict[tuple[str, ...], Any]] = {"cases": {}, "tiles": {}, "slices": {}}
+    planes: tuple[str, ...] = ()
+    for needs in zip(*(own.by_need() for own in models.values()), strict=True):
+        for model, image, explainers, with_slices in _in_turns(needs):
+            if (scene := scene_of(image)) is None:
+                continue
+            kinds = {"tiles": _tile, **({"slices": _slices} if with_slices and scene.is_volume else {})}
+            new = (
+                {("cases", (model, image)): models[model].case(image)}
+                if (model, image) not in parts["cases"]
+                else {}
+            )
+            for kind, draw in kinds.items():
+                if (image,) not in parts[kind]:
+                    new[kind, (image,)] = draw(scene, None)
+                for label in (label for label in explainers if (model, image, label) not in parts[kind]):
+                    map_ = run.maps.map(model, label, image)
+                    new[kind, (model, image, label)] = {} if map_ is None else draw(scene, map_)
+            if (room := room - len(as_json(list(new.items())))) < 0:
+                break
+            for (kind, key), value in new.items():
+                parts[kind][key] = value
+            planes = scene.planes
+    if not any("map" in tile for tile in parts["tiles"].values()):
+        return None
+    described = [own.description() for own in models.values()]
+    return {"models": described, "planes": planes} | {kind: list(own.items()) for kind, own in parts.items()}
 
 
-def _best_and_worst(run: Run, matrices: list[ScoreMatrix], model: str) -> Iterator[str]:
-    """Each metric's best and worst image, by its mean rank over the explainers; then the next ones."""
-    orders = []
-    for matrix in matrices:
-        rows = [
-            e.model == model and not run.study.explainers[e.explainer].is_control for e in matrix.competitors
-        ]
-        ranks = pd.DataFrame(matrix.values[rows].T, matrix.images).rank(pct=True).mean(axis=1).dropna()
-        order = list(ranks.sort_values(kind="stable").index)
-        orders += [order[:MOST_IMAGES], order[::-1][:MOST_IMAGES]]
-    yield from filter(None, (image for images in zip_longest(*orders) for image in images))
-    yield from run.cohort.loc[run.cohort["model"] == model, "image"].iloc[:MOST_IMAGES]
+def _in_turns(queues: Iterable[Iterable[T]]) -> Iterator[T]:
+    return (item for turn in zip_longest(*queues) for item in turn if item is not None)
 
 
-def _maps(run: Run, model: str, image: str) -> dict[str, str]:
-    maps = {label: run.maps.map(model, label, image) for label in run.study.explainers}
-    return {label: data_uri(coloured(map_, SIDE)) for label, map_ in maps.items() if map_ is not None}
+def _tile(scene: Scene, map_: NDArray | None) -> dict[str, Any]:
+    """The maps of an image share its photo and outline. A volume is cut anew for each."""
+    if map_ is not None and not scene.is_volume:
+        return {"map": picture_data(scene.overlay(map_))}
+    return {name: picture_data(layer) for name, layer in vars(scene.layers(map_)).items() if layer}
 
 
-def _scores(matrices: list[ScoreMatrix], model: str, image: str) -> list[tuple[str, list]]:
-    """One image's scores, by metric and explainer."""
-    return [
-        (
-            matrix.label,
-            [(e.explainer, v) for e, v in zip(matrix.competitors, column, strict=True) if e.model == model],
-        )
-        for matrix in matrices
-        for column in matrix.values[:, matrix.images == image].T.tolist()
-    ]
+def _slices(scene: Scene, map_: NDArray | None) -> dict[str, Any]:
+    """A volume's slices one below the other in one picture, from which the page cuts any plane."""
 
+    def stacked(volume: NDArray) -> NDArray:
+        return np.concatenate(volume)
 
-def _picture(run: Run, image: str) -> dict[str, Any]:
-    photo, mask = run.maps.thumbnail(image), run.maps.mask(image)
-    return {"photo": photo and data_uri(photo), "outline": mask and data_uri(_outline(mask))}
-
-
-def _outline(mask: Image.Image) -> Image.Image:
-    inside = mask.resize((OUTLINE_SIDE, OUTLINE_SIDE), Image.Resampling.BILINEAR).point(
-        lambda v: 255 * (v > 127)
-    )
-    blurred = np.asarray(inside.filter(ImageFilter.BoxBlur(2)))
-    picture = Image.fromarray(((blurred > 0) & (blurred < 255)).astype(np.uint8))
-    picture.putpalette([0, 0, 0, 0, *OUTLINE, 255], "RGBA")
-    return picture
+    if map_ is not None:
+        pictures = {"map": overlay(stacked(scaled(scene.shown(map_))))}
+    else:
+        volumes = {"photo": scene.volume, "mask": scene.inside}
+        pictures = {name: Image.fromarray(stacked(v)) for name, v in volumes.items() if v is not None}
+    where = {"shape": scene.volume.shape, "point": scene.point_of(map_)}
+    return where | {name: picture_data(picture) for name, picture in pictures.items()}

@@ -15,12 +15,18 @@ function sortBy(heading) {
   body.append(...[...body.rows].sort((a, b) => compare(a.cells[column], b.cells[column])));
 }
 
+// "Grad-CAM", "grad cam" and "gradcam" are the same.
+const simplified = text => text.toLowerCase().replaceAll("×", "x").replace(/[\s_.,-]/g, "");
+
+// A word is sought in what a row shows, and in its explainer's label and tag.
 function filterRows() {
-  const words = byId("filter").value.toLowerCase().split(/\s+/);
-  const everyModel = byId("every-model").checked, model = byId("model").value;
+  const words = byId("filter").value.split(/\s+/).map(simplified), everyModel = byId("every-model").checked;
   byId("leaderboard").classList.toggle("one-model", !everyModel);
+  byId("ranked-model").textContent = everyModel ? "all models" : `model ${byId("model").selectedOptions[0].textContent}`;
   for (const row of document.querySelectorAll(".ranking tbody tr")) {
-    const text = `${row.cells[0].textContent} ${row.cells[1].textContent}`.toLowerCase();
-    row.hidden = !(everyModel || row.dataset.model === model) || !words.every(word => text.includes(word));
+    const { label, tag, model } = row.dataset;
+    const texts = [row.cells[0].textContent, label, everyModel ? row.cells[1].textContent : ""].map(simplified);
+    const matches = word => word === simplified(tag) || texts.some(text => text.includes(word));
+    row.hidden = !(everyModel || model === byId("model").value) || !words.every(matches);
   }
 }

@@ -1,34 +1,126 @@
-import json
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
-from selenium import webdriver
-from selenium.webdriver.support.select import Select
+from selenium.webdriver import ActionChains, Keys
 
-from reports import write_reports
-
-CSS = "css selector"
 EXPLAINERS = ".ranking tbody td:first-child"
-SHOWN = """return [...document.querySelectorAll(arguments[0])]
-    .filter(node => node.checkVisibility()).map(node => node.textContent)"""
-
-
-def texts(page, selector):
-    return [text.strip() for text in page.execute_script(SHOWN, selector)]
+NAMED = {
+    "gradcam": {"title": "Grad-CAM", "meaning": "A coarse map."},
+    "integrated_gradients": {"title": "Integrated Gradients", "meaning": "It fades the image in."},
+    "input_x_gradient": {"title": "Input × Gradient", "meaning": "It weighs each pixel."},
+    "random": {"title": "Random control", "meaning": "Mere noise."},
+}
+IN_VIEW = "(box => box.right <= innerWidth && box.bottom <= innerHeight)(node.getBoundingClientRect())"
 
 
 def first_words(page, selector):
-    return [text.split()[0] for text in texts(page, selector)]
+    return [text.split()[0] for text in page.texts(selector)]
 
 
-def click(page, selector):
-    element = page.find_element(CSS, selector)
-    page.execute_script("arguments[0].scrollIntoView({block: 'center'})", element)
-    element.click()
+@pytest.fixture
+def judged(make_run, add_maps):
+    """On `plain`, Grad-CAM is informative and Integrated Gradients is not. On `other`, neither is."""
+    noise = np.tile([-0.02, 0.02], 15)
+    levels = {"plain": (0.0, 0.35, 0.01), "other": (0.0, 0.0, 0.01)}
+    cells = {
+        (model, label, "added_faithfulness"): list(level + noise * (1 + position))
+        for model, own in levels.items()
+        for position, (label, level) in enumerate(
+            zip(["integrated_gradients", "gradcam", "random"], own, strict=True)
+        )
+    }
+    run = make_run(cells, explainers={label: NAMED[label] for _, label, _ in cells})
+    return add_maps(run, lambda *_: np.pad(np.ones((4, 4)), 6))
 
 
-def choose(page, name, text):
-    Select(page.find_element(CSS, f"#{name}")).select_by_visible_text(text)
+@pytest.mark.parametrize("screen", [(1366, 768), (390, 844)])
+def test_the_first_screen_says_which_explainer_to_use_and_how_sure_that_is(visit, judged, screen):
+    page = visit(judged)
+    page.resize(*screen)
+    best = judged.verdict.set_index(["model", "explainer"]).loc["plain", "gradcam"]
+    assert page.texts(".glance a") == ["plain: Use Grad-CAM.", "other: Use none of these explainers."]
+    assert (
+        f"0.35 of at most 1, very likely between {best.low:.2f} and {best.high:.2f}"
+        in page.texts(".certainty")[0]
+    )
+    assert page.texts("#verdict-0-0 .row .name") == ["Grad-CAM", "Integrated Gradients", "Best control"]
+    assert page.texts("#verdict-0-0 .row .remark")[:2] == ["informative", "uninformative"]
+    assert page.each("#verdict-0-0 :is(h2, .certainty, .bar)", IN_VIEW) == [True] * 4
+    assert page.each("#verdict-0-0 :is(.map, .next)", IN_VIEW) == [screen[0] > 400] * 4
+
+
+def test_a_verdicts_bar_spans_its_interval_on_the_axis(visit, judged):
+    page = visit(judged)
+    ticks = page.each(
+        "#verdict-0-0 .tick",
+        "[+node.textContent, (box => box.x + box.width / 2)(node.getBoundingClientRect())]",
+    )
+    ends = page.each(
+        "#verdict-0-0 .chosen .bar", "(box => [box.left, box.right])(node.getBoundingClientRect())"
+    )
+    best = judged.verdict.set_index(["model", "explainer"]).loc["plain", "gradcam"]
+    values, places = np.transpose(ticks)
+    assert np.polyval(np.polyfit(places, values, 1), ends[0]) == pytest.approx(
+        [best.low, best.high], abs=0.003
+    )
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+def test_suspect_patches_are_on_the_first_screen(visit, make_judged, anonymous):
+    images = [f"image{i}" for i in range(12)]
+    pasted = pd.DataFrame({"dataset": "isic", "model": "plain", "class": "NV", "cluster": 1, "image": images})
+    pasted = pasted.assign(group=images, flipped=1.0, flipped_by_chance=0.0, hosts=8)
+    plain = make_judged(
+        {("plain", "gradient", "focus"): [0.5] * 12}, tables={"pasted": pasted}, patches="examined"
+    )
+    patches = {("plain", "NV", image): np.full((8, 8, 3), 90, np.uint8) for image in images}
+    page = visit(plain.in_memory(plain.info, plain.tables, patches=patches), anonymous=anonymous)
+    assert "patch decides NV" in page.texts(".verdict .warning")[0]
+    assert page.each(".verdict .warning img", IN_VIEW) == ([] if anonymous else [True] * 12)
+    assert ("Decisive patches" in page.texts("h2")) != anonymous
+
+
+def test_back_shows_the_numbers_of_the_model_in_the_menu(visit, make_study):
+    def shown():
+        menu = page.each("#model, #gallery-order, #filter, #every-model", "[node.value, node.checked]")
+        return menu, page.texts("#ranked-model, #intervals h3, #intervals .value, .ranking td")
+
+    page = visit(make_study(), make_study(["own", "bcos2"], title="Herlev"))
+    at_first = shown()
+    page.choose("run", "Herlev")
+    page.choose("model", "bcos2 (ID 2, B-cos DN121 (converted))")
+    page.one("#filter").send_keys("grad", Keys.TAB)
+    page.click("nav a[href='#intervals']")
+    chosen = shown()
+    page.get("data:text/html,elsewhere")
+    page.back()
+    assert shown() == chosen != at_first
+    page.refresh()
+    assert shown() == chosen
+
+
+def test_every_table_and_figure_names_its_model(visit, make_thesis):
+    page = visit(make_thesis(model="resnet"))
+    around = "node.closest('.card, .case, [data-run], .overview').innerText"
+    parts = page.each("main :is(.card, .case, table:not(.ranking, .heat))", around)
+    assert len(parts) >= 20
+    assert [text for text in parts if "resnet" not in text] == []
+    assert page.texts("#ranked-model") == ["model resnet (ID 1, DN121)"]
+
+
+def test_a_name_is_the_same_everywhere_and_shows_its_meaning_to_pointer_and_keyboard(visit, judged):
+    page = visit(judged)
+    assert not re.search(
+        r"gradcam|\bGC\b|integrated_gradients|\bIG\b",
+        " ".join(page.texts("header, section:not(#provenance)")),
+    )
+    assert {"A coarse map.", "Mere noise."} <= set(page.texts("#glossary dd"))
+    ActionChains(page).move_to_element(page.one(".plot .term")).perform()
+    assert page.texts("#meaning") == ["A coarse map."]
+    page.one(".plot .term").send_keys(Keys.TAB)
+    assert page.texts("#meaning") == ["It fades the image in."]
 
 
 def test_the_leaderboard_sorts_best_first_and_back_with_missing_values_last(visit, make_run):
@@ -36,7 +128,7 @@ def test_the_leaderboard_sorts_best_first_and_back_with_missing_values_last(visi
     page = visit(make_run({("plain", e, m): v for e, v in values.items() for m in ("focus", "selectivity")}))
     orders = []
     for column in (3, 3, 4, 1):
-        click(page, f".ranking th:nth-child({column}) button")
+        page.click(f".ranking th:nth-child({column}) button")
         orders.append(" ".join(first_words(page, EXPLAINERS)))
     assert orders == [
         *["gradcam gradient random own", "random gradient gradcam own"],
@@ -44,109 +136,70 @@ def test_the_leaderboard_sorts_best_first_and_back_with_missing_values_last(visi
     ]
 
 
-def test_the_leaderboard_filters_by_model_and_by_text(visit, make_study):
-    page = visit(make_study())
-    assert len(texts(page, EXPLAINERS)) == 7
-    page.find_element(CSS, "#filter").send_keys("INHERENT")
-    assert texts(page, EXPLAINERS) == []
-    click(page, "#every-model")
-    assert first_words(page, EXPLAINERS) == ["bcos"]
+def test_the_filter_knows_names_and_tags_and_no_hidden_column(visit, make_study):
+    def found(text):
+        page.one("#filter").clear()
+        page.one("#filter").send_keys(text)
+        return first_words(page, EXPLAINERS)
 
-
-def test_the_gallery_shows_best_and_worst_cases_and_obeys_its_controls(visit, make_thesis):
-    page = visit(make_thesis())
-    assert texts(page, "#gallery tbody tr:first-child small") == ["NV · scan_7", "8.00", "16.0"]
-    choose(page, "gallery-order", "Worst first")
-    click(page, "#gallery-controls")
-    assert texts(page, "#gallery tbody tr:first-child small") == ["NV · scan_0", "1.00", "2.00", "0.500"]
-    click(page, "#more")
-    assert len(texts(page, "#gallery tbody tr")) == 8
-    assert page.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")
-    page.find_element(CSS, "#strength").send_keys(webdriver.Keys.HOME)
-    assert page.find_element(CSS, "#gallery .map").value_of_css_property("opacity") == "0"
-    assert texts(page, "#gallery .outline")
-    click(page, "#outline")
-    assert not texts(page, "#gallery .outline")
+    page = visit(make_study(explainers=NAMED))
+    assert len(page.texts(EXPLAINERS)) == 7
+    assert [found(text) for text in ("IG", "Grad-CAM", "gradcam", "IxG", "plain", "INHERENT")] == [
+        ["Integrated"], ["Grad-CAM"], ["Grad-CAM"], ["Input"], [], []
+    ]  # fmt: skip
+    page.click("#every-model")
+    assert (first_words(page, EXPLAINERS), len(found("plain"))) == (["bcos"], 7)
 
 
 def test_charts_and_subgroups_follow_the_chosen_data_set_and_model(visit, make_thesis, make_run):
     page = visit(make_thesis(), make_run({("plain", "own", "focus"): 0.5}, "Herlev"))
-    assert len(texts(page, "#curves polyline")) == 4 + 3
-    choose(page, "subgroup-column", "site")
-    assert texts(page, "#subgroups .card:first-child .dots > span")[:2] == ["Graz (n=4)", "4.00"]
-    choose(page, "model", "other (ID 2, DN121)")
-    assert first_words(page, "#intervals h4") == ["road"]
-    assert texts(page, "#curves h4")[0] == "plain", "an experiment on another model stays in view"
-    choose(page, "run", "Herlev")
+    assert len(page.texts("#curves polyline")) == 4 + 3
+    page.choose("subgroup-column", "site")
+    assert page.texts("#subgroups .card:first-child .row")[0] == "Graz (n=4) 4.00"
+    page.choose("model", "other (ID 2, DN121)")
+    assert first_words(page, "#intervals h4") == ["ROAD"]
+    assert page.texts("#curves h4")[0] == "gradcam. Model plain", (
+        "an experiment on another model stays in view"
+    )
+    page.choose("run", "Herlev")
     assert first_words(page, EXPLAINERS) == ["own"]
-    assert not {"Gallery", "Curves"} & {*texts(page, "h2"), *texts(page, "nav a")}
+    assert not {"Gallery", "Curves"} & {*page.texts("h2"), *page.texts("nav a")}
 
 
 @pytest.mark.parametrize("name", ["a_b & 50% <b>|=1+1", "</script><img src=x>\"'<!--", "__proto__"])
 def test_names_stay_text(visit, make_thesis, name):
     page = visit(make_thesis(name, model=name))
-    click(page, "#every-model")
-    for place in (
-        ".kicker",
-        ".ranking td",
-        "#intervals .dots > span",
-        "#gallery th",
-        ".legend span",
-        ".heat th",
-    ):
-        assert name in texts(page, place), place
-    assert not page.find_elements(CSS, "img[src=x], main :is(h4, p, th) b")
+    page.click("#every-model")
+    for place in (".kicker", ".ranking td", "#intervals .name", ".legend span", ".heat th"):
+        assert name in page.texts(place), place
+    assert f"{name} 16.0" in page.texts("#gallery figcaption")
+    assert not page.execute_script(
+        "return document.querySelector('img[src=x], main :is(h2, h3, h4, th, dt) b')"
+    )
 
 
 @pytest.mark.parametrize("anonymous", [False, True])
-def test_on_a_phone_in_the_dark_nothing_is_wider_than_the_screen(visit, make_thesis, anonymous):
+def test_on_a_phone_in_the_dark_nothing_is_too_wide_or_cut_short(visit, make_thesis, anonymous):
     page = visit(make_thesis("a_long_name_" * 8), anonymous=anonymous)
-    phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
-    dark = {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
-    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    page.execute_cdp_cmd("Emulation.setEmulatedMedia", dark)
-    width = page.execute_script("return document.documentElement.scrollWidth")
-    background = page.find_element(CSS, "body").value_of_css_property("background-color")
-    page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert width <= 360
-    assert max(map(int, re.findall(r"\d+", background))) < 64
-    assert bool(page.find_elements(CSS, "img")) == bool(texts(page, "#privacy")) != anonymous
+    page.resize(360, 740)
+    page.execute_cdp_cmd(
+        "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
+    )
+    assert page.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert not any(page.each("figcaption, .case p, .name, h4", "node.scrollWidth > node.clientWidth"))
+    assert max(map(int, re.findall(r"\d+", page.one("body").value_of_css_property("background-color")))) < 64
+    assert bool(page.texts("img")) == bool(page.texts("#privacy")) != anonymous
+
+
+def test_on_a_phone_the_names_of_a_tables_rows_stay_in_view(visit, make_study):
+    page = visit(make_study())
+    page.resize(390, 844)
+    scrolled = page.each(".scroll", "(node.scrollLeft = 9999, node.scrollLeft)")
+    assert sum(map(bool, scrolled)) >= 3
+    assert page.texts(".overview td.key") == ["plain (ID 1, DN121)", "bcos (ID 2, B-cos DN121 (converted))"]
+    assert all(0 <= left < 150 for left in page.each("td.key", "node.getBoundingClientRect().left"))
 
 
 def test_a_run_without_values_opens(visit, make_run):
-    assert texts(visit(make_run({("plain", "gradient", "focus"): "no_mask"})), EXPLAINERS) == [
-        "gradient post-hoc"
-    ]
-
-
-def test_a_gallery_short_of_room_keeps_the_best_and_worst_cases(
-    make_thesis, monkeypatch, tmp_path, no_figures
-):
-    monkeypatch.setattr("reports.render.page.MOST_GALLERY_BYTES", 25_000)
-    write_reports([make_thesis()], tmp_path, ["html"])
-    text = re.search(
-        r'id="galleries">(.*?)</script>', (tmp_path / "report.html").read_text(encoding="utf-8")
-    )[1]
-    images = [case["image"] for case in json.loads(text)[0]["cases"] if case["model"] == "plain"]
-    assert len(text) < 25_000
-    assert {"scan_0", "scan_7"} <= set(images)
-    assert len(images) < 8
-
-
-@pytest.mark.parametrize("lacking", ["model", "metrics"])
-def test_a_run_without_a_model_or_metrics_has_its_gallery(visit, make_bare, lacking):
-    page = visit(make_bare(**{lacking: False}))
-    assert len(texts(page, "#gallery tbody tr")) == 5
-    assert bool(texts(page, ".ranking")) == bool(texts(page, "#gallery-metric")) == (lacking == "model")
-
-
-def test_the_page_has_the_verdicts_and_copes_with_explainers_that_lack_rows(visit, make_run, add_maps):
-    scores = {"gradient": [0.3, 0.4] * 10, "gradcam": [0.0] * 10}
-    cells = {("plain", e, m): own for e, own in scores.items() for m in ("focus", "added_faithfulness")}
-    cells["plain", "darkness", "added_faithfulness"] = [0.01] * 20
-    run = make_run(cells, explainers={"darkness": {"kind": "control"}})
-    page = visit(add_maps(run, lambda *_: [[0.0, 1.0], [1.0, 0.0]]))
-    assert texts(page, ".verdicts tbody tr:first-child td")[:3] == ["plain", "gradient", "informative"]
-    click(page, "#gallery-controls")
-    choose(page, "gallery-explainer", "darkness")
-    assert texts(page, "#gallery tbody tr:first-child small")[-1] == "–"
+    page = visit(make_run({("plain", "gradient", "focus"): "no_mask"}))
+    assert page.texts(EXPLAINERS) == ["gradient post-hoc"]
