@@ -114,15 +114,10 @@ def glossary(runs: Collection[Run]) -> dict[str, dict[str, str]]:
             terms["The model's task"].setdefault(score.name, score.meaning)
         for label, explainer in study.explainers.items():
             group = terms["Controls" if explainer.is_control else "Explainers"]
-            group.setdefault(study.explainer_name(label), explainer.meaning or _undescribed(explainer.method))
+            if explainer.meaning:
+                group.setdefault(study.explainer_name(label), explainer.meaning)
         for label, metric in study.metrics.items():
             group = terms.setdefault(f"{metric.family}: {FAMILIES.get(metric.family, 'further metrics')}", {})
-            meaning = (
-                f"{metric.meaning or _undescribed(metric.method)} {metric.better.capitalize()} is better."
-            )
-            group.setdefault(study.metric_name(label), meaning)
+            meaning = f"{metric.meaning} {metric.better.capitalize()} is better."
+            group.setdefault(study.metric_name(label), meaning.strip())
     return {heading: group for heading, group in terms.items() if group}
-
-
-def _undescribed(method: str) -> str:
-    return f"The method {method}, of which this run records no description."

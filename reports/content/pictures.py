@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from reports.maps import Maps
+from reports.placement import Placement
 
 RAMP = (
     (20, 60, 190, 200), (30, 130, 235, 150), (120, 200, 255, 0),
@@ -145,7 +145,7 @@ class Scene:
     """Bytes, shaped (H, W, 3) or (H, W), or grey and shaped (D, H, W) where `is_volume`."""
     mask: NDArray | None = None
     is_volume: bool = False
-    placement: Any = None
+    placement: Placement | None = None
     side: int = SIDE
     """The most pixels along a side of a map, or of a volume."""
 
@@ -155,7 +155,8 @@ class Scene:
         if photo := maps.thumbnail(image):
             mask = maps.mask(image)
             return cls(np.asarray(photo), np.asarray(mask) > 0 if mask else None, side=side)
-        return None
+        scan = maps.scan(image)
+        return None if scan is None else cls(scan, maps.scan_mask(image), True, maps.placement(image), side)
 
     @property
     def planes(self) -> tuple[str, ...]:
@@ -164,11 +165,11 @@ class Scene:
 
     def shown(self, values: NDArray) -> NDArray:
         """Any array on the image's grid, turned and resampled for display."""
-        spacing = np.ones(values.ndim)
+        spacing: tuple[float, ...] = (1,) * values.ndim
         if self.placement:
             # From right, anterior, superior to: head first, face up, the patient's right on the left.
             values, spacing = self.placement.upright(values)
-            values, spacing = np.flip(values.T), np.flip(spacing)
+            values, spacing = np.flip(values.T), spacing[::-1]
         extent = np.multiply(values.shape, spacing)
         return resampled(values, fitted(tuple(extent), min(self.side, round(extent.max() / min(spacing)))))
 

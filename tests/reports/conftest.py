@@ -24,7 +24,7 @@ EXPLAINERS = {
     "centre": ("Ctr", "control"),
 }
 METRICS = {
-    "selectivity": ("Select.", "Faithfulness", "lower"),
+    "selectivity": ("Selectivity", "Faithfulness", "lower"),
     "faithfulness_correlation": ("Correl.", "Faithfulness", "higher"),
     "max_sensitivity": ("Sens.", "Robustness", "lower"),
     "rrs": ("RRS", "Robustness", "lower"),
@@ -61,7 +61,14 @@ def metric_info(label):
     title, family, better = (METRICS | FOR_VERDICTS).get(label, (label, "Own", "higher"))
     method = "relative_representation_stability" if label == "rrs" else label
     return {
-        **{"method": method, "title": title, "family": family, "better": better, "options": {"samples": 200}},
+        **{
+            "meaning": "",
+            "method": method,
+            "title": title,
+            "family": family,
+            "better": better,
+            "options": {"samples": 200},
+        },
         **{
             "chance": 0.5 if label in ("focus", "planted") else None,
             "summary": "median" if label == "rrs" else "mean",

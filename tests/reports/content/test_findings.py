@@ -29,7 +29,7 @@ PLAIN = "Model plain (ID 1)"
 
 def test_the_explainer_that_beats_the_others_and_the_controls_is_recommended(found):
     said = found(of("selectivity", gradient=0.4, gradcam=0.2, random=0.6))
-    assert said[PLAIN] == "For faithfulness, use gradcam: it beats every control on selectivity."
+    assert said[PLAIN] == "For faithfulness, use gradcam: it beats every control on Selectivity."
     assert "Too close to call" not in said
 
 
@@ -67,8 +67,8 @@ def test_no_explainer_is_recommended_when(found, levels):
     ("gradient", "gradcam", "reason", "worse"),
     [
         (0.7, 0.7, "it is undecided whether", None),
-        (0.2, 0.7, "some are shown to be worse", "gradient on focus"),
-        (0.2, 0.3, "every one is shown to be worse", "every explainer on focus"),
+        (0.2, 0.7, "some are shown to be worse", "gradient on Focus"),
+        (0.2, 0.3, "every one is shown to be worse", "every explainer on Focus"),
     ],
 )
 def test_worse_than_a_control_is_told_from_a_tie(found, gradient, gradcam, reason, worse):
@@ -117,8 +117,8 @@ def test_the_inherent_map_must_beat_every_post_hoc_one(found):
     levels |= of("selectivity", "bcos", gradient=0.2, gradcam=0.6, bcos=0.4)
     levels |= of("sparseness", "bcos", gradient=0.2, gradcam=0.8, bcos=0.801)
     assert found(levels)["Inherent or post-hoc"] == (
-        "The inherent map, bcos, beats every post-hoc explainer on focus. "
-        "A post-hoc explainer beats it on selectivity. 1 of its 3 contests is undecided."
+        "The inherent map, bcos, beats every post-hoc explainer on Focus. "
+        "A post-hoc explainer beats it on Selectivity. 1 of its 3 contests is undecided."
     )
 
 
@@ -127,6 +127,6 @@ def test_models_are_compared_by_their_gain_in_selectivity_and_not_by_rrs(found):
         "selectivity", "other", gradient=0.5, random=0.9
     )
     said = found(levels | of("rrs", gradient=1) | of("rrs", "other", gradient=9))["Across models"]
-    assert "other (ID 2) leads on selectivity." in said
-    assert "Not comparable across models: rrs." in said
+    assert "other (ID 2) leads on Selectivity." in said
+    assert "Not comparable across models: RRS." in said
     assert "one training run" in said

@@ -12,7 +12,7 @@ def focus(values):
 
 def test_the_columns_are_those_of_the_paper(make_study, tables):
     assert " | ".join(tables(make_study(["plain"], ["gradient"]))[0][0]) == (
-        "Dataset | ID | Model | Pretraining | (B)ACC ↑ | F1 ↑ | AUC ↑ | Select. ↓ | Correl. ↑ | Sens. ↓ | "
+        "Dataset | ID | Model | Pretraining | (B)ACC ↑ | F1 ↑ | AUC ↑ | Selectivity ↓ | Correl. ↑ | Sens. ↓ | "
         "RRS ↓ | Sparse. ↑ | Complex. ↓ | Focus ↑ | Att. Loc. ↑"
     )
 
@@ -23,7 +23,10 @@ def test_a_cell_holds_the_best_post_hoc_value_by_the_metrics_direction_and_never
         {("plain", e, metric): v for e, v in values.items() for metric in ("focus", "selectivity")}
     )
     [row] = tables(run)[0]
-    assert (row["Focus ↑"], row["Select. ↓"]) == ("<ins>0.288</ins> (gradcam)", "<ins>0.200</ins> (gradient)")
+    assert (row["Focus ↑"], row["Selectivity ↓"]) == (
+        "<ins>0.288</ins> (gradcam)",
+        "<ins>0.200</ins> (gradient)",
+    )
 
 
 def test_the_best_ordinary_value_is_underlined_and_the_best_bcos_value_is_bold(make_run, tables):
@@ -88,9 +91,9 @@ def test_each_run_is_a_block_with_its_own_winners_and_metrics(make_run, tables):
     metrics = ("focus", "faithfulness_correlation")
     second = make_run({("plain", "gradient", metric): 0.75 for metric in metrics}, "Herlev")
     table = tables(first, second)[0]
-    assert list(table[0])[7:] == ["Select. ↓", "Correl. ↑", "Focus ↑"]
+    assert list(table[0])[7:] == ["Selectivity ↓", "Correl. ↑", "Focus ↑"]
     assert column(table, "Dataset") == ["ISIC", "Herlev"]
-    assert column(table, "Select. ↓") == ["<ins>0.250</ins> (gradient)", "–"]
+    assert column(table, "Selectivity ↓") == ["<ins>0.250</ins> (gradient)", "–"]
     assert column(table, "Focus ↑") == ["<ins>0.500</ins> (gradient)", "<ins>0.750</ins> (gradient)"]
 
 

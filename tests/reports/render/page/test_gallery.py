@@ -57,7 +57,7 @@ def test_short_of_room_every_order_still_starts_with_its_true_end(visit, make_ru
     assert "of the 60 images" in page.texts("#gallery-grid .caption")[0]
     assert len(page.execute_script("return document.getElementById('galleries').textContent")) < 45_000
     for (_, label, metric), order in product(cells, ("Best first", "Worst first")):
-        page.choose("gallery-metric", {"focus": "Focus", "selectivity": "Select."}[metric])
+        page.choose("gallery-metric", {"focus": "Focus", "selectivity": "Selectivity"}[metric])
         page.choose("gallery-explainer", label)
         page.choose("gallery-order", order)
         pick = np.argmax if (metric == "focus") == (order == "Best first") else np.argmin
