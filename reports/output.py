@@ -140,9 +140,9 @@ def _texts(runs: Mapping[str, Run], charts: Mapping[str, Charts], formats: Seque
             for chart in own["patches"]
         }
         texts["leaderboard.md"] = markdown.render(board.conclusions, sheets, board.details)
-        texts["methods.md"] = "\n".join(f"{markdown.escape(p.as_text())}\n" for p in paragraphs)
+        texts["methods.md"] = "\n".join(f"{p.as_text(markdown.escape)}\n" for p in paragraphs)
     if "tex" in formats:
-        lines = (latex.paragraph(p) for p in paragraphs)
+        lines = (latex.prose(p) for p in paragraphs)
         texts["leaderboard.tex"] = latex.render(board.for_print)
         texts["table1.tex"] = latex.render_float(board.abbreviated)
         for name, run in runs.items():

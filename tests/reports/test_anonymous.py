@@ -25,7 +25,11 @@ def run(make_thesis, amend, monkeypatch):
     monkeypatch.setattr("reports.render.drawing.save", save)
     run = make_thesis()
     run.info["suite"]["dataset"] = {"root": "/home/smith"}
-    run.info["explainers"]["gradcam"]["options"] = {"file": "/home/smith/x.npy", "steps": 77}
+    run.info["explainers"]["gradcam"]["options"] = {
+        "file": "/home/smith/x.npy",
+        "steps": 77,
+        "layer": "features",
+    }
     run.info["models"]["plain"] |= {
         "weights": "ema of /home/smith/best",
         "preprocessing": "x/255, as in /home/smith/config",

@@ -22,7 +22,7 @@ UNMARKED = "Image"
 
 def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
     """A figure for each model, or several where it has many explainers."""
-    is_volume = len(np.atleast_1d(run.study.dataset.size)) == 3
+    is_volume = len(run.study.dataset.shape) == 3
     in_turn = ", from each class in turn" * (len(run.study.dataset.classes) > 1)
     choice = (
         f"Maps of the cohort's first {'volumes' if is_volume else 'images'}{in_turn}, whatever they scored."

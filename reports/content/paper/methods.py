@@ -1,19 +1,47 @@
-"""A methods paragraph with a run's own settings."""
+"""A methods text with a run's own settings. It names only what ran."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-from reports.content.paper.bibliography import Citation, model_works, works
+import pandas as pd
+
+from reports.content.paper.bibliography import works
+from reports.content.paper.models import WHOSE, models_paragraph, shared
+from reports.content.paper.prose import Part, Prose, Sentence, series, settings
 from reports.content.verdicts import procedure
-from reports.content.wording import cohort_sentence, joined, reduced_settings, sampling_unit, what_is_covered
+from reports.content.wording import (
+    cohort_sentence,
+    explainers_named,
+    joined,
+    reduced_settings,
+    sampling_unit,
+    what_is_covered,
+)
 from reports.run import Run
-from reports.schema import ExplainerInfo, MetricInfo, ModelInfo, StudyInfo
+from reports.schema import ExplainerInfo, MetricInfo, StudyInfo
+from reports.statistics.patches import DECISIVE
+from reports.statistics.shortcuts import CORNERS
+from reports.statistics.shortcuts import REGIONS as PLACES
 
-Part = str | list[Citation]
-"""Plain text, or a citation."""
-
+UNNAMED_DATA = "Images"
+"""The title of a user's own table, folder or arrays."""
+LAYERS = {"features": "last feature map", "middle": "middle layer"}
+TASK_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "f1": "the macro F1 score",
+    "auc": "the area under the ROC curve",
+    "mae": "the mean absolute error",
+    "rmse": "the root mean squared error",
+    "correlation": "Pearson's correlation",
+    "dice": "the mean Dice score",
+}
+TASK_INTERVALS = {
+    "classification": "Task scores had Wilson's intervals.",
+    "regression": "Task scores had jackknife intervals.",
+    "segmentation": "The Dice score had a jackknife interval.",
+}
+SUMMED_OVER = {"predicted": "that the model predicted for it in the unchanged image", "mask": "of its mask"}
 QUANTUS_VALUES = {
     "computed": "Quantus itself computed {}, whose values can be compared with published Quantus values of "
     "the same class and settings.",
@@ -23,157 +51,203 @@ QUANTUS_VALUES = {
     "with published Quantus values.",
     "unrecorded": "Quantus has its own form of {}; this run does not record whether its values are the same.",
 }
-CAM_LAYER = "features"
-STATISTICS = (
-    "Intervals are at 95% and treat the {unit} as the unit of sampling: means by the "
-    "leave-one-out jackknife with Student's quantile and a correction for skew (on the log scale for "
-    "positive scores, and the logit scale for those between 0 and 1), medians by Woodruff's "
-    "method, and shares and task scores by Wilson's. They cover {covered}. {replicates}"
-    "Explainers and models were compared by paired two-sided t tests on the images that both had, "
-    "with Holm's correction within each metric"
+ADDED_FAITHFULNESS = (
+    "For added faithfulness, each of the 64 cells of a grid was hidden alone. The score is the correlation "
+    "of the cells' attributions with the falls in the output, after regressing out of both what can be told "
+    "from {known}."
+)
+PATCHES = (
+    "To look for shortcuts, we took from test {noun}s of each predicted class the patch of 5% of the {noun} "
+    "whose inpainting most lowered that class's lead. We pasted it, and for comparison a random patch of "
+    "the same {noun}, into {noun}s of other classes, and counted the predictions that followed it. A "
+    "class's patches were clustered by colour and texture. A cluster was suspect if its share of changed "
+    "predictions was shown to exceed that of the random patches by more than {margin:g} (one-sided t test "
+    "at 2.5% with the {unit} as the unit, and Holm's correction within each model)."
+)
+MEANS = (
+    "A mean's interval came from the leave-one-out jackknife, with Student's quantile and a correction for "
+    "skew: on the log scale for positive scores, and on the logit scale for those between 0 and 1. A score "
+    "that is 0 or 1 had Wilson's interval."
 )
 REPLICATES = (
-    "A model's replicates were pooled on each image; in intervals and tests, the jackknife's error over "
-    "trainings was added to that over images, each with its own Student's quantile. "
+    "A model's trainings were pooled on each image. In intervals and tests, the jackknife's error over "
+    "trainings was added to that over images, each with its own Student's quantile."
+)
+COMPARISONS = (
+    "We compared {what} by paired two-sided t tests on the {noun}s that both had, with Holm's correction "
+    "within each score"
+)
+SUBGROUPS = (
+    "Each subgroup's accuracy was compared with that of the others by Fisher's exact test, with counts "
+    "divided by the design effect of their groups, and with Holm's correction."
 )
 
 
-@dataclass(frozen=True)
-class Paragraph:
-    parts: list[Part]
-
-    @property
-    def cited(self) -> list[Citation]:
-        return [work for part in self.parts if not isinstance(part, str) for work in part]
-
-    def as_text(self) -> str:
-        return self.typeset(str, lambda cited: f" ({'; '.join(dict.fromkeys(w.short for w in cited))})")
-
-    def typeset(self, escape: Callable[[str], str], cite: Callable[[list[Citation]], str]) -> str:
-        return "".join(escape(p) if isinstance(p, str) else cite(p) for p in self.parts if p)
+def methods(run: Run) -> Prose:
+    models = [*models_paragraph(run.study), *_task_scores(run)] if run.has_model else []
+    return Prose.of(
+        _data(run), models, _maps(run), _metrics(run), _what_models_use(run), _statistics(run), _settings(run)
+    )
 
 
-def methods(run: Run) -> Paragraph:
-    study = run.study
-    models = [*_models(study), *_readings(study)] if run.has_model else ["The maps were made elsewhere. "]
-    metrics = _metrics(study) if study.metrics else []
-    cohort = f"{cohort_sentence(run)} "
-    return Paragraph([*_data(study), *models, cohort, *_explainers(study), *metrics, *_closing(run)])
+def _noun(study: StudyInfo) -> str:
+    return "volume" if len(study.dataset.shape) == 3 else "image"
 
 
-def _data(study: StudyInfo) -> Iterator[Part]:
-    data = study.dataset
-    yield from (f"We used {data.title}", works(f"dataset:{data.name}"))
-    if len(data.classes) > 1:
-        yield f", with {len(data.classes):,} {'labels' if data.multilabel else 'classes'}"
-    yield f", at {data.size} px. "
+def _data(run: Run) -> Iterator[Sentence]:
+    data, noun = run.study.dataset, _noun(run.study)
+    source = "our own data set" if data.title == UNNAMED_DATA else f"the data set {data.title}"
+    size = f"{'×'.join(map(str, data.shape))} {'voxels' if noun == 'volume' else 'pixels'}"
+    yield [f"We used {source}", works(f"dataset:{data.name}"), f", with {noun}s of {size}."]
+    if run.has_model:
+        classes = len(data.classes)
+        yield {
+            "classification": f"The task was to tell which of {classes:,} findings each {noun} shows."
+            if data.multilabel
+            else f"The task was to assign each {noun} to one of {classes:,} classes.",
+            "regression": f"The task was to predict one value for each {noun}.",
+            "segmentation": f"The task was to segment each {noun}.",
+        }[data.task]
     if data.grouped_by:
-        yield f"Images were grouped by {joined(data.grouped_by)}. "
+        yield f"{noun.capitalize()}s were grouped by {joined(data.grouped_by)}."
 
 
-def _models(study: StudyInfo) -> Iterator[Part]:
-    """A work is cited for the first model that uses it, and models trained alike share a sentence."""
-    entries: list[list[Part]] = []
-    cited: set[Citation] = set()
-    recipes: dict[str, list[str]] = {}
-    for key, model in study.models.items():
-        new = [work for work in model_works(model) if work not in cited]
-        cited.update(new)
-        title = "" if model.title == key else f", a {model.title}"
-        entries.append([f"{key}{title} {_origin(model, study)}", new])
-        if model.training:
-            recipes.setdefault(_options({k: v for k, v in model.training.items() if v}), []).append(key)
-    yield from _series("The models were ", entries)
-    yield "".join(f"Training of {joined(keys)} used {recipe}. " for recipe, keys in recipes.items())
+def _task_scores(run: Run) -> Iterator[str]:
+    if scores := [TASK_SCORES[name] for name in run.task_summary.dropna(subset="value")["score"].unique()]:
+        yield f"We measured {joined(scores)} on the whole test split."
 
 
-def _readings(study: StudyInfo) -> Iterator[Part]:
-    """How each model was read. Models that were read alike share a sentence."""
-    shared: dict[str, list[str]] = {}
-    asked = {str(explainer.options.get("layer")) for explainer in study.explainers.values()} - {CAM_LAYER}
-    for key, model in study.models.items():
-        facts = {"preprocessing": model.preprocessing, "output": model.output, "link": model.link}
-        facts["CAM layer"] = model.layers.get(CAM_LAYER, "")
-        facts |= {f"{role} layer": text for role, text in model.layers.items() if role in asked}
-        reasons: dict[str, list[str]] = {}
-        for label, reason in model.inapplicable.items():
-            reasons.setdefault(reason.rstrip("."), []).append(label)
-        statements = [
-            "; ".join(f"the {name} was {text.rstrip('.')}" for name, text in facts.items() if text),
-            model.weights and f"the weights were {model.weights.rstrip('.')}",
-            *(f"{joined(labels)} did not apply ({reason})" for reason, labels in reasons.items()),
-        ]
-        for statement in filter(None, statements):
-            shared.setdefault(statement, []).append(key)
-    sentences: dict[str, list[str]] = {}
-    for statement, keys in shared.items():
-        sentences.setdefault(joined(keys), []).append(statement)
-    yield "".join(f"For {keys}, {'; '.join(statements)}. " for keys, statements in sentences.items())
-
-
-def _origin(model: ModelInfo, study: StudyInfo) -> str:
-    parents = {other.id: key for key, other in study.models.items()}
-    start = parents.get(model.pretraining, model.pretraining)
-    origin = f"trained from {start or 'scratch'}" if model.training else "used as given"
-    return origin + (f" in {len(model.replicates)} replicates" if len(model.replicates) > 1 else "")
-
-
-def _explainers(study: StudyInfo) -> Iterator[Part]:
-    real = {label: e for label, e in study.explainers.items() if not e.is_control}
-    yield from _series(
-        "The explainers were ", (_entry(label, explainer) for label, explainer in real.items())
+def _explainers_of(run: Run, model: str | None = None) -> dict[str, ExplainerInfo]:
+    """Those that were asked for a map of this model, or of any."""
+    pairs = (
+        run.pairs[["model", side]].rename(columns={side: "explainer"})
+        for side in ("explainer_a", "explainer_b")
     )
-    if controls := [label for label in study.explainers if label not in real]:
-        yield f"Maps made without the model served as controls: {joined(controls)}. "
+    rows = pd.concat([run.scores[["model", "explainer"]], run.costs[["model", "explainer"]], *pairs])
+    labels = set(rows["explainer"] if model is None else rows.loc[rows["model"] == model, "explainer"])
+    if rows.empty:  # A run of maps alone may record no times.
+        models = [info for key, info in run.study.models.items() if model in (key, None)]
+        labels = {e for e in run.study.explainers if any(e not in info.inapplicable for info in models)}
+    return {label: explainer for label, explainer in run.study.explainers.items() if label in labels}
 
 
-def _metrics(study: StudyInfo) -> Iterator[Part]:
-    yield from _series(
-        "The metrics were ", (_entry(label, metric) for label, metric in study.metrics.items())
-    )
-    yield from _relation_to_quantus(study.metrics)
-    medians = [label for label, metric in study.metrics.items() if metric.summary == "median"]
-    yield f"We report means over images{f', but medians for {joined(medians)}' if medians else ''}. "
+def _maps(run: Run) -> Iterator[Sentence]:
+    study, ran = run.study, _explainers_of(run)
+    real = [label for label, explainer in ran.items() if not explainer.is_control]
+    yield cohort_sentence(run)
+    if not run.has_model:
+        yield f"We scored the finished maps of {explainers_named(real, study)}, without their model."
+    elif real:
+        yield _what_was_explained(study)
+        entries = series(_entry(study.explainer_name(label), label, ran[label]) for label in real)
+        yield [f"The {'explainers were' if real[1:] else 'explainer was'} ", *entries, "."]
+        yield from shared(study, lambda key: _on_one_model(run, key, real))
+    if controls := [label for label in ran if label not in real]:
+        yield f"Maps made without the model served as controls: {explainers_named(controls, study)}."
 
 
-def _relation_to_quantus(metrics: Mapping[str, MetricInfo]) -> Iterator[Part]:
-    labels = defaultdict[str, list[str]](list)
-    for label, metric in metrics.items():
-        labels[metric.quantus_values or ("unrecorded" if metric.quantus else "absent")].append(label)
-    sentences = [text.format(joined(labels[key])) for key, text in QUANTUS_VALUES.items() if key in labels]
-    if sentences:
-        yield from ("Quantus", works("tool:quantus"), " ".join(sentences).removeprefix("Quantus") + " ")
+def _what_was_explained(study: StudyInfo) -> Sentence:
+    if study.dataset.task == "segmentation":
+        region = SUMMED_OVER[study.cohort.region or "predicted"]
+        summed = f"Maps explained the class's logits, summed over the region {region}"
+        return [summed, works("task:segmentation"), ". That region stayed fixed when the image was changed."]
+    return f"Maps explained {'the predicted value' if study.dataset.task == 'regression' else 'the logit'}."
 
 
-def _closing(run: Run) -> Iterator[Part]:
-    study = run.study
-    replicates = REPLICATES * any(len(model.replicates) > 1 for model in study.models.values())
-    yield STATISTICS.format(unit=sampling_unit(run), covered=what_is_covered(run), replicates=replicates)
-    yield works("tool:holm")
-    yield " ".join([".", *procedure(run), f"The seed was {study.suite.seed}"])
-    yield f", and arithmetic was {study.suite.arithmetic}." if study.suite.arithmetic != "exact" else "."
-    yield "".join(f" {sentence}" for sentence in reduced_settings(study))
+def _on_one_model(run: Run, key: str, real: Sequence[str]) -> Iterator[str]:
+    study, own = run.study, _explainers_of(run, key)
+    if absent := [label for label in real if label not in own]:
+        names = "any explainer" if len(absent) == len(real) else explainers_named(absent, study, "or")
+        yield f"We did not run {names} on {WHOSE}."
+    for role, name in LAYERS.items():
+        labels = [label for label, explainer in own.items() if explainer.options.get("layer") == role]
+        if labels and (layer := study.models[key].layers.get(role)):
+            yield f"On {WHOSE}, {explainers_named(labels, study)} read the {name}, {layer}."
 
 
-def _entry(label: str, entry: ExplainerInfo | MetricInfo) -> list[Part]:
+def _entry(name: str, label: str, entry: ExplainerInfo | MetricInfo) -> list[Part]:
     """A plug-in's own reference is not in the library, so it stands as text."""
-    cited = works(entry.reference)
     method = {} if label == entry.method else {"method": entry.method}
-    settings = _options(method | entry.options)
-    return [label, cited or (entry.reference and f" ({entry.reference})"), settings and f" with {settings}"]
+    # Each model has its own such layer, which `_on_one_model` names.
+    options = {key: value for key, value in entry.options.items() if key != "layer" or value not in [*LAYERS]}
+    chosen, cited = settings(method | options), works(entry.reference)
+    return [name, cited or (entry.reference and f" ({entry.reference})"), chosen and f" ({chosen})"]
 
 
-def _series(opening: str, entries: Iterable[list[Part]]) -> Iterator[Part]:
-    entries = list(entries)
-    for position, entry in enumerate(entries):
-        yield from ("; " if position else opening, *entry)
-    yield ". " if entries else ""
+def _metrics_with_values(run: Run) -> dict[str, MetricInfo]:
+    rows = pd.concat([run.scores[["metric", "status"]], run.pairs[["metric", "status"]]])
+    labels = set(rows.loc[rows["status"].isin(["ok", "withheld"]), "metric"])
+    return {label: metric for label, metric in run.study.metrics.items() if label in labels}
 
 
-def _options(options: Mapping[str, Any]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return f"({_options(value)})"
-        return f"[{', '.join(map(text, value))}]" if isinstance(value, list) else str(value)
+def _metrics(run: Run) -> Iterator[Sentence]:
+    study, ran = run.study, _metrics_with_values(run)
+    for family in dict.fromkeys(metric.family for metric in ran.values()):
+        own = [_entry(study.metric_name(label), label, m) for label, m in ran.items() if m.family == family]
+        yield [f"We measured {family.lower()} by ", *series(own), "."]
+    if run.verdicts:
+        region = " and from the region" * (study.dataset.task == "segmentation")
+        yield ADDED_FAITHFULNESS.format(known=f"the {_noun(study)} alone{region}")
+    yield from _relation_to_quantus(study, ran)
 
-    return ", ".join(f"{name} = {text(value)}" for name, value in options.items() if value is not None)
+
+def _relation_to_quantus(study: StudyInfo, metrics: Mapping[str, MetricInfo]) -> Iterator[Sentence]:
+    names = defaultdict[str, list[str]](list)
+    for label, metric in metrics.items():
+        relation = metric.quantus_values or ("unrecorded" if metric.quantus else "absent")
+        names[relation].append(study.metric_name(label))
+    if sentences := [text.format(joined(names[key])) for key, text in QUANTUS_VALUES.items() if key in names]:
+        yield ["Quantus", works("tool:quantus"), " ".join(sentences).removeprefix("Quantus")]
+
+
+def _what_models_use(run: Run) -> Iterator[str]:
+    noun, places = _noun(run.study), set(run.shortcuts.table["region"])
+    if len(run.patch_clusters):
+        yield PATCHES.format(noun=noun, margin=DECISIVE, unit=sampling_unit(run))
+    if where := [words for place, words in PLACES.items() if place in places and place not in CORNERS]:
+        yield f"We compared the share of the positive attribution {joined(where)} with that of the area."
+
+
+def _statistics(run: Run) -> Iterator[Sentence]:
+    study, ran = run.study, _metrics_with_values(run)
+    medians = [study.metric_name(label) for label, metric in ran.items() if metric.summary == "median"]
+    if len(ran) > len(medians):
+        but = f", but medians for {joined(medians)}" if medians else ""
+        yield f"We report means over {_noun(study)}s{but}."
+    elif ran:
+        yield f"We report medians over {_noun(study)}s."
+    with_interval = {study.metrics[label].summary for label in run.summary.dropna(subset="low")["metric"]}
+    has_task_interval = run.task_summary["low"].notna().any()
+    if with_interval or has_task_interval:
+        yield (
+            f"Intervals are at 95% and treat the {sampling_unit(run)} as the unit of sampling. They cover "
+            f"{what_is_covered(run)}."
+        )
+    if "mean" in with_interval:
+        yield MEANS
+    if "median" in with_interval:
+        yield "A median's interval was Woodruff's."
+    if has_task_interval:
+        yield TASK_INTERVALS[study.dataset.task]
+    if any(len(model.replicates) > 1 for model in study.models.values()):
+        yield REPLICATES
+    yield from _tests(run)
+    yield from procedure(run)
+
+
+def _tests(run: Run) -> Iterator[Sentence]:
+    tested = run.comparisons.dropna(subset="p_adjusted")
+    is_within = tested["model_a"] == tested["model_b"]
+    if compared := ["explainers"] * bool(is_within.any()) + ["models"] * (not is_within.all()):
+        yield [COMPARISONS.format(what=joined(compared), noun=_noun(run.study)), works("tool:holm"), "."]
+    if run.falls:
+        yield SUBGROUPS
+
+
+def _settings(run: Run) -> Iterator[str]:
+    suite, version = run.study.suite, run.study.packages.get("saliency-harness")
+    arithmetic = f", and arithmetic was {suite.arithmetic}" * (suite.arithmetic != "exact")
+    if version:
+        yield f"We used saliency-harness {version}."
+    yield f"The seed was {suite.seed}{arithmetic}."
+    yield from reduced_settings(run.study)

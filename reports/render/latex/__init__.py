@@ -10,7 +10,7 @@ from textwrap import fill, wrap
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from reports.content.document import Cell, Document, Line, Mark, Row, Table, printable
-from reports.content.paper.methods import Paragraph
+from reports.content.paper.prose import Prose
 from reports.render.latex.text import escape, printed_length
 
 MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "underline": r"\underline{{{}}}"}
@@ -62,14 +62,14 @@ def file_stem(name: str) -> str:
     return stem if stem == name else f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def paragraph(text: Paragraph) -> str:
-    """A paragraph with its citations."""
+def prose(text: Prose) -> str:
+    """Paragraphs with their citations."""
 
     def spaced(words: str) -> str:
-        return " " * words.startswith(" ") + escape(words) + " " * words.endswith(" ")
+        return " " * words.startswith(" ") + escape(words) + " " * words[1:].endswith(" ")
 
-    line = text.typeset(spaced, lambda cited: rf"~\cite{{{','.join(work.key for work in cited)}}}")
-    return fill(line, 110, break_long_words=False, break_on_hyphens=False)
+    lines = text.typeset(spaced, lambda cited: rf"~\cite{{{','.join(work.key for work in cited)}}}")
+    return "\n\n".join(fill(line, 110, break_long_words=False, break_on_hyphens=False) for line in lines)
 
 
 def _stacked(parts: list[Table]) -> list[list[Table]]:

@@ -22,9 +22,9 @@ def test_a_run_scores_with_a_quantus_class_and_says_which_values_compare(project
     )
     assert (described["bare"]["across_models"], described["bare"]["quantus_values"]) == ("gain", "computed")
     methods = " ".join((project.out / "methods.tex").read_text().replace("\\", "").split())
-    assert "itself computed bare and quantus.MaxSensitivity" in methods
-    assert "defines sparseness, complexity and focus as we do" in methods
-    assert "and pixel_flipping, which we redefined" in methods
+    assert "itself computed bare and MaxSensitivity" in methods
+    assert "defines Sparseness, Complexity and Focus as we do" in methods
+    assert "and Pixel flipping, which we redefined" in methods
     assert "error" not in (project.out / "scores.csv").read_text()
 
 

@@ -7,6 +7,9 @@ import pytest
 
 from reports import write_reports
 from reports.content.paper.bibliography import works
+from reports.content.paper.methods import methods as methods_of
+
+CELL = ("plain", "gradient", "focus")
 
 
 def test_the_methods_give_the_settings_and_the_bibliography_just_what_was_used(make_run, tmp_path):
@@ -23,8 +26,8 @@ def test_the_methods_give_the_settings_and_the_bibliography_just_what_was_used(m
     write_reports([run], tmp_path, ["tex"])
     methods = " ".join((tmp_path / "methods.tex").read_text().split())
     for setting in (
-        "epochs = 7",
-        "with layer = layer3",
+        "at most 7 epochs",
+        "(layer = layer3)",
         "samples = 200",
         "seed was 41",
         "screening",
@@ -59,7 +62,7 @@ def test_a_run_that_does_not_record_how_values_relate_to_quantus_claims_nothing(
     run = make_run({("cnn", "gradcam", "focus"): 0.5}, metrics={"focus": {"quantus": True}})
     write_reports([run], tmp_path, ["tex"])
     methods = " ".join((tmp_path / "methods.tex").read_text().split())
-    assert "its own form of focus; this run does not record" in methods
+    assert "its own form of Focus; this run does not record" in methods
     assert "can be compared with published" not in methods
 
 
@@ -71,12 +74,71 @@ def test_the_methods_say_how_each_model_was_read_and_say_once_what_they_share(ma
         "b": read | {"weights": "b.pt"},
         "c": {"output": "probabilities", "inapplicable": dict.fromkeys(["x", "y"], "it has no attention")},
     }
-    cells = {(model, "gradcam", "focus"): 0.5 for model in models}
+    cells = {(model, "gradcam", "focus"): 0.5 for model in models} | {("a", "x", "focus"): 0.5}
     run = make_run(cells, models=models, explainers={"gradcam": {"options": {"layer": "middle"}}})
-    write_reports([run], tmp_path, ["md"])
+    text = methods_of(run).as_text()
+    for sentence in (
+        "The model a had the architecture DN121 and was used with its given weights (a.pt).",
+        "The input of a and b was prepared as follows: mean 0.5.",
+        "The output of a and b was read as logits, and probabilities were taken by a softmax.",
+        "The output of c was read as probabilities.",
+        "On a and b, gradcam read the middle layer, layer2 (28×28).",
+        "We did not run x on b and c.",
+    ):
+        assert text.count(sentence) == 1
+    assert "layer4" not in text, "no explainer read it"
+
+
+def test_a_users_own_data_and_model_are_named_in_a_whole_sentence(make_run):
+    run = make_run({("m", "gradient", "focus"): 0.5}, "Images", models={"m": {"title": "ens"}})
+    data, model, *_ = methods_of(run).as_text().split("\n\n")
+    assert data.startswith("We used our own data set, with images of 64×64 pixels. The task was to assign")
+    assert model.startswith("The model m had the architecture ens and was used with its given weights.")
+
+
+def test_the_methods_name_and_cite_nothing_that_did_not_run(make_run):
+    skipped = {"method": "lrp", "tag": "LRP", "kind": "post_hoc", "reference": "Bach et al. 2015"}
+    run = make_run(
+        {CELL: [0.1, 0.2, 0.4, 0.3, 0.9], ("plain", "gradient", "rrs"): "needs_classes"},
+        explainers={"lrp": skipped, "edges": {"method": "edges", "tag": "edges", "kind": "control"}},
+        models={"plain": {"inapplicable": {"lrp": "needs a plain ReLU network"}}},
+        metrics={"rrs": {"reference": "Agarwal et al. 2022"}},
+    )
+    prose = methods_of(run)
+    assert "The explainer was gradient." in prose.as_text()
+    assert "jackknife" in prose.as_text()
+    unused = "lrp Bach Agarwal control edges median Woodruff Holm t.test patch erdict Adam Quantus robustness"
+    assert re.findall("|".join(unused.split()), prose.as_text()) == []
+    assert prose.cited == []
+
+
+def test_a_training_is_told_in_words(make_run):
+    recipe = {"epochs": 30, "batch_size": 8, "learning_rate": 1e-4, "patience": 5, "schedule": "cosine"}
+    recipe |= {"augment": False, "class_weights": True, "weight_decay": 0.0}
+    model = {"training": recipe, "pretraining": "ImageNet"}
+    text = methods_of(make_run({CELL: 0.5}, models={"plain": model})).as_text()
     assert (
-        "For a and b, the preprocessing was mean 0.5; the output was logits; the link was softmax; the CAM "
-        "layer was layer4 (7×7); the middle layer was layer2 (28×28). For a, the weights were a.pt. For b, "
-        "the weights were b.pt. For c, the output was probabilities; x and y did not apply (it has no "
-        "attention)."
-    ) in (tmp_path / "methods.md").read_text(encoding="utf-8")
+        "was trained from ImageNet weights (Deng et al. 2009). We trained plain for at most 30 epochs "
+        "in batches of 8 at a learning rate of 0.0001. Training of plain used Adam, a cosine schedule with "
+        "warm-up and a loss that weighs all classes alike. For plain, we kept the epoch with the best "
+        "validation macro F1 score, and stopped after 5 epochs without a better one."
+    ) in text
+
+
+@pytest.mark.parametrize(
+    ("task", "size", "said", "unsaid"),
+    [
+        ("regression", [8, 16, 12], ["volumes of 8×16×12 voxels", "explained the predicted value"], "logit."),
+        ("segmentation", [24, 48], ["images of 24×48 pixels", "region of its mask (Vinogradova"], "voxel"),
+    ],
+)
+def test_the_methods_follow_the_task_and_the_shape(make_run, task, size, said, unsaid):
+    run = make_run({CELL: 0.5})
+    dataset = run.study.dataset.model_copy(update={"task": task, "size": size})
+    cohort = run.study.cohort.model_copy(update={"region": "mask"})
+    _ = run.task_summary  # Of the classification that the tables hold.
+    run.study = run.study.model_copy(update={"dataset": dataset, "cohort": cohort})
+    text = methods_of(run).as_text()
+    assert all(words in text for words in said)
+    assert unsaid not in text
+    assert "to one of 2 classes" not in text

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from reports import write_reports
+from reports.render.latex import file_stem
 from reports.render.latex.text import escape
 
 NUMBER = re.compile(r"\d+\.\d+(?:e-?\d+)?")
@@ -106,3 +107,41 @@ def test_the_verdicts_and_every_mark_are_typeset(make_judged, compiled):
     assert "Verdicts on ISIC" in text
     assert "[U+" not in text
     assert all(mark in text for mark in "†‡§×")
+
+
+@pytest.mark.parametrize("columns", ["onecolumn", "twocolumn"])
+def test_each_models_tables_and_figures_drop_into_an_article(make_judged, compiled, tmp_path, columns):
+    odd = "a_b & 50%  #1 皮"
+    levels = {"gradient": 0.3, "gradcam": 0.0, "edges": 0.02}
+    cells = {
+        (model, label, "added_faithfulness"): level + shift + np.linspace(-0.05, 0.05, 20)
+        for model, shift in (("plain", 0), (odd, 0.4))
+        for label, level in levels.items()
+    }
+    run = make_judged({cell: [*values] for cell, values in cells.items()})
+    files = [path.relative_to(tmp_path) for path in write_reports([run], tmp_path) if path.suffix == ".tex"]
+    floats = [file for file in files if file.parent.name]
+    assert [file.stem.partition("-")[0] for file in floats] == [*["scores", "verdict"] * 2, "scores"]
+    inputs = "".join(rf"\input{{{file.as_posix()}}}\clearpage" for file in floats)
+    article = ARTICLE.replace("twocolumn", columns).replace(r"\input{methods}\input{table1}", inputs)
+    (tmp_path / "article.tex").write_text(article)
+    scores, verdict, other, _, figure, _ = (" ".join(p.split()) for p in compiled(run, file="article.tex"))
+    assert "Table 1: Scores of the explainers of model plain" in scores
+    assert re.search(r"gradient post-hoc 0\.300 \[0\.28\d, 0\.31\d\].* edges control 0\.0200", scores)
+    assert "0.700" in other
+    assert "0.700" not in scores + verdict
+    assert "b & 50% #1" in other
+    assert re.search("Table 2: Verdicts .* model plain.* gradient informative 0.300", verdict)
+    assert re.search(r"Figure 1: ISIC, models plain .* Scores with their 95% intervals", figure)
+
+
+def test_the_tables_of_a_model_that_is_gone_are_removed(make_run, tmp_path):
+    for model in ("plain", "bcos"):
+        write_reports([make_run({(model, "gradient", "focus"): 0.5})], tmp_path / "out", ["tex"])
+    assert [path.name for path in (tmp_path / "out/tables").iterdir()] == ["scores-bcos.tex"]
+
+
+def test_names_that_differ_only_in_unsafe_characters_get_files_of_their_own():
+    stems = [file_stem(name) for name in ("a%b", "a#b", "a_b", "../a", "a" * 200, "a" * 201)]
+    assert len(set(stems)) == len(stems)
+    assert all(re.fullmatch(r"\w[\w.-]{1,130}", stem) for stem in stems)
