@@ -39,6 +39,7 @@ FONT = "DejaVu Sans"
 LONGEST = 40
 LETTER = 0.062
 """About how many inches a letter takes."""
+TITLE_LETTER = LETTER * 8 / 7
 WIDTH = 7.2
 """The width of both columns of an article."""
 NARROWEST = 3.5
@@ -130,7 +131,11 @@ def draw(chart: Chart) -> Figure:
     box = type(measure(panels[0]))(*map(max, zip(*map(measure, panels), strict=True)))
     if len(panels) == 1 and isinstance(panels[0], Curves):
         box = box._replace(width=2 * box.width, height=1.5 * box.height)
-    step_x, step_y = box.left + box.width + box.right, box.top + box.height + box.bottom
+    titles = [
+        fill(label(panel.title, 80), max(12, int((box.width + 0.2) / TITLE_LETTER))) for panel in panels
+    ]
+    above = LINE * max(title.count("\n") for title in titles)
+    step_x, step_y = box.left + box.width + box.right, above + box.top + box.height + box.bottom
     across = _across(len(panels), max(1, int((WIDTH - box.shared_left) / step_x)), box.shared_left > 0)
     used = box.shared_left + across * step_x
     width = max(used, NARROWEST)
@@ -147,7 +152,7 @@ def draw(chart: Chart) -> Figure:
         bottom = height - (row + 1) * step_y + box.bottom
         axes = figure.add_axes((left / width, bottom / height, box.width / width, box.height / height))
         paint(axes, panel, column == 0)
-        axes.set_title(label(panel.title), pad=72 * (box.top - 0.22))
+        axes.set_title(titles[position], pad=72 * (box.top - 0.22))
     if series:
         handles = [_handle(s, isinstance(panels[0], Dots)) for s in series]
         place = 0.5, 0.03 / height

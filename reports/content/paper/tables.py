@@ -8,7 +8,6 @@ from reports.content.tables import model_table
 from reports.content.verdicts import verdict_table
 from reports.content.wording import (
     ARROWS,
-    NO_VALUE,
     counted,
     joined,
     model_name,
@@ -44,4 +43,5 @@ def _reading(run: Run, model: str) -> Iterator[str]:
     yield f"Intervals take the {sampling_unit(run)} as the unit."
     if any(study.explainers[label].is_control for label in rows["explainer"]):
         yield "Controls are maps made without the model."
-    yield f"{ARROWS['higher']} means higher is better, {ARROWS['lower']} lower, and {NO_VALUE} no value."
+    yield f"{ARROWS['higher']} means higher is better and {ARROWS['lower']} lower."
+    yield "A dash stands for no value."

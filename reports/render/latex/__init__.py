@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from reports.content.document import Cell, Document, Line, Mark, Row, Table, printable
 from reports.content.paper.prose import Prose
+from reports.content.wording import ARROWS
 from reports.render.latex.text import escape, printed_length
 
 MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "underline": r"\underline{{{}}}"}
@@ -18,7 +19,7 @@ MARKS: dict[Mark, str] = {None: "{}", "bold": r"\textbf{{\boldmath {}}}", "under
 PAGE_WIDTH = 240
 PAGE_HEIGHT = 40
 ARTICLE_WIDTH = 135  # At 7 pt, this about fills 16.5 cm.
-NARROW_WIDTH = 80
+NARROW_WIDTH = 110
 ARTICLE_HEIGHT = 44
 HEADER_HEIGHT = 4
 ARTICLE_NAME = 13
@@ -36,7 +37,8 @@ def render(document: Document) -> str:
 def render_float(table: Table, label: str = "saliency") -> str:
     """One table for an article, which numbers it itself. A wide one is split between families."""
     title = re.sub(r"^Table \d+: ", "", table.title)
-    names = [column.family is None for column in table.columns]
+    is_narrow = _width(table) <= NARROW_WIDTH and sum(map(_height, table.rows)) <= ARTICLE_HEIGHT // 2
+    names = [column.family is None and not is_narrow for column in table.columns]
     blocks = [
         [
             [_wrapped(c, ARTICLE_NAME) if name else c for c, name in zip(row, names, strict=True)]
@@ -45,7 +47,6 @@ def render_float(table: Table, label: str = "saliency") -> str:
         for block in table.blocks
     ]
     parts = _pages(replace(table, blocks=blocks), ARTICLE_WIDTH, ARTICLE_HEIGHT - HEADER_HEIGHT)
-    is_narrow = len(parts) == 1 and _width(parts[0]) <= NARROW_WIDTH
     return _template("table.tex.jinja").render(
         title=title, label=label, floats=_stacked(parts), is_narrow=is_narrow
     )
@@ -159,7 +160,10 @@ def _wrapped_line(line: Line, width: int) -> list[Line]:
     text = printable(line.text)
     # A word stays whole, unless it is very long.
     width = max(width, min(CELL_WIDTH, max(map(printed_length, text.split()), default=0)))
-    return [replace(line, text=piece) for piece in wrap(text, width * len(text) // _length(line))]
+    pieces = wrap(text, width * len(text) // _length(line))
+    if len(pieces) > 1 and pieces[-1] in ARROWS.values():
+        pieces[-2:] = [" ".join(pieces[-2:])]
+    return [replace(line, text=piece) for piece in pieces]
 
 
 def _heading(title: str) -> str:

@@ -1,6 +1,6 @@
 import shutil
 import subprocess
-from itertools import count
+from itertools import combinations, count
 
 import pytest
 
@@ -46,3 +46,20 @@ def test_only_what_changed_is_drawn_again_and_only_our_own_files_are_removed(mak
     assert figure.read_text() == "drawing 2"
     write_reports([make_run({CELL: "no_mask"})], tmp_path)
     assert list(figure.parent.glob("[!.]*")) == [users]
+
+
+def test_long_names_stay_inside_the_figure_and_apart(make_thesis):
+    run = make_thesis("Relative representation stability")
+    long = {
+        label: m.model_copy(update={"title": f"{label} under a very long name"})
+        for label, m in run.study.metrics.items()
+    }
+    run.study = run.study.model_copy(update={"metrics": long})
+    for name in ("scores", "gallery-plain"):
+        figure = run.figures[name]
+        drawn, page = figure.get_tightbbox(), figure.bbox_inches
+        assert page.contains(drawn.x0, drawn.y0)
+        assert page.contains(drawn.x1, drawn.y1)
+        titles = [axes.title.get_window_extent() for axes in figure.axes if axes.get_title()]
+        assert not any(a.overlaps(b) for a, b in combinations(titles, 2))
+        assert "model" in figure.caption
