@@ -188,8 +188,8 @@ def read_network(
         try_out(classifier.float().eval().requires_grad_(False), images, request.layers)
         return classifier
 
-    # The architecture's own number of channels goes first.
-    first, *others = sorted(readable_channels(images), key=lambda count: count != len(architecture.mean))
+    likeliest = images.shape[1] if is_volume(images.shape[2:]) else len(architecture.mean)
+    first, *others = sorted(readable_channels(images), key=lambda count: count != likeliest)
     try:
         classifier = tried(first)
     except DoesNotRun as failure:

@@ -4,7 +4,7 @@ import gc
 import hashlib
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -21,13 +21,12 @@ from model_zoo.inspection.layouts import Layout, can_have_places, find_layout, h
 from model_zoo.inspection.outputs import Output
 from model_zoo.inspection.taps import TOGETHER, is_module, submodule, tapped
 from model_zoo.patterns import patterns
-from model_zoo.shapes import Size, is_volume, places, second_side
+from model_zoo.shapes import Size, is_volume, places
 from model_zoo.target import Region
 from model_zoo.weights.files import Weights
 
 T = TypeVar("T")
 ROLES = ("features", "middle", "pooled")
-TRACED_SIDE, TRACED_SIDE_OF_VOLUME = 128, 64
 # Beside the classifiers, so that copying one does not copy these.
 _DERIVED: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Any]]] = WeakKeyDictionary()
 
@@ -110,6 +109,8 @@ class Classifier(nn.Module):
     layers: Layers
     trial_images: Tensor
     """A few images of the data set, on which every faster copy must give what the network gives."""
+    traced_size: Size
+    """The size at which its layers are found."""
     resizable = False
     """Whether it also takes larger images."""
     is_short_lived = False
@@ -160,16 +161,9 @@ class Classifier(nn.Module):
     def size(self) -> Size:
         return tuple(self.trial_images.shape[2:])
 
-    @property
-    def traced_size(self) -> Size:
-        """On a small image, a deep network's last feature map has too few places to be told from a vector."""
-        least = TRACED_SIDE_OF_VOLUME if is_volume(self.size) else TRACED_SIDE
-        factor = math.ceil(least / second_side(self.size)) if self.resizable else 1
-        return tuple(factor * side for side in self.size)
-
     def declare_input(self, images: Tensor) -> None:
         """It takes images like these, which become its trial images."""
-        self.trial_images = images.cpu()
+        self.trial_images, self.traced_size = images.cpu(), tuple(images.shape[2:])
         self.encode.expect(images)
 
     def patterns(self, count: int, size: Size | None = None) -> Tensor:
@@ -293,18 +287,18 @@ class Classifier(nn.Module):
             yield layer
         layer.tensors = [result() for result in results]
 
-    def grids(self, paths: Sequence[str], convolutional: Collection[str] = ()) -> dict[str, tuple[int, ...]]:
+    def grids(self, paths: Sequence[str], known: Mapping[str, Size]) -> dict[str, Size]:
         """The grid, at the traced size, of each of these tensors that is a feature map.
 
-        The `convolutional` ones are known to be laid out as the image is.
+        The `known` ones are laid out as the image is, on these grids, and need not be watched.
         """
-        grids = {}
-        for path, tensor in self._responses(paths).items():
+        grids = {path: grid for path, grid in known.items() if math.prod(grid) > 1}
+        self._layouts |= {path: Layout(size=self.size) if path in grids else None for path in known}
+        others = [path for path in paths if path not in known]
+        for path, tensor in self._responses(others).items() if others else ():
             if not can_have_places(tensor, self.size):
                 self._layouts[path] = None
-            elif (
-                layout := Layout(size=self.size) if path in convolutional else find_layout(tensor, self.size)
-            ):
+            elif layout := find_layout(tensor, self.size):
                 self._layouts[path], grids[path] = layout, tuple(layout.as_map(tensor).shape[2:])
         return grids
 

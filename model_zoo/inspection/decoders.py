@@ -9,7 +9,7 @@ from math import prod
 
 from torch import nn
 
-from model_zoo.inspection.layers import Grids, Layers, find_blocks, keeps_places
+from model_zoo.inspection.layers import Grids, Layers, convolutional_grids, find_blocks
 from model_zoo.inspection.recording import Recording, is_weighted, upstream
 from model_zoo.inspection.taps import is_module
 
@@ -24,7 +24,10 @@ def find_decoder_layers(network: nn.Module, recording: Recording, grids_of: Grid
         if value.names and is_module(value.names[0]) and value.is_spread and value.edge not in in_head
         if any(map(is_weighted, upstream([value.edge], is_weighted)))
     }
-    grids = grids_of([*maps], [name for name, value in maps.items() if keeps_places(recording, value)])
+    # Watching every one in a large volume would take gigabytes.
+    last_of_shape = {value.shape: name for name, value in maps.items()}
+    maps = {name: value for name, value in maps.items() if name in last_of_shape.values()}
+    grids = grids_of([*maps], convolutional_grids(recording, maps))
     last_on_grid = {prod(grids[name]): name for name in maps if name in grids}
     coarsest_first = [last_on_grid[places] for places in sorted(last_on_grid)] or [None]
     middle = coarsest_first[len(coarsest_first) // 2]

@@ -5,7 +5,7 @@ through, that gets it at many places, and whose places answer to the matching pl
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -24,7 +24,7 @@ MOST_LAYERS_BEHIND = 4
 """Keys and values of a class token's last attentions may lie behind the last map, but no more."""
 MOST_CANDIDATES = 8
 Grid = tuple[int, ...]
-Grids = Callable[[Sequence[str], Collection[str]], dict[str, Grid]]
+Grids = Callable[[Sequence[str], Mapping[str, Grid]], dict[str, Grid]]
 """`Classifier.grids`."""
 
 
@@ -50,7 +50,7 @@ def find_layers(network: nn.Module, recording: Recording, grids_of: Grids) -> La
     nearest, last, is_bypassed = _last_maps(recording)
     pooled = _joined([_pooled(recording, value) for value in last] or [_pooled(recording, None)])
     values = stages | {value.names[0]: value for value in (*nearest, *last)}
-    convolutional = [name for name, value in values.items() if keeps_places(recording, value)]
+    convolutional = convolutional_grids(recording, values)
     grids = grids_of([*values, *(pooled.split(TOGETHER) if pooled else ())], convolutional)
     is_cropped, is_padded = recording.is_cropped(last), recording.is_padded()
     middle = None if last and (is_cropped or is_padded) else _middle(recording, stages, grids)
@@ -112,7 +112,12 @@ def _last_maps(recording: Recording) -> tuple[list[Value], list[Value], bool]:
         dropped.update(fed)
 
 
-def keeps_places(recording: Recording, value: Value) -> bool:
+def convolutional_grids(recording: Recording, values: Mapping[str, Value]) -> dict[str, Grid]:
+    """Of those that are laid out as the image is."""
+    return {name: tuple(value.shape[2:]) for name, value in values.items() if _keeps_places(recording, value)}
+
+
+def _keeps_places(recording: Recording, value: Value) -> bool:
     """Whether convolutions and steps that work place by place lead from the image to it."""
     is_one_map = len(value.shape) == recording.axes and value.shape[0] == 1
     return is_one_map and recording.image in upstream(

@@ -30,14 +30,14 @@ class Value:
     order: int
     names: list[str] = field(default_factory=list)
     """The plainest first."""
-    gradient: Tensor | None = None
+    reached: Tensor | None = None
+    """Where its gradient is not zero."""
 
     @cached_property
     def is_spread(self) -> bool:
         """Whether the gradient reaches many places of it: unlike a pooled vector or a class token."""
-        if self.gradient is None or len(self.shape) < 3:
+        if (reached := self.reached) is None or len(self.shape) < 3:
             return False
-        reached = self.gradient != 0
         counts = [int(reached.movedim(axis, 0).flatten(1).any(1).sum()) for axis in range(reached.ndim)]
         return prod(sorted(counts)[:-1]) > 2
 
@@ -122,7 +122,8 @@ class Recording:
 
     def _keep_gradients(self) -> None:
         def keep(value: Value, gradients: tuple[Tensor | None, ...]) -> None:
-            value.gradient = gradients[value.edge[1]]
+            gradient = gradients[value.edge[1]]
+            value.reached = None if gradient is None else gradient != 0
 
         with ExitStack() as hooks:
             for value in self.values.values():

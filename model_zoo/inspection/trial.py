@@ -1,5 +1,6 @@
 """The first passes through a network: they show how to feed it, what it gives, and what is wrong with it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,11 +14,12 @@ from model_zoo.inspection.layers import find_layers
 from model_zoo.inspection.outputs import Output, read_output
 from model_zoo.inspection.recording import Recording
 from model_zoo.inspection.taps import TOGETHER, submodule
-from model_zoo.shapes import Size, channels_last, is_volume, size_text
+from model_zoo.shapes import Size, channels_last, is_volume, second_side, size_text
 from model_zoo.target import BACKGROUND_AND_FOREGROUND, VALUE
 
 USUAL_SIZES = (224, 256, 299, 384, 512, 32)
 USUAL_SIZES_OF_VOLUMES = (32, 64, 96, 128)
+TRACED_SIDE, TRACED_SIDE_OF_VOLUME = 128, 64
 REPEATED, BATCHED = 1e-5, 1e-3
 """How far an image's logits may move, as a share of the largest, when it is run again and in a batch."""
 
@@ -39,6 +41,7 @@ def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = 
     larger = [side + 32 for side in classifier.size], [2 * side for side in classifier.size]
     segments = classifier.card.task == "segmentation"  # Its region has one size.
     classifier.resizable = not segments and any(_takes(classifier, tuple(size)) for size in larger)
+    classifier.traced_size = _traced_size(classifier) if classifier.resizable else classifier.size
     recording = Recording(
         network.body, network, classifier.encode(classifier.patterns(1, classifier.traced_size))
     )
@@ -56,6 +59,20 @@ def try_out(classifier: Classifier, images: Tensor, layers: Mapping[str, Any] = 
     if "pooled" in given:
         with torch.no_grad(), classifier.watching("pooled"):
             classifier(images[:1])
+
+
+def _traced_size(classifier: Classifier) -> Size:
+    """On a small image, a deep network's last feature map has too few places to be told from a vector.
+
+    Of a large volume, the record of a pass would take several times the memory of any explainer.
+    """
+    size = classifier.size
+    least = TRACED_SIDE_OF_VOLUME if is_volume(size) else TRACED_SIDE
+    while is_volume(size) and second_side(size) >= 2 * least and not any(side % 2 for side in size):
+        if not _takes(classifier, half := tuple(side // 2 for side in size)):
+            break
+        size = half
+    return tuple(math.ceil(least / second_side(size)) * side for side in size)
 
 
 def _first_output(classifier: Classifier, batch: Tensor) -> Output:
@@ -168,6 +185,7 @@ def _check_one_answer(classifier: Classifier, batch: Tensor) -> None:
         )
     for position in (-1, 0):
         image, expected = batch[position][None].requires_grad_(), together[position]
+        alone = together  # Frees the graph of the image before.
         try:
             with torch.enable_grad():
                 alone = classifier(image)
