@@ -115,6 +115,9 @@ class DatasetInfo(Record):
     multilabel: bool
     task: Literal["classification", "regression", "segmentation"] = "classification"
     size: int | list[int]
+    channels: int = 3
+    preparation: str = ""
+    """How values were scaled, axes turned and images brought to their size, in words."""
     grouped_by: list[str] | None = None
     """What told patients or lesions apart. Empty if every image is its own group, and None if unrecorded."""
     hash: str = ""

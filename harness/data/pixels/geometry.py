@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch.nn.functional import interpolate
@@ -111,7 +112,7 @@ class Geometry:
     def labels(self, labels: np.ndarray) -> np.ndarray:
         """Each pixel of the whole mask gets the label that covers most of it."""
         best, most = np.zeros(self.sizing.shape, np.uint8), np.zeros(self.sizing.shape, np.float32)
-        for label in np.unique(labels[labels > 0]):
+        for label in np.setdiff1d(pd.unique(labels.ravel("K")), [0]).tolist():
             cover = self._cover(labels == label)
             best[cover > most], most = label, np.maximum(cover, most)
         return best * self.mask(labels > 0)
@@ -180,21 +181,21 @@ class Geometry:
         return self._centre(self._resized(inside, "box"), 0)
 
     def _resized(self, layer: np.ndarray, method: str) -> np.ndarray:
-        spans, layer = self._spans(layer.shape), layer.astype(np.float32, copy=False)
+        spans, sides = self._spans(layer.shape), self.scaled
+        if layer.shape == sides and spans == [(0, side) for side in sides]:
+            return layer.astype(np.float32, copy=False)
         if method in OF_TORCH:
-            part = torch.from_numpy(layer[tuple(slice(round(a), round(b)) for a, b in spans)].copy())
+            part = np.array(layer[tuple(slice(round(a), round(b)) for a, b in spans)], np.float32)
             mode = method if method == "area" else "trilinear" if layer.ndim == 3 else "bilinear"
-            return interpolate(part[None, None], self.scaled, mode=mode)[0, 0].numpy()
-        # Pillow's filters are separable, so they resize any number of axes, one at a time.
-        for axis, length in reversed(list(enumerate(self.scaled))):
-            if (length, spans[axis]) != (layer.shape[axis], (0, length)):
-                moved = np.moveaxis(layer, axis, -1)
-                lines = Image.fromarray(moved.reshape(-1, moved.shape[-1]))
-                lines = _resized_picture(
-                    lines, (lines.height, length), [(0, lines.height), spans[axis]], method
-                )
-                layer = np.moveaxis(np.asarray(lines).reshape(*moved.shape[:-1], length), -1, axis)
-        return layer
+            return interpolate(torch.from_numpy(part)[None, None], sides, mode=mode)[0, 0].numpy()
+        if layer.ndim == 2:
+            return _resized_plane(layer, sides, spans, method)
+        # Pillow's filters are separable: first each slice, as files store them, and then across the slices.
+        slices = np.stack(
+            [_resized_plane(one, sides[1::-1], spans[1::-1], method).ravel() for one in layer.T]
+        )
+        area = slices.shape[1]
+        return _resized_plane(slices, (sides[2], area), [spans[2], (0, area)], method).reshape(sides[::-1]).T
 
     def _centre(self, scaled: np.ndarray, padding: float) -> np.ndarray:
         centre = np.full(self.sizing.shape + scaled.shape[len(self.source) :], padding, scaled.dtype)
@@ -204,6 +205,12 @@ class Geometry:
             placed.append(slice(max(0, -offset), length - offset))
         centre[tuple(placed)] = scaled[tuple(taken)]
         return centre
+
+
+def _resized_plane(plane: np.ndarray, sides: tuple[int, ...], spans: list[Span], method: str) -> np.ndarray:
+    if not plane.any():  # As most slices of a mask are
+        return np.zeros(sides, np.float32)
+    return np.asarray(_resized_picture(Image.fromarray(plane.astype(np.float32)), sides, spans, method))
 
 
 def _resized_picture(

@@ -1,5 +1,6 @@
 """From a file's values to brightness, with black at 0 and white at 1."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,12 +60,13 @@ def _require_finite(values: np.ndarray) -> None:
 def scaled(values: np.ndarray, intensities: Sequence[Intensity]) -> np.ndarray:
     """Each channel, on the last axis, scaled on its own. Several intensities each make a channel of one."""
     _require_finite(values)
-    result = np.empty((*values.shape[:-1], values.shape[-1] * len(intensities)), np.float32)
+    order: Any = "F" if values.ndim == 4 else "C"  # As files store them
+    result = np.empty((*values.shape[:-1], values.shape[-1] * len(intensities)), np.float32, order)
     for index in range(result.shape[-1]):
         channel, intensity = values[..., index // len(intensities)], intensities[index % len(intensities)]
         black, white = _black_and_white(channel, intensity)
         brightness = result[..., index]
-        np.subtract(channel, black, out=brightness)
+        np.subtract(channel, black, out=brightness, dtype=float, casting="same_kind")
         brightness /= (white - black) or 1
         if isinstance(intensity, Window):
             brightness.clip(0, 1, out=brightness)
@@ -78,8 +80,14 @@ def _black_and_white(channel: np.ndarray, intensity: Intensity) -> Iterable[floa
         return np.percentile(channel, intensity.percentiles) if intensity.percentiles else intensity.ends
     if intensity == "minmax":
         return float(channel.min()), float(channel.max())
-    counted = channel[channel != 0] if intensity == "zscore_nonzero" and channel.any() else channel
-    mean, deviation = counted.mean(dtype=float), counted.std(dtype=float) or 1
+    counted = channel.ravel("K")
+    counted = counted[counted != 0] if intensity == "zscore_nonzero" and counted.any() else counted
+    mean = counted.mean(dtype=float)
+    # In parts, since `std` would copy a whole scan in double precision.
+    deviation = (
+        math.sqrt(sum(np.square(part - mean).sum() for part in np.array_split(counted, 64)) / len(counted))
+        or 1
+    )
     return [mean + z * deviation for z in Z_RANGE]
 
 

@@ -169,12 +169,12 @@ def exact_labels(
             "Give the mask itself, or list the values that are inside, as in `dataset.mask_values: [1, 2]`.",
         )
     labels = (values.round() if values.dtype.kind == "f" else values).astype(np.uint8)
-    if high == 255 and (labels[labels > 0] < 255).any():
+    if high == 255 and ((labels > 0) & (labels < 255)).any():
         raise UnclearPixels(
             'has other labels beside 255, which may mean "ignore"',
             "List the values that are inside, as in `dataset.mask_values: [1, 2]`.",
         )
-    border = np.mean([labels.take([0, -1], axis).astype(bool).mean() for axis in range(labels.ndim)])
+    border = np.mean([(labels.swapaxes(0, axis)[[0, -1]] > 0).mean() for axis in range(labels.ndim)])
     background = MaskBackground.COVERED if border > 0.75 else MaskBackground.BLACK if labels.any() else None
     return labels // 255 if high == 255 else labels, background
 
