@@ -55,12 +55,12 @@ def _options(function: Callable[..., Any]) -> str:
 def _explainers() -> Iterator[list[str]]:
     model = initial_classifier(Request("resnet18", ("a", "b"), SIZE), "scratch")
     probe = Probe(model, torch.rand(1, 3, SIZE, SIZE), torch.tensor([0]))
-    yield ["Name (tag)", "Map", "Claims", "Options", "Needs", "Passes", "Reference"]
+    yield ["Name (in reports, tag)", "Map", "Claims", "Options", "Needs", "Passes", "Reference"]
     for entry in sorted((EXPLAINERS[name] for name in EXPLAINERS.names()), key=lambda entry: entry.name):
         if entry.is_builtin:
             options = defaults(entry.function)
             needs, cost = described(entry.needs_with(options)), str(entry.cost_of(probe, options))
-            name = f"`{entry.name}` ({'control' if entry.kind == 'control' else entry.tag})"
+            name = f"`{entry.name}` ({entry.title}{'' if entry.kind == 'control' else f', {entry.tag}'})"
             claim = "" if entry.from_file else entry.claim_with(options)
             hides = " It hides pixels." if claim and entry.hides_pixels_with(options) else ""
             yield [
@@ -110,7 +110,7 @@ def _description(metric: Metric) -> str:
 
 
 def _metrics() -> Iterator[list[str]]:
-    yield ["Name", "Value", "Better", "Chance", "Cost", "Options", "Reference"]
+    yield ["Name (in reports)", "Value", "Better", "Chance", "Cost", "Options", "Reference"]
     for family, metrics in groupby(_by_family(), lambda metric: metric.family):
         yield [f"**{family}**", *[""] * 6]
         for metric in metrics:
@@ -118,8 +118,8 @@ def _metrics() -> Iterator[list[str]]:
             notes += ["Summarised by the median."] * (metric.summarised_by == "median")
             chance = _chance(metric.chance_with(defaults(metric.function)))
             yield [
-                f"`{metric.name}`", " ".join([_description(metric), *notes]), metric.better, chance,
-                _cost(metric), _options(metric.function), metric.reference,
+                f"`{metric.name}` ({metric.title})", " ".join([_description(metric), *notes]), metric.better,
+                chance, _cost(metric), _options(metric.function), metric.reference,
             ]  # fmt: skip
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from textwrap import shorten
+from textwrap import TextWrapper, shorten
 from typing import Any
 
 from harness.stages.models import Facts, Model
 
+WIDTH = 100
 CLASSES_WIDTH = 80
 TARGETS = {
     "predicted": "a class's logits, summed where the model predicts that class in the unchanged image",
@@ -63,4 +64,7 @@ def summary(models: Sequence[Model], device: str) -> Iterator[str]:
         }
         count = f", {len(replicates)} replicates" * (len(replicates) > 1)
         yield f"{name}: {model.spec.title or model.first_facts.title}{count}, on {device}"
-        yield from (f"  {topic:<8}{text}" for topic, text in lines.items() if text)
+        for topic, text in lines.items():
+            yield from TextWrapper(
+                WIDTH, f"  {topic:<8}", " " * 10, break_long_words=False, break_on_hyphens=False
+            ).wrap(text)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
-from reports.content.wording import NO_VALUE, joined, measurement
+from reports.content.wording import joined, measurement
 from reports.run import Run
-from reports.schema import PROBABILITY
+from reports.schema import DICE, PROBABILITY
 
 NO_FINDING = "no finding"
 
@@ -17,15 +17,18 @@ class Case:
 
     truth: str
     prediction: str
-    """With its probability, or for a segmentation its Dice score."""
+    """A class comes with its probability."""
     explained: str
     """The class that the maps are of."""
     is_wrong: bool = False
+    overlap: str = ""
+    """Of a segmentation's predicted and true area of that class."""
 
     @property
     def lines(self) -> list[str]:
         prediction = self.prediction + ", wrong" * self.is_wrong
         parts = {"Truth": self.truth, "Predicted": prediction, "Explained": self.explained}
+        parts["Overlap with the truth"] = self.overlap
         return [f"{name}: {text}" for name, text in parts.items() if text]
 
 
@@ -47,9 +50,8 @@ def _case(row: dict[Any, Any], target: str) -> Case:
     if "error" in row:
         return Case(measurement(row["label"]), measurement(row["predicted"]), "")
     if "dice" in row:
-        return Case(
-            "", f"Dice {_decimals(row.get(f'dice_{target}', row['dice']))} with the true mask", target
-        )
+        dice = row.get(DICE + target, row["dice"])
+        return Case("", "", target, overlap=f"{dice:.0%} (Dice)" if isfinite(dice) else "")
     truth, predicted = ([name for name in row[key].split("|") if name] for key in ("label", "predicted"))
 
     def with_probability(name: str) -> str:
@@ -66,7 +68,3 @@ def _case(row: dict[Any, Any], target: str) -> Case:
 def _percent(probability: float) -> str:
     """Rounding never makes a model look certain."""
     return ">99%" if probability > 0.995 else "<1%" if probability < 0.005 else f"{probability:.0%}"
-
-
-def _decimals(value: float) -> str:
-    return f"{value:.2f}" if isfinite(value) else NO_VALUE

@@ -135,11 +135,11 @@ def _performance(run: Run, model: str) -> str:
     if (value := run.task_scores(score).get(model)) is None:
         return ""
     if score == "mae":
-        return f"On the test images, its predicted value is off by {measurement(value)} on average."
+        return f"On the test images, the model's value is off by {measurement(value)} on average."
     if score == "dice":
-        return f"On the test images, its outlines overlap the true ones by {value:.0%} (Dice)."
+        return f"On the test images, the model's outlines overlap the true ones by {value:.0%} (Dice)."
     wholly = " about every finding" * run.study.dataset.multilabel
-    return f"It is right{wholly} on {value:.0%} of the test images."
+    return f"The model is right{wholly} on {value:.0%} of the test images."
 
 
 def _warnings(run: Run, model: str) -> Iterator[str]:

@@ -203,7 +203,7 @@ class Scene:
             None if map_ is None else self.overlay(map_),
             None
             if self.inside is None
-            else outline(flat(self.inside, point), 384 if self.is_volume else 256),
+            else outline(flat(self.inside, point), 640 if self.is_volume else 256),
         )
 
 

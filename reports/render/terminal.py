@@ -91,13 +91,14 @@ class Screen:
 
     def _widths(self, table: Table) -> list[int]:
         """What each column needs, up to a limit beyond which its text wraps."""
-        room = (self.console.width - WIDEST_VALUE) // sum(column.key for column in table.columns) - GAP
+        widest_value = max(WIDEST_VALUE, self.console.width // 3)
+        room = (self.console.width - widest_value) // sum(column.key for column in table.columns) - GAP
         widest_name = max(NARROWEST_NAME, room)
         widths = []
         for i, (column, heading) in enumerate(zip(table.columns, self._headings(table), strict=True)):
             cells = [heading, *(self._cell(row[i]) for row in table.rows)]
             needed = max(line.cell_len for cell in cells for line in cell.split(allow_blank=True))
-            widths.append(min(needed, widest_name if column.key else WIDEST_VALUE))
+            widths.append(min(needed, widest_name if column.key else widest_value))
         return widths
 
     def _cell(self, cell: Cell) -> Text:

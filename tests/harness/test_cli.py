@@ -7,11 +7,14 @@ from reports import Run
 
 
 def test_run_prints_the_leaderboard(command, finished):
-    status, out, _ = command(
+    status, out, said = command(
         "run", finished.suite, "--out", finished.out, "--set", "cohort.limit=2", "--set", "seed=0"
     )
     assert status == 0
-    assert "Select. ↓" in out
+    assert "Selectivity ↓" in out
+    about_models = [line for line in said.splitlines() if line.startswith("  ")]
+    assert about_models
+    assert max(map(len, out.splitlines() + about_models)) <= 100
     assert Run(finished.out).info["cohort"]["images"] == 2
 
 

@@ -17,7 +17,7 @@ from reports.content.names import TASK_SCORES
 from reports.content.panels import BLUE_TO_RED, Chart, ColourBar, explainer_pens
 from reports.content.patches import sheet
 from reports.content.pictures import BAR_LABELS, OUTLINE, colour_bar
-from reports.content.wording import HIDES_PIXELS
+from reports.content.wording import HIDES_PIXELS, what_is_explained
 from reports.run import Run
 from reports.schema import VERDICT_METHOD
 from reports.statistics.verdict import MARGIN, Verdict
@@ -40,6 +40,7 @@ def run_data(name: str, run: Run, conclusions: list[Conclusion], charts: Charts,
     subgroups = _subgroups(run.subgroups, SUBGROUP_ROWS // runs)
     return {
         "prefix": prefix,
+        "explained": f"Each image is explained for {what_is_explained(study)}." if run.has_model else "",
         "models": [_model(run, conclusion, prefix) for conclusion in conclusions],
         "explainers": [
             {"label": label, "name": study.explainer_name(label), "meaning": explainer.meaning}

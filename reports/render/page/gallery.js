@@ -45,7 +45,7 @@ const factsOf = item => element("span", { class: item.wrong ? "facts wrong" : "f
 function showExamples(view, place) {
   const explainer = view.run.explainers.find(own => own.label === view.model.explainer), { images } = view;
   const items = images.examples.map(image => images.cases.find(item => item.image === image))
-    .filter(item => item && images.tile(item.image, explainer?.label)?.map);
+    .filter(item => item && images.tile(item.image, explainer?.label)?.map).slice(0, images.planes?.length ? 2 : 3);
   place.querySelector(".tiles").replaceChildren(...items.map(item => element(
     "div", {}, !images.planes.length && zoomable(view, item, null, []), zoomable(view, item, explainer, [factsOf(item)]),
   )));
@@ -102,7 +102,7 @@ function galleryOf(view, count) {
   const some = images.cases.length < images.cohort
     && `The page holds ${images.cases.length} of the ${images.cohort} images${metric ? ", chosen from each explainer's worst and best" : ""}.`;
   return [
-    element("p", { class: "caption" }, [ranking, some].filter(Boolean).join(" ")),
+    element("p", { class: "caption" }, [view.run.explained, ranking, some].filter(Boolean).join(" ")),
     ...[...images.cases].sort((a, b) => turn(a) - turn(b)).slice(0, count).map(row),
   ];
 }

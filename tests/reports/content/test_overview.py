@@ -12,8 +12,8 @@ def focus(values):
 
 def test_the_columns_are_those_of_the_paper(make_study, tables):
     assert " | ".join(tables(make_study(["plain"], ["gradient"]))[0][0]) == (
-        "Dataset | ID | Model | Pretraining | (B)ACC ↑ | F1 ↑ | AUC ↑ | Selectivity ↓ | Correl. ↑ | Sens. ↓ | "
-        "RRS ↓ | Sparse. ↑ | Complex. ↓ | Focus ↑ | Att. Loc. ↑"
+        "Dataset | ID | Model | Pretraining | (B)ACC ↑ | F1 ↑ | AUC ↑ | Selectivity ↓ | Correl. ↑ | "
+        "Sens. ↓ | RRS ↓ | Sparse. ↑ | Complex. ↓ | Focus ↑ | Att. Loc. ↑"
     )
 
 

@@ -47,10 +47,17 @@ def test_winners_are_styled_on_a_terminal_and_spelt_out_in_a_pipe(make_run, prin
     assert "\x1b" not in piped
 
 
-def test_the_findings_and_table_1_are_what_stays_on_the_screen(make_study, printed):
-    titles = re.findall(r"^(Table \d+|Notes|Findings)", printed(make_study(), columns=200), re.M)
-    assert titles[0] == "Table 2"
-    assert titles[-2:] == ["Findings", "Table 1"]
+def test_each_models_verdict_is_what_stays_on_the_screen(make_judged, printed):
+    run = make_judged({(model, "gradient", "added_faithfulness"): [0.3, 0.4] * 15 for model in ("a", "b")})
+    text = printed(run, columns=200)
+    titles = re.findall(r"^(Table \d+|Notes|Findings|Verdict for \w)", text, re.M)
+    assert (titles[0], titles[-4:]) == ("Table 2", ["Findings", "Table 1", "Verdict for a", "Verdict for b"])
+    ending = text[text.index("Verdict for b") :].splitlines()
+    assert ending[1].startswith(
+        "- Use gradient. Its maps are shown to follow the model, moderately: score 0.35"
+    )
+    assert len(ending) <= 6
+    assert max(map(cell_len, ending)) <= 100
 
 
 def test_names_stay_text(make_named, odd_name, printed):

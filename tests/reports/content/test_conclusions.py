@@ -1,0 +1,60 @@
+import pandas as pd
+import pytest
+
+from reports import Run
+from reports.content.cases import cases_of
+from reports.content.conclusions import conclusions
+
+FAVOURED = {"explainers": {"gradient": {"hides_pixels": True}}}
+
+
+@pytest.mark.parametrize(
+    ("scores", "changes", "advice", "reason", "step"),
+    [
+        ([0.1, 0.2] * 30, {}, "Use gradient.", "weakly: score 0.15", "medically sound"),
+        ([0.5, 0.7] * 30, FAVOURED, "Use gradient, with caution.", "flatters it", "medically sound"),
+        ([-0.1, 0.3] * 6, {}, "No explainer can be recommended yet.", "most promising", "cohort.limit"),
+        ([0.3] * 3, {}, "No explainer can be recommended yet.", "Nothing can be tested on 3", "cohort.limit"),
+        (
+            ["no_effect"] * 9,
+            {},
+            "No explainer can be recommended yet.",
+            "than rounding",
+            "depends on the image",
+        ),
+        ([-0.02, 0.02] * 30, {}, "Use none of these explainers.", "next to nothing", "other explainers"),
+    ],
+)
+def test_a_conclusion_says_what_to_use_how_sure_that_is_and_what_to_do(
+    make_judged, scores, changes, advice, reason, step
+):
+    [conclusion] = conclusions(make_judged({("plain", "gradient", "added_faithfulness"): scores}, **changes))
+    assert conclusion.advice == advice
+    assert reason in " ".join(conclusion.certainty)
+    assert step in conclusion.steps[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "lines"),
+    [
+        (
+            {"label": "NV", "predicted": "MEL", "correct": False, "p_MEL": 0.7, "p_NV": 0.3},
+            ["Truth: NV", "Predicted: MEL (70%), wrong", "Explained: NV (30%)"],
+        ),
+        (
+            {"label": "MEL|NV", "predicted": "MEL|NV", "correct": True, "p_MEL": 0.6, "p_NV": 0.9999},
+            ["Truth: MEL and NV", "Predicted: MEL (60%) and NV (>99%)", "Explained: NV"],
+        ),
+        (
+            {"label": "NV", "predicted": "", "correct": False, "p_MEL": 0.1, "p_NV": 0.001},
+            ["Truth: NV", "Predicted: no finding, wrong", "Explained: NV (<1%)"],
+        ),
+    ],
+)
+def test_a_case_tells_truth_from_prediction_and_from_what_is_explained(make_judged, row, lines):
+    run = make_judged({("plain", "gradient", "focus"): [0.5]})
+    predictions = pd.DataFrame([{"dataset": "isic", "model": "plain", "image": "image0", "group": ""} | row])
+    assert (
+        cases_of(Run.in_memory(run.info, run.tables | {"predictions": predictions}), "plain")["image0"].lines
+        == lines
+    )
