@@ -147,7 +147,18 @@ def _name(*parts: str) -> str:
     return "/".join(["maps", *map(file_name, parts)])
 
 
-def resized(values: NDArray, side: int) -> NDArray:
-    """A square of this side, in which a pixel is the mean of those that it covers."""
-    picture = Image.fromarray(values.astype(np.float32))
-    return np.asarray(picture.resize((side, side), Image.Resampling.BOX))
+def fitted(extent: tuple[float, ...], side: int) -> tuple[int, ...]:
+    """The shape of these proportions whose longest side is `side`."""
+    return tuple(max(1, round(side * length / max(extent))) for length in extent)
+
+
+def resampled(values: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """An image or a volume of another shape. Where it shrinks, a pixel is the mean of those it covers."""
+    values = values.astype(np.float32)
+    for length in shape if shape != values.shape else ():
+        # Each turn resizes the first axis, and moves it to the end.
+        way = Image.Resampling.BOX if length <= len(values) else Image.Resampling.BILINEAR
+        rows = Image.fromarray(values.reshape(len(values), -1))
+        rows = rows.resize((rows.width, length), way)
+        values = np.moveaxis(np.asarray(rows).reshape((length, *values.shape[1:])), 0, -1)
+    return values

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from reports.maps import Maps
+from reports.maps import Maps, fitted, resampled
 from reports.placement import Placement
 
 RAMP = (
@@ -77,23 +77,6 @@ def coloured(map_: NDArray, side: int, scale: float | None = None) -> Image.Imag
 def _over(picture: Image.Image, layer: Image.Image) -> Image.Image:
     layer = layer.convert("RGBA").resize(picture.size, Image.Resampling.BILINEAR)
     return Image.alpha_composite(picture.convert("RGBA"), layer).convert("RGB")
-
-
-def fitted(extent: tuple[float, ...], side: int) -> tuple[int, ...]:
-    """The shape of these proportions whose longest side is `side`."""
-    return tuple(max(1, round(side * length / max(extent))) for length in extent)
-
-
-def resampled(values: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """An image or a volume of another shape. Where it shrinks, a pixel is the mean of those it covers."""
-    values = values.astype(np.float32)
-    for length in shape if shape != values.shape else ():
-        # Each turn resizes the first axis, and moves it to the end.
-        way = Image.Resampling.BOX if length <= len(values) else Image.Resampling.BILINEAR
-        rows = Image.fromarray(values.reshape(len(values), -1))
-        rows = rows.resize((rows.width, length), way)
-        values = np.moveaxis(np.asarray(rows).reshape((length, *values.shape[1:])), 0, -1)
-    return values
 
 
 def peak_of(values: NDArray) -> tuple[int, ...]:

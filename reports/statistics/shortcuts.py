@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reports.maps import Maps, resized
+from reports.maps import Maps, fitted, resampled
 from reports.schema import StudyInfo
 from reports.statistics.cohort import spread_over_classes
 from reports.statistics.intervals import LEVEL, score_interval
@@ -90,7 +90,7 @@ def _evidence(image: str, model: str, maps: Maps, study: StudyInfo) -> Evidence 
     return Evidence(
         [mean[regions[name]].sum() / mean.sum() if name in regions else np.nan for name in REGIONS],
         [regions[name].mean() if name in regions else np.nan for name in REGIONS],
-        {label: resized(part, SIDE) for label, part in pictured.items()},
+        {label: resampled(part, fitted(part.shape, SIDE)) for label, part in pictured.items()},
     )
 
 

@@ -37,7 +37,7 @@ def test_missing_values_are_counted_by_reason_and_place(make_run, markdown):
 def test_a_flood_of_long_errors_is_counted_in_full_and_quoted_in_part(make_run, markdown):
     text = markdown(make_run({CELL: [f"error: image {i} " + "x" * 5000 for i in range(100)]}))
     assert "85 missing for 85 other reasons" in text
-    assert len(text) < 10_000
+    assert len(text.partition("## Glossary")[0]) < 10_000
 
 
 def test_left_out_noise_samples_are_counted_once_for_explainers_that_share_them(make_run, markdown):

@@ -3,7 +3,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from reports.content.pictures import Scene, colours, resampled, scaled, three_planes
+from reports.content.pictures import Scene, colours, scaled, three_planes
+from reports.maps import resampled
 from reports.placement import Placement
 
 

@@ -9,7 +9,8 @@ from reports import Run, write_reports
 from reports.maps import Volume
 
 IMAGES = [f"image{i}" for i in range(12)]
-PIXELS = "[...node.getContext('2d').getImageData(0, 0, node.width, node.height).data]"
+PIXELS = """(copy => (copy.drawImage(node, 0, 0), [...copy.getImageData(0, 0, node.width, node.height).data]))
+    (new OffscreenCanvas(node.width, node.height).getContext("2d"))"""
 
 
 @pytest.fixture
