@@ -37,6 +37,7 @@ FEW = {
     "features_in_step": 64, "pixels": 20, "window": 8, "grid": 4, "repeats": 1, "step": 25, "patch_size": 4,
     "regions_evaluation": 4,
 }  # fmt: skip
+VOLUME = (12, 16, 20)
 ARCHS = ("small", "bcos_resnet18", "test_vit")
 
 
@@ -60,7 +61,9 @@ def few(function):
 
 @functools.cache
 def model_of(arch):
-    return classifier_of(small_cnn()) if arch == "small" else fresh(arch, size=32)
+    return (
+        classifier_of(small_cnn()) if arch == "small" else fresh(arch, size=VOLUME if arch == "cnn3d" else 32)
+    )
 
 
 def probe_on(device, arch="small", count=2, batch_size=4):
@@ -164,6 +167,25 @@ def test_metric(name, engine):
         score = scored(case_on(device), name, engine)
     assert score.status == expected.status == "ok"
     assert score.value == approx(expected.value, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["rise", "occlusion", "lime", "iba", "fullgrad", "edges", "control_contrast"]
+)
+def test_explainer_on_a_volume(name):
+    options = few(EXPLAINERS[name].function)
+    assert_same_on_the_device(lambda device: probe_on(device, "cnn3d", count=1).explain(name, **options))
+
+
+@pytest.mark.parametrize("name", ["added_faithfulness", "road", "faithfulness_correlation", "selectivity"])
+def test_metric_on_a_volume(name):
+    def score(device):
+        probe = probe_on(device, "cnn3d", count=1)
+        return scored(Case(ImageContext(probe), "gradient", {}, probe.explain("gradient")[0]), name)
+
+    expected = score(CPU)
+    with gpu() as device:
+        assert score(device)[:2] == (approx(expected.value, rel=1e-3, abs=1e-4), "ok")
 
 
 def test_planted(monkeypatch):
