@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from reports.content.names import UNNAMED_DATA
 from reports.content.panels import (
     GREY,
     Chart,
@@ -24,7 +25,7 @@ from reports.content.panels import (
 )
 from reports.content.paper.gallery import galleries
 from reports.content.patches import sheets
-from reports.content.pictures import BAR_LABELS, Scene, coloured
+from reports.content.pictures import BAR_LABELS, Scene, coloured, fitted, resampled
 from reports.content.wording import (
     ARROWS,
     class_name,
@@ -70,14 +71,15 @@ def charts_of(run: Run) -> Charts:
 def captioned(charts: Charts, name: str, run: Run) -> list[Chart]:
     """All the charts. A figure is passed on without its report, so its caption names its run and models."""
 
-    def source(chart: Chart) -> str:
-        if not run.has_model:
-            return ", ".join([name, *reduced_marks(run.study)])
-        keys = [*dict.fromkeys(key for panel in chart.panels for key in _models_in(panel, run))]
-        models = f"model{'s' * (len(keys) > 1)} {listed(model_name(key, run.study) for key in keys)}"
-        return ", ".join([name, models, *reduced_marks(run.study)])
+    def caption(chart: Chart) -> str:
+        source = [name] * (name != UNNAMED_DATA)
+        if run.has_model:
+            keys = [*dict.fromkeys(key for panel in chart.panels for key in _models_in(panel, run))]
+            models = listed(model_name(key, run.study) for key in keys)
+            source.append(f"{'model' if source else 'Model'}{'s' * (len(keys) > 1)} {models}")
+        return ". ".join(filter(None, [", ".join(source + reduced_marks(run.study)), chart.caption]))
 
-    return [replace(c, caption=f"{source(c)}. {c.caption}") for part in charts.values() for c in part]
+    return [replace(chart, caption=caption(chart)) for part in charts.values() for chart in part]
 
 
 def _models_in(panel: Dots | Curves | HeatMap | ImageGrid, run: Run) -> Iterable[str]:
@@ -116,7 +118,7 @@ def cost_charts(run: Run) -> Iterator[Chart[Dots]]:
             costs.assign(low=np.nan, high=np.nan), explainers, list(costs["model"].unique()), run
         )
         panel = Dots("Seconds a map", _names(explainers, run), series, logarithmic=True)
-        yield Chart("seconds", "The median for each explainer on its own.", [panel])
+        yield Chart("seconds", "Median seconds a map, for each explainer on its own.", [panel])
 
 
 def is_wide(values: pd.Series) -> bool:
@@ -229,7 +231,7 @@ def mean_maps(run: Run) -> Iterator[Chart[ImageGrid]]:
         models = list(dict.fromkeys(model for model, _ in maps))
         classes = [EVERY_CLASS, *sorted({name for _, name in maps} - {EVERY_CLASS})[:MOST_CLASSES]]
         tiles = [
-            [_mean(maps.get((model, name), {}), EVERY_EXPLAINER) for name in classes] for model in models
+            [_mean(maps.get((model, name), {}), EVERY_EXPLAINER, run) for name in classes] for model in models
         ]
         caption = (
             "What the maps mark as speaking for the answer, averaged over the images and the explainers. "
@@ -247,7 +249,7 @@ def mean_maps_by_explainer(run: Run) -> Iterator[Chart[ImageGrid]]:
     for model in dict.fromkeys(model for model, _ in maps):
         classes = [name for key, name in maps if key == model]
         explainers = [label for label in run.study.explainers if label in maps[model, EVERY_CLASS]]
-        tiles = [[_mean(maps[model, name], label) for label in explainers] for name in classes]
+        tiles = [[_mean(maps[model, name], label, run) for label in explainers] for name in classes]
         panel = ImageGrid(model, model, _groups(classes, run), _names(explainers, run), tiles, MEAN_BAR)
         yield Chart(
             f"mean-maps-{model}",
@@ -260,8 +262,11 @@ def _groups(classes: Iterable[str], run: Run) -> list[str]:
     return [class_name(name) if len(run.study.dataset.classes) > 1 else "all images" for name in classes]
 
 
-def _mean(maps: dict[str, NDArray], explainer: str) -> Image | None:
-    return _tile(maps.get(explainer), SIDE, FULL_RED)
+def _mean(maps: dict[str, NDArray], explainer: str, run: Run) -> Image | None:
+    """They are averaged on a square, and shown in the images' own proportions."""
+    if (square := maps.get(explainer)) is None:
+        return None
+    return coloured(resampled(square, fitted(run.study.dataset.shape, len(square))), SIDE, FULL_RED)
 
 
 def cascades(run: Run) -> Iterator[Chart[ImageGrid]]:
@@ -290,7 +295,3 @@ def _cascade(run: Run, model: str, metric: str, image: str) -> ImageGrid:
     ]
     columns = [names[stage] if stage < len(names) else f"block {stage}" for stage in stages]
     return ImageGrid(model, model, _names(stacks, run), ["image", *columns], tiles, ColourBar(BAR_LABELS))
-
-
-def _tile(map_: NDArray | None, side: int, scale: float | None = None) -> Image | None:
-    return None if map_ is None else coloured(map_, side, scale)

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from reports.run import Run
 
+UNNAMED_DATA = "Images"
+"""The title of a user's own table, folder or arrays, until the suite gives one."""
 WORDS = {
     "explainer": "A method that draws a map of the parts of an image on which a model's answer rests.",
     "post-hoc": "An explainer that examines a finished model from outside.",

@@ -14,8 +14,8 @@ from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
 
 IMAGES, VOLUMES = 6, 3
-MOST_EXPLAINERS = 8
-"""In one figure, so that a tile stays legible in print."""
+MOST_ACROSS, MOST_DOWN = 8, 10
+"""Explainers in one figure, so that a tile stays legible in print."""
 TILE_PIXELS = 300
 UNMARKED = "Image"
 
@@ -23,6 +23,7 @@ UNMARKED = "Image"
 def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
     """A figure for each model, or several where it has many explainers."""
     is_volume = len(run.study.dataset.shape) == 3
+    most = MOST_DOWN if is_volume else MOST_ACROSS
     in_turn = ", from each class in turn" * (len(run.study.dataset.classes) > 1)
     choice = (
         f"Maps of the cohort's first {'volumes' if is_volume else 'images'}{in_turn}, whatever they scored."
@@ -31,7 +32,7 @@ def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
         images = spread_over_classes(cohort, VOLUMES if is_volume else IMAGES)["image"]
         scenes = {image: scene for image in images if (scene := Scene.of(run.maps, image))}
         maps, rows = maps_of(run, model, [*scenes]), case_lines(run, model, [*scenes])
-        parts = np.array_split([*maps], ceil(len(maps) / MOST_EXPLAINERS)) if maps else []
+        parts = np.array_split([*maps], ceil(len(maps) / most)) if maps else []
         for number, names in enumerate(parts, 1):
             own = {str(name): maps[name] for name in names}
             grid = map_grid(model if run.has_model else None, [*scenes.values()], rows, own)

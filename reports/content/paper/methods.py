@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
+from reports.content.names import UNNAMED_DATA
 from reports.content.paper.bibliography import works
 from reports.content.paper.models import WHOSE, models_paragraph, shared
 from reports.content.paper.prose import Part, Prose, Sentence, series, settings
@@ -23,8 +24,6 @@ from reports.statistics.patches import DECISIVE
 from reports.statistics.shortcuts import CORNERS
 from reports.statistics.shortcuts import REGIONS as PLACES
 
-UNNAMED_DATA = "Images"
-"""The title of a user's own table, folder or arrays."""
 LAYERS = {"features": "last feature map", "middle": "middle layer"}
 TASK_SCORES = {
     "accuracy": "accuracy",
@@ -138,7 +137,7 @@ def _maps(run: Run) -> Iterator[Sentence]:
     if not run.has_model:
         yield f"We scored the finished maps of {explainers_named(real, study)}, without their model."
     elif real:
-        yield _what_was_explained(study)
+        yield from _what_was_explained(study)
         entries = series(_entry(study.explainer_name(label), label, ran[label]) for label in real)
         yield [f"The {'explainers were' if real[1:] else 'explainer was'} ", *entries, "."]
         yield from shared(study, lambda key: _on_one_model(run, key, real))
@@ -146,12 +145,13 @@ def _maps(run: Run) -> Iterator[Sentence]:
         yield f"Maps made without the model served as controls: {explainers_named(controls, study)}."
 
 
-def _what_was_explained(study: StudyInfo) -> Sentence:
+def _what_was_explained(study: StudyInfo) -> Iterator[Sentence]:
     if study.dataset.task == "segmentation":
         region = SUMMED_OVER[study.cohort.region or "predicted"]
         summed = f"Maps explained the class's logits, summed over the region {region}"
-        return [summed, works("task:segmentation"), ". That region stayed fixed when the image was changed."]
-    return f"Maps explained {'the predicted value' if study.dataset.task == 'regression' else 'the logit'}."
+        yield [summed, works("task:segmentation"), ". That region stayed fixed when the image was changed."]
+    elif study.dataset.task == "classification":
+        yield "Maps explained that class's logit."
 
 
 def _on_one_model(run: Run, key: str, real: Sequence[str]) -> Iterator[str]:
@@ -162,7 +162,7 @@ def _on_one_model(run: Run, key: str, real: Sequence[str]) -> Iterator[str]:
     for role, name in LAYERS.items():
         labels = [label for label, explainer in own.items() if explainer.options.get("layer") == role]
         if labels and (layer := study.models[key].layers.get(role)):
-            yield f"On {WHOSE}, {explainers_named(labels, study)} read the {name}, {layer}."
+            yield f"On {WHOSE}, {explainers_named(labels, study)} read the {name}, named {layer}."
 
 
 def _entry(name: str, label: str, entry: ExplainerInfo | MetricInfo) -> list[Part]:
@@ -184,7 +184,7 @@ def _metrics(run: Run) -> Iterator[Sentence]:
     study, ran = run.study, _metrics_with_values(run)
     for family in dict.fromkeys(metric.family for metric in ran.values()):
         own = [_entry(study.metric_name(label), label, m) for label, m in ran.items() if m.family == family]
-        yield [f"We measured {family.lower()} by ", *series(own), "."]
+        yield [f"The {family.lower()} {'metrics were' if own[1:] else 'metric was'} ", *series(own), "."]
     if run.verdicts:
         region = " and from the region" * (study.dataset.task == "segmentation")
         yield ADDED_FAITHFULNESS.format(known=f"the {_noun(study)} alone{region}")

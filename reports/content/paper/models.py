@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
-from reports.content.paper.bibliography import Citation, model_works
+from reports.content.paper.bibliography import Citation, model_works, works
 from reports.content.paper.prose import Sentence
 from reports.content.wording import counted, joined
 from reports.schema import ModelInfo, StudyInfo
@@ -27,9 +27,12 @@ def models_paragraph(study: StudyInfo) -> Iterator[Sentence]:
     for key, model in study.models.items():
         new = [work for work in model_works(model) if work not in cited]
         cited.update(new)
+        of_data = [work for work in new if work in works("dataset:imagenet")]
+        of_network = [work for work in new if work not in of_data]
         known_as = f" ({model.arch})" * bool(ABBREVIATED.fullmatch(model.arch) and model.arch != model.title)
-        architecture = "" if model.title == key else f" had the architecture {model.title}{known_as} and"
-        yield [f"The model {key}{architecture} {_origin(model, study)}", new, "."]
+        architecture = f" had the architecture {model.title}{known_as}" * (model.title != key)
+        origin = f"{' and' * bool(architecture)} {_origin(model, study)}"
+        yield [f"The model {key}{architecture}", of_network, origin, of_data, "."]
     yield from shared(study, lambda key: _training(study.models[key].training or {}))
     yield from shared(study, lambda key: _reading(study.models[key]))
 
@@ -55,7 +58,7 @@ def _origin(model: ModelInfo, study: StudyInfo) -> str:
     parents = {other.id: key for key, other in study.models.items()}
     start = parents.get(model.pretraining, model.pretraining)
     weights = f"{start} weights" if start.startswith("ImageNet") else f"the weights of {start}"
-    return f"was trained{f' {len(model.replicates)} times' * several} from {weights if start else 'scratch'}"
+    return f"was trained{f' in {len(model.replicates)} replicates' * several} from {weights if start else 'scratch'}"
 
 
 def _training(recipe: Mapping[str, Any]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reports.content.document import Table
+from reports.content.names import UNNAMED_DATA
 from reports.content.tables import model_table
 from reports.content.verdicts import verdict_table
 from reports.content.wording import (
@@ -22,15 +23,14 @@ def article_tables(name: str, run: Run) -> dict[str, Table]:
     tables, judged = {}, {verdict.model for verdict in run.verdicts}
     for model in run.summary["model"].unique():
         subject = f"the explainers of model {model_name(model, run.study)}" if run.has_model else "the maps"
+        subject += f" on {name}" * (name != UNNAMED_DATA)
         table = model_table(name, run, model)
         caption = " ".join([table.caption, *_reading(run, model), *reduced_settings(run.study)])
-        tables[f"scores-{model}"] = replace(table, title=f"Scores of {subject} on {name}", caption=caption)
+        tables[f"scores-{model}"] = replace(table, title=f"Scores of {subject}", caption=caption)
         if model in judged:
             table = verdict_table(name, run, model)
             caption = " ".join([table.caption, *reduced_settings(run.study)])
-            tables[f"verdict-{model}"] = replace(
-                table, title=f"Verdicts on {subject} on {name}", caption=caption
-            )
+            tables[f"verdict-{model}"] = replace(table, title=f"Verdicts on {subject}", caption=caption)
     return tables
 
 

@@ -3,10 +3,14 @@ import shutil
 import subprocess
 from importlib.resources import files
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from reports import write_reports
+from reports.content.charts import captioned, charts_of
 from reports.content.paper.bibliography import works
+from reports.content.paper.gallery import galleries
 from reports.content.paper.methods import methods as methods_of
 
 CELL = ("plain", "gradient", "focus")
@@ -82,7 +86,7 @@ def test_the_methods_say_how_each_model_was_read_and_say_once_what_they_share(ma
         "The input of a and b was prepared as follows: mean 0.5.",
         "The output of a and b was read as logits, and probabilities were taken by a softmax.",
         "The output of c was read as probabilities.",
-        "On a and b, gradcam read the middle layer, layer2 (28×28).",
+        "On a and b, gradcam read the middle layer, named layer2 (28×28).",
         "We did not run x on b and c.",
     ):
         assert text.count(sentence) == 1
@@ -128,7 +132,12 @@ def test_a_training_is_told_in_words(make_run):
 @pytest.mark.parametrize(
     ("task", "size", "said", "unsaid"),
     [
-        ("regression", [8, 16, 12], ["volumes of 8×16×12 voxels", "explained the predicted value"], "logit."),
+        (
+            "regression",
+            [8, 16, 12],
+            ["volumes of 8×16×12 voxels", "the value that the model predicts"],
+            "logit.",
+        ),
         ("segmentation", [24, 48], ["images of 24×48 pixels", "region of its mask (Vinogradova"], "voxel"),
     ],
 )
@@ -142,3 +151,28 @@ def test_the_methods_follow_the_task_and_the_shape(make_run, task, size, said, u
     assert all(words in text for words in said)
     assert unsaid not in text
     assert "to one of 2 classes" not in text
+
+
+def test_figures_keep_a_wide_images_shape_and_an_unnamed_data_set_is_not_named(make_run, add_maps):
+    run = make_run({CELL: 0.5}, "Images", dataset={"size": [20, 60]})
+    run = add_maps(run, lambda _, number: np.random.default_rng(number).random((20, 60)), masks=False)
+    for file in run.folder.glob("maps/thumbnails/*"):
+        Image.new("RGB", (60, 20)).save(file)
+    charts = {chart.name: chart for chart in captioned(charts_of(run), "Images", run)}
+    for name in ("gallery-plain", "mean-maps"):
+        [grid] = charts[name].panels
+        assert all(
+            tile.width / tile.height == pytest.approx(3, abs=0.1) for row in grid.tiles for tile in row
+        )
+        assert grid.bar
+        assert charts[name].caption.startswith("Model plain")
+    assert "outline" not in charts["gallery-plain"].caption
+
+
+def test_many_explainers_are_shared_evenly_among_galleries(make_run, add_maps):
+    names = [f"e{number}" for number in range(9)]
+    run = add_maps(make_run({("plain", name, "focus"): 0.5 for name in names}), lambda *_: np.eye(40))
+    assert {chart.name: chart.panels[0].columns for chart in galleries(run)} == {
+        "gallery-plain": ["Image", *names[:5]],
+        "gallery-2-plain": ["Image", *names[5:]],
+    }
