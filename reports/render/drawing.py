@@ -59,6 +59,7 @@ DASHES = ("solid", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 MARKERS = "osD^vP<X"
 CHANCE: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
 SLANT = 0.72
+SLANTED: dict[str, Any] = {"rotation": 45, "ha": "left", "rotation_mode": "anchor"}
 HEAT_SQUARE = 0.32
 SMALLEST_TILE, PIXELS_AN_INCH = 64, 300
 LARGEST_TILE = 1.1
@@ -330,7 +331,7 @@ def _image_grid(axes: Axes, panel: ImageGrid, first: bool) -> None:
                 grid.paste(ImageOps.pad(tile.convert("RGB"), (width, height), color=GROUND), corner)
     extent = -0.5, len(panel.columns) - 0.5, len(panel.rows) - 0.5, -0.5
     axes.imshow(np.asarray(grid), extent=extent, interpolation="none", aspect=layout.height / layout.width)
-    slant = {"rotation": 45, "ha": "left", "rotation_mode": "anchor"} if layout.is_slanted else {}
+    slant = SLANTED if layout.is_slanted else {}
     axes.xaxis.tick_top()
     axes.tick_params(length=0)
     axes.set_xticks(range(len(layout.columns)), layout.columns, size=GRID_TEXT, **slant)

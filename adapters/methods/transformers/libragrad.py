@@ -79,6 +79,8 @@ class LibraRules(BackwardRules):
         return output
 
     def _biased(self, output: Tensor, bias: Tensor | float | None) -> Tensor:
+        if bias is None:
+            return output
         batch_axis = self.batch_axis(output)
 
         def keep(gradient: Tensor) -> list[Tensor]:
@@ -86,7 +88,7 @@ class LibraRules(BackwardRules):
             self.terms.append(term.reshape(self.images, -1))
             return [gradient]
 
-        return output if bias is None else with_backward(keep, output)
+        return with_backward(keep, output)
 
 
 @torch.enable_grad()

@@ -81,7 +81,7 @@ class RelevanceRules(BackwardRules):
         if name == "linear" and len(inputs) == 1 and inputs[0] is args[0]:
             rule = partial(_through_linear, args[0], kwargs["weight"] if "weight" in kwargs else args[1])
         elif name == "add" and len(inputs) == 2 and is_alike and not kwargs:
-            rule = partial(_through_sum, *args, self.batch_axis(output))
+            rule = partial(_through_sum, args[0], args[1], self.batch_axis(output))
         elif name == "mean" or (name in PRODUCTS and len(inputs) == 2):
             rule = partial(_through_products, partial(func, **kwargs), args)
         elif name in {*PASSING_ON, "add", "mul", "div"} and len(inputs) == 1 and is_alike:

@@ -58,7 +58,8 @@ def _origin(model: ModelInfo, study: StudyInfo) -> str:
     parents = {other.id: key for key, other in study.models.items()}
     start = parents.get(model.pretraining, model.pretraining)
     weights = f"{start} weights" if start.startswith("ImageNet") else f"the weights of {start}"
-    return f"was trained{f' in {len(model.replicates)} replicates' * several} from {weights if start else 'scratch'}"
+    replicates = f" in {len(model.replicates)} replicates" * several
+    return f"was trained{replicates} from {weights if start else 'scratch'}"
 
 
 def _training(recipe: Mapping[str, Any]) -> Iterator[str]:
