@@ -2,7 +2,7 @@
 
     python benchmarks/shortcuts.py --data ISIC2018 --device cuda --jobs 8 --out runs/shortcuts
 
-Each model is a ResNet-18, or with `--small` a network of four layers, that `harness.run` trains on melanoma
+Each model is a ResNet-18, or with `--small` a network of three layers, that `harness.run` trains on melanoma
 against naevus, with an artefact at a random place on all or half of the melanomas, or with none. Whether it
 uses the artefact is decided without the harness, by drawing the artefact on naevi. `models.csv` and
 `patches.csv` keep the results.
@@ -105,8 +105,8 @@ def small_network():
     def stage(inputs, outputs):
         return nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU())
 
-    stages = stage(3, 16), stage(16, 32), stage(32, 48), stage(48, 64)
-    return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 2))
+    stages = stage(3, 16), stage(16, 32), stage(32, 32)
+    return nn.Sequential(*stages, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(32, 2))
 
 
 def run_on(images, pictures, seed, folder, options):

@@ -168,6 +168,7 @@ def evaluate(
     labels: Any = None,
     *,
     masks: Any = None,
+    regions: Mapping[str, Any] | None = None,
     groups: Any = None,
     ids: Any = None,
     explainers: Any = None,
@@ -193,6 +194,7 @@ def evaluate(
         labels: Each image's class by index or name, or for several findings a row of 0 and 1. For a
             regression, its value. A segmentation has `masks` instead, with each pixel's class.
         masks: One for each image, 0 outside the region. In a list, None stands for no mask.
+        regions: Further masks by name, such as of ink. The run tells what hiding each does.
         groups: Each image's patient. Intervals and tests then sample patients, not images.
         ids: Each image's name in the tables. By default its position.
         explainers: As in a suite; by default the standard ones. One may also be an array of finished maps, a

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.data import Images
+from harness.evaluation.patches import passes_for
 from harness.execution.allocator import GIB
 from harness.execution.timing import Timer
 from harness.folder import check_folder
 from harness.metrics.planted.twins import first_round_seconds
 from harness.runner import cohort_of, growing
+from harness.stages import patches, regions
 from harness.stages.cohort import check_cohort
 from harness.stages.models import Model, checked_models
 from harness.stages.prediction import untested
@@ -96,8 +98,9 @@ def plan_study(study: Study) -> Plan:
             if m.has_network
         }
         scorings = {} if count or any(to_test.values()) else _scorings(study, models)
+        shortcuts = _shortcuts_left(study, models, scorings)
         for model, left in to_test.items():
-            steps += _steps(model, left, scorings.get(model), study.machine)
+            steps += _steps(model, left, scorings.get(model), shortcuts[model], study.machine)
         skipped = [f"{label} ({why}) on {m.name}" for m in models for label, why in m.inapplicable.items()]
         return Plan([*_heading(study, models)], steps, list(dict.fromkeys(skipped)), study.machine.devices)
 
@@ -109,7 +112,32 @@ def _scorings(study: Study, models: list[Model]) -> dict[Model, Scoring]:
     return scorings
 
 
-def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine) -> Iterator[PlannedWork]:
+def _shortcuts_left(study: Study, models: list[Model], scorings: dict[Model, Scoring]) -> Counter[Model]:
+    """The passes for patches and regions. Until every model is tested, the most that they can take."""
+    data, left = study.data, Counter[Model]()
+    a_patch = passes_for(data.dataset.shape) * (patches.patches_status(study) == "examined")
+    if scorings:
+        for own in patches.patches_of(study, models, cohort_of(study, models)[1]):
+            left.update({model: a_patch * len(own.left(model)) for model in own.replicates})
+        for marked in regions.regions_of(list(scorings.values()), regions.marked_images(data)):
+            left.update({s.model: regions.PASSES * len(marked.left(s.model)) for s in marked.scorings})
+    elif data.dataset.task == "classification":
+        classes, images = min(len(data.dataset.classes), patches.MOST_CLASSES), len(data.test)
+        most = a_patch * min(
+            images * (classes if data.dataset.multilabel else 1), classes * patches.patches_a_class(classes)
+        )
+        most += (
+            regions.PASSES
+            * min(images, regions.MOST_IMAGES)
+            * (len(data.images.regions) + data.images.has_masks)
+        )
+        left.update({m: most // sum(other.name == m.name for other in models) for m in models})
+    return left
+
+
+def _steps(
+    model: Model, to_test: int, scoring: Scoring | None, for_shortcuts: int, machine: Machine
+) -> Iterator[PlannedWork]:
     retraining, dataset = Retraining(model), model.data.dataset
     retrainings = [
         (combination.explainer, left)
@@ -117,7 +145,7 @@ def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine
         if (left := len(retraining.left(combination) if scoring else combination.metric.options["percents"]))
     ]
     is_scored = scoring and not scoring.maps_left and not scoring.scores_left
-    if is_scored and not retrainings:
+    if is_scored and not retrainings and not for_shortcuts:
         return
     source = model.finished if model.is_ready else model.untrained
     timer = Timer(source.build(model.data.trial_images), dataset.size, machine)
@@ -133,6 +161,9 @@ def _steps(model: Model, to_test: int, scoring: Scoring | None, machine: Machine
         yield PlannedWork(f"Train twins of {model.label}: {len(twins)}, for one round or more", seconds)
     if not is_scored:
         yield _rest_of_scoring(scoring, timer) if scoring else _all_scoring(model, timer)
+    if for_shortcuts:
+        work = f"Look for shortcuts of {model.label}: {'' if scoring else 'at most '}{for_shortcuts:,} passes"
+        yield PlannedWork(work, for_shortcuts * timer.forward)
     if retrainings:
         count = sum(left for _, left in retrainings)
         maps = len(dataset.table) * sum(timer.maps([explainer]) for explainer, _ in retrainings)

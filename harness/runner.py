@@ -16,6 +16,7 @@ from harness.stages.models import Model, checked_models
 from harness.stages.patches import Patch, Patches, patches_of
 from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lucky, stored_predictions
 from harness.stages.reading import summary
+from harness.stages.regions import Occluded, Regions, marked_images, regions_of
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring, score_tasks
 from harness.stages.targets import cohort_without_classes
@@ -45,6 +46,7 @@ def _results(study: Study, store: Store) -> tuple[Run, list[Model]]:
         progress.say(line)
     with _pool(study) as pool:
         study.data.images.prepare()
+        marked = marked_images(study.data)
         _train_and_test(models, pool)
         cohort, predictions = cohort_of(study, models)
         scorings = [Scoring(model) for model in models]
@@ -52,8 +54,9 @@ def _results(study: Study, store: Store) -> tuple[Run, list[Model]]:
             _train_twins(scorings, pool)
             _score(scorings, pool, study.machine.batch_size, len(cohort.order))
         patches = _paste(patches_of(study, models, predictions), pool)
+        occluded = _hide(regions_of(scorings, marked), pool)
         retrainings = _retrain(models, pool)
-    return assemble(study, cohort, scorings, predictions, retrainings, patches), models
+    return assemble(study, cohort, scorings, predictions, retrainings, patches, occluded), models
 
 
 def cohort_of(study: Study, models: Sequence[Model]) -> tuple[Cohort, dict[str, Predictions]]:
@@ -135,6 +138,13 @@ def _paste(of_models: Sequence[Patches], pool: Pool) -> list[Patch]:
     with progress.bar("Pasting patches", left, "image") as bar:
         pool.run(task for patches in of_models for task in patches.tasks(partial(_advance, bar)))
     return [patch for patches in of_models for patch in patches.results()]
+
+
+def _hide(of_models: Sequence[Regions], pool: Pool) -> list[Occluded]:
+    left = sum(len(regions.left(scoring.model)) for regions in of_models for scoring in regions.scorings)
+    with progress.bar("Hiding regions", left, "image") as bar:
+        pool.run(task for regions in of_models for task in regions.tasks(partial(_advance, bar)))
+    return [occluded for regions in of_models for occluded in regions.results()]
 
 
 def _retrain(models: Sequence[Model], pool: Pool) -> list[Retraining]:

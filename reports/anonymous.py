@@ -14,7 +14,7 @@ import pandas as pd
 
 from reports.content.wording import STATUSES
 from reports.run import Run
-from reports.schema import PAIR_KEY, SCORE_KEY, TASK_SCORES, VERDICT_METHOD
+from reports.schema import LESION, PAIR_KEY, SCORE_KEY, TASK_SCORES, VERDICT_METHOD
 from reports.statistics.comparisons import SIDES
 from reports.statistics.scores import group_names, outcomes, usable
 from reports.statistics.shortcuts import EVERY_CLASS, Shortcuts
@@ -45,6 +45,7 @@ def anonymised(run: Run) -> Run:
     view.folder, view.info, view.is_anonymous = run.folder, {}, True
     view.cohort, view.shortcuts = run.cohort, _shortcuts(run.shortcuts, rare)
     view.patch_clusters = _patch_clusters(run.patch_clusters, rare)
+    view.regions = _regions(run.regions)
     view.subgroups = _class_rows(view, rare)
     view.hidden_classes, view.reliability = rare, _reliability(view)
     _ = view.standings, view.recommendations  # They need the numbers that are withheld next.
@@ -105,7 +106,7 @@ def _tables(run: Run, everyone: set, by_label: Population) -> dict[str, pd.DataF
         "task": task,
         "scores": scores,
         "pasted": run.pasted[:0],
-        "hidden": run.hidden[:0],
+        "occluded": run.occluded[:0],
         "pairs": _values(run.pairs, PAIR_KEY),
         "curves": _curves(run, scores),
         "left_out": run.left_out[_group_counts(left_out, SCORE_KEY) >= FEWEST_GROUPS],
@@ -195,6 +196,13 @@ def _patch_clusters(clusters: pd.DataFrame, rare: set[str]) -> pd.DataFrame:
     is_rare = clusters["class"].isin(rare)
     shown = (clusters["groups"] >= FEWEST_GROUPS) & (clusters["suspect"] | ~is_rare)
     return clusters.assign(**{"class": clusters["class"].mask(is_rare, OTHER_CLASSES)})[shown]
+
+
+def _regions(regions: pd.DataFrame) -> pd.DataFrame:
+    """Only what hiding does. The evidence and the accuracies could be subtracted from other totals."""
+    withheld = [c for c in regions if c.startswith(("evidence", "area", "accuracy", "commonest"))]
+    shown = regions[(regions["groups"] >= FEWEST_GROUPS) & (regions["region"] != LESION)]
+    return shown.assign(explained=0, **dict.fromkeys(withheld, np.nan))
 
 
 def _comparisons(view: Run) -> pd.DataFrame:

@@ -30,6 +30,7 @@ STATISTICS: dict[str, Callable[[Run], pd.DataFrame]] = {
     "subgroups.csv": lambda run: run.subgroups,
     "shortcuts.csv": lambda run: run.shortcuts.table,
     "patches.csv": lambda run: run.patches,
+    "regions.csv": lambda run: run.regions,
     "verdict.csv": lambda run: run.verdict,
 }
 TABLES = "tables"

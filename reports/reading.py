@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from reports.csv_files import read_table
 from reports.schema import DESCRIPTION, FORMAT_VERSION, UNIQUE, StudyInfo, column_type, columns_of
 
-OPTIONAL = {"curves", "pairs", "costs", "pasted", "hidden"}
+OPTIONAL = {"curves", "pairs", "costs", "pasted", "occluded"}
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 

@@ -19,6 +19,7 @@ from reports.statistics.patches import COLUMNS as PATCH_COLUMNS
 from reports.statistics.patches import clusters_of
 from reports.statistics.ranks import ranks_of
 from reports.statistics.recommendation import Recommendation, recommend
+from reports.statistics.regions import regions_of
 from reports.statistics.reliability import reliability_of
 from reports.statistics.scores import ScoreMatrix, score_matrices, summarise
 from reports.statistics.shortcuts import Shortcuts, find_shortcuts
@@ -45,7 +46,7 @@ class Run:
         info: The content of run.json.
         study: The typed view of `info`.
         scores: scores.csv as a DataFrame. Likewise `images`, `task`, `predictions`, `left_out`, `curves`,
-            `pairs`, `costs`, `pasted` and `hidden`.
+            `pairs`, `costs`, `pasted` and `occluded`.
         maps: Gives `map(model, explainer, image)`, `thumbnail(image)` and `mask(image)`; for a volume,
             `scan(image)`, `scan_mask(image)` and `placement(image)`.
 
@@ -128,7 +129,7 @@ class Run:
         self.scores, self.images, self.task = tables["scores"], tables["images"], tables["task"]
         self.predictions, self.left_out = tables["predictions"], tables["left_out"]
         self.curves, self.pairs, self.costs = tables["curves"], tables["pairs"], tables["costs"]
-        self.pasted, self.hidden, self.maps = tables["pasted"], tables["hidden"], maps
+        self.pasted, self.occluded, self.maps = tables["pasted"], tables["occluded"], maps
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})" if self.folder else f"<Run {self.study.name!r} in memory>"
@@ -310,7 +311,7 @@ class Run:
             cluster: Its number in `patches`. By default all of the class's.
 
         Returns:
-            A picture of each patch; of a volume's, its middle slice.
+            A picture of each patch; of a volume's, its most varied slice.
 
         Example:
             >>> harness.run(suite).patch_pictures("no such model", "rings")
@@ -320,6 +321,11 @@ class Run:
         rows = rows if cluster is None else rows[rows["cluster"] == cluster]
         images = rows.sort_values("flipped", ascending=False, kind="stable")["image"]
         return [picture for image in images if (picture := self.maps.patch(model, name, image))]
+
+    @cached_property
+    def regions(self) -> pd.DataFrame:
+        """A row for each model and marked region: its share of the evidence, and what hiding it does."""
+        return regions_of(self.occluded)
 
     @cached_property
     def cohort(self) -> pd.DataFrame:

@@ -25,6 +25,8 @@ TASK_SCORES_OF = {
 }
 EVERY_TASK_SCORE = [score for scores in TASK_SCORES_OF.values() for score in scores]
 VERDICT_METHOD, PLANTED_METHOD = "added_faithfulness", "planted"
+LESION = "mask"
+"""The region that a data set's own masks mark."""
 PROBABILITY = "p_"
 """With a class's name after it, a further column of `predictions`."""
 DICE = "dice_"
@@ -52,9 +54,13 @@ TABLES: dict[str, dict[str, type]] = {
     "pasted": _TRAINING
     | {"class": str, "cluster": int, "image": str, "group": str}
     | {"flipped": float, "flipped_by_chance": float, "hosts": int},
-    "hidden": _TRAINING
-    | _text("region", "image", "group", "label", "hidden")
-    | {"area": float, "probability": float, "changed": bool, "correct": bool},
+    "occluded": _TRAINING
+    | _text("region", "image", "group", "label")
+    | dict.fromkeys(
+        ["area", "evidence", "probability", "probability_without", "probability_elsewhere"], float
+    )
+    | dict.fromkeys(["correct", "correct_without", "correct_elsewhere"], float)
+    | dict.fromkeys(["changed_without", "changed_elsewhere"], float),
 }
 """Each table's columns and their types. Further columns of `images` are subgroups.
 

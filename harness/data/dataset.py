@@ -1,7 +1,7 @@
 """The data set: a table with a row an image."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -52,6 +52,8 @@ class Dataset:
     table: pd.DataFrame
     """The columns of `listing.OWN_COLUMNS`, then the subgroups."""
     subgroups: tuple[str, ...]
+    regions: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
+    """The mask files of `dataset.regions`, by region and image id."""
     grouped_by: tuple[str, ...]
     """The columns and parts of paths that made the groups. Empty when every image is its own group."""
     notes: tuple[str, ...]

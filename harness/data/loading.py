@@ -20,6 +20,7 @@ from harness.data.pixels.scans import stored_channels
 from harness.data.registry import DATASETS, Loader
 from harness.data.splits import SPLITS, given_splits, split_table
 from harness.data.tables.cells import plain
+from harness.data.tables.region_columns import without_regions
 from harness.data.tables.regions import regions_on_images
 from harness.refusal import Refusal
 from harness.suite.schema import DatasetSpec
@@ -51,7 +52,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     root = source.parent if source.is_file() else source
     listing = _listing(loader, source, options)
     options.pop("task", None)  # It changes no pixel.
-    table = _completed(listing.table, root)
+    table, regions = without_regions(_completed(listing.table, root), spec.regions, root)
     grouping = find_groups(table, listing, root, spec.not_groups)
     table = table.drop(columns=set(grouping.columns) - {"group"}).assign(group=grouping.groups)
     table, merge_notes = _one_row_an_image(table)
@@ -90,6 +91,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         bit_depth=spec.bit_depth,
         table=table,
         subgroups=tuple(table.columns[len(OWN_COLUMNS) :]),
+        regions=regions,
         grouped_by=grouping.grouped_by,
         notes=tuple(notes),
         root=root,

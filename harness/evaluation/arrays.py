@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
@@ -349,7 +349,15 @@ class ArrayImages:
     """Of volumes that came with an affine."""
     label_masks: Sequence[NDArray[np.uint8] | None] = ()
     """In place of `masks`, for a segmentation with several classes: each pixel's class."""
+    regions: Mapping[str, Sequence[NDArray[np.bool_] | None]] = field(default_factory=dict)
     _digests: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def has_masks(self) -> bool:
+        return any(mask is not None for mask in self.masks)
+
+    def region(self, row: int, name: str) -> NDArray[np.bool_] | None:
+        return self.regions[name][row]
 
     def prepare(self) -> None:
         """There is nothing to decode."""

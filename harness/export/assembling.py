@@ -16,6 +16,7 @@ from harness.export.tables import tables_of
 from harness.stages.cohort import Cohort
 from harness.stages.patches import Patch
 from harness.stages.prediction import Predictions
+from harness.stages.regions import Occluded
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring
 from harness.study import Study
@@ -30,6 +31,7 @@ def assemble(
     predictions: Mapping[str, Predictions],
     retrainings: Sequence[Retraining] = (),
     patches: Sequence[Patch] = (),
+    occluded: Sequence[Occluded] = (),
 ) -> Run:
     """The run in memory. Maps that the store holds stay there, and are read when they are needed.
 
@@ -43,7 +45,7 @@ def assemble(
     all_masks = (images.mask(sample.row, sample.target) for sample in solid) if is_volume else masks.values()
     return Run.in_memory(
         describe(study, cohort, [scoring.model for scoring in scorings], all_masks),
-        tables_of(study.data.dataset, scorings, predictions, retrainings, patches),
+        tables_of(study.data.dataset, scorings, predictions, retrainings, patches, occluded),
         maps={
             (scoring.model.name, explainer.label, sample.image): stored[explainer.key]
             for scoring in first_last

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
 from harness.data import Dataset
@@ -17,6 +18,7 @@ from harness.stages.models import Model
 from harness.stages.overlap import Overlaps
 from harness.stages.patches import Patch
 from harness.stages.prediction import Predictions, task_scores
+from harness.stages.regions import Occluded
 from harness.stages.retraining import Retraining
 from harness.stages.scoring import Scoring
 from reports.schema import DICE, PROBABILITY, TABLES, TASK_SCORES, columns_of
@@ -49,6 +51,7 @@ def tables_of(
     predictions: Mapping[str, Predictions],
     retrainings: Sequence[Retraining],
     patches: Sequence[Patch],
+    occluded: Sequence[Occluded],
 ) -> dict[str, pd.DataFrame]:
     """A model without `predictions` has no rows in `task` and `predictions`."""
     measured = list(_measured(dataset, scorings, retrainings))
@@ -61,6 +64,7 @@ def tables_of(
         "pairs": (row for m in measured for row in _pairs(m)),
         "costs": (row for scoring in scorings if scoring.model in tested for row in _costs(scoring)),
         "pasted": (_pasted(dataset, patch) for patch in patches),
+        "occluded": (_occluded(dataset, own) for own in occluded),
         "task": (_task(dataset, model, predicted) for model, predicted in tested.items()),
     }
     tables = {
@@ -128,6 +132,28 @@ def _pasted(dataset: Dataset, patch: Patch) -> Row:
     model, sample, (_, *flips), _, cluster = patch
     group = dataset.table["group"].iloc[sample.row]
     return *_network(model), dataset.classes[sample.target], cluster, sample.image, group, *flips
+
+
+def _occluded(dataset: Dataset, own: Occluded) -> Row:
+    """The probability is of the class that is likeliest in the whole image."""
+    probabilities, correct, changed = ([None] * 3 for _ in range(3))
+    if own.logits:
+        card, logits = own.model.facts.card, torch.tensor(own.logits).double()
+        decisions, tried = card.decisions(logits).numpy(), len(logits)
+        probabilities[:tried] = card.probabilities(logits)[:, logits[0].argmax()].tolist()
+        correct[:tried] = (decisions == dataset.labels([own.row])).all(1).astype(float).tolist()
+        changed[:tried] = (decisions != decisions[0]).any(1).astype(float).tolist()
+    image = dataset.table.iloc[own.row][["image", "group", "label"]]
+    return (
+        *_network(own.model),
+        own.region,
+        *image,
+        own.area,
+        own.evidence,
+        *probabilities,
+        *correct,
+        *changed[1:],
+    )
 
 
 def _task(dataset: Dataset, model: Model, predicted: Predictions) -> Row:

@@ -80,7 +80,7 @@ def select_cohort(
     if not eligible.any():
         raise ValueError(_why_empty(spec, right, predictions, has_label))
     by_chance = np.array([derive_seed(seed, "cohort", image) for image in ids])
-    order = _evenly(
+    order = evenly(
         np.flatnonzero(eligible), classes, -margins if spec.select == "most_confident" else by_chance
     )
     order, looks = (
@@ -124,7 +124,7 @@ def check_cohort(study: Study) -> None:
                 )
 
 
-def _evenly(candidates: Positions, classes: NDArray[np.int64], priority: NDArray) -> Positions:
+def evenly(candidates: Positions, classes: NDArray[np.int64], priority: NDArray) -> Positions:
     """Every class's first image, then every class's second, and so on: a larger limit only adds images."""
     table = pd.DataFrame({"class": classes[candidates], "priority": priority[candidates]}, index=candidates)
     table["round"] = table.groupby("class")["priority"].rank(method="first")

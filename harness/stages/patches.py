@@ -49,10 +49,10 @@ class Patch(NamedTuple):
 
     @property
     def picture(self) -> NDArray[np.uint8]:
-        """Eight-bit RGB. A volume shows its middle slice, and channels that are no colours their mean."""
+        """Eight-bit RGB: of a volume its most varied slice, and of channels that are no colours the mean."""
         plane = self.pixels
         if plane.ndim > 3:
-            plane = plane.take(min(plane.shape[:-1]) // 2, int(np.argmin(plane.shape[:-1])))
+            plane = max(np.moveaxis(plane, int(np.argmin(plane.shape[:-1])), 0), key=np.std)
         if plane.shape[-1] != 3 or self.pixels.ndim > 3:
             plane = plane.mean(-1, keepdims=True).repeat(3, -1)
         return (255 * plane.clip(0, 1)).round().astype(np.uint8)

@@ -25,6 +25,7 @@ from harness.suite.validation import validate
 from model_zoo import Classifier
 from model_zoo.shapes import Size
 from model_zoo.target import Task
+from reports.schema import LESION
 
 PLACE = "evaluate"
 
@@ -36,6 +37,7 @@ def live_study(
     labels: Any,
     *,
     masks: Any,
+    regions: Any,
     groups: Any,
     ids: Any,
     explainers: Any,
@@ -54,7 +56,7 @@ def live_study(
             raise Refusal("labels: a segmentation has none beside its `masks`. Leave them out.")
         labels, masks = None, labels
     given_maps = [e for e in _labelled(explainers, "explainers").values() if hasattr(e, "shape")]
-    has_companions = bool(given_maps) or any(values is not None for values in (masks, groups, ids))
+    has_companions = bool(given_maps) or any(values is not None for values in (masks, regions, groups, ids))
     data = gather(
         images, labels, _scale(networks, normalised), has_companions=has_companions, needs_labels=not segments
     )
@@ -71,6 +73,7 @@ def live_study(
         # How a segmentation's masks are read depends on its classes, which only the trial shows.
         checked_masks(None if segments else masks, count, size),
         [placement for _, placement in data.provenances],
+        regions=_regions(regions, count, size),
     )
     content = {key: value for key, value in suite_keys.items() if value is not None}
     content |= {
@@ -125,6 +128,18 @@ def live_study(
             origins,
             Data(dataset, source, ["test"], machine.device, suite.seed),
         )
+
+
+def _regions(regions: Any, count: int, size: tuple[int, ...]) -> dict[str, Any]:
+    if regions is not None and (not isinstance(regions, Mapping) or LESION in regions):
+        raise Refusal(f'regions: give masks by any name but "{LESION}", as in `{{"ink": masks}}`.')
+    checked = {}
+    for name, masks in (regions or {}).items():
+        try:
+            checked[str(name)] = checked_masks(masks, count, size)
+        except Refusal as refusal:
+            raise Refusal(f'regions["{name}"]: {str(refusal).removeprefix("masks: ")}') from refusal
+    return checked
 
 
 def _networks(model: Any) -> dict[tuple[str, str], nn.Module]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from reports.content.falls import FALL, WHY, falls_from_other_runs, falls_in_subgroups, no_fall
 from reports.content.patches import ASK, no_suspect_patches, suspect_patches
+from reports.content.regions import marked_regions
 from reports.content.reliability import metrics_to_believe
 from reports.content.verdicts import meaning, next_steps, recommendation
 from reports.content.wording import (
@@ -67,6 +68,7 @@ def findings(run: Run, runs: Mapping[str, Run] | None = None) -> Findings:
         "Across models": across_models(standings),
         "Too close to call": undecided(standings),
         "Where the evidence lies": no_shortcut(run),
+        "Marked regions": marked_regions(run),
         "Subgroups": no_fall(run),
         "Which metrics to believe": metrics_to_believe(run),
     }

@@ -77,3 +77,38 @@ def test_multilabel_needs_every_label_right_and_explains_the_first():
 def test_an_empty_cohort_says_who_gets_how_many_right():
     with pytest.raises(ValueError, match=r"of 3: m0 2, m1 1.*select: all"):
         select(ONE_HOT, ONE_HOT[[0, 1, 0]], ONE_HOT[[2, 2, 2]])
+
+
+def test_wrong_takes_what_any_model_gets_wrong():
+    cohort = select(ONE_HOT[[0, 1, 2, 0]], ONE_HOT[[0, 1, 2, 1]], ONE_HOT[[0, 2, 2, 0]], select="wrong")
+    assert cohort.positions.tolist() == [1, 3]
+    with pytest.raises(ValueError, match="no model gets a test image wrong"):
+        select(ONE_HOT, ONE_HOT, select="wrong")
+
+
+def test_a_named_finding_is_explained_beside_an_earlier_one_and_alone_decides_what_is_right():
+    labels = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 0]], dtype=bool)
+    logits = [[-1, 1, -1], [1, -1, -1], [-1, -1, 1], [-1, 1, -1]]
+    right, wrong = (
+        select(labels, logits, multilabel=True, target="b", select=way) for way in ("correct_by_all", "wrong")
+    )
+    assert (right.positions.tolist(), right.targets["m0"][0]) == ([0], 1)
+    assert wrong.positions.tolist() == [2, 3]
+
+
+def test_named_images_are_explained_for_a_named_class_and_right_or_wrong_is_a_subgroup(finished):
+    settings = {"metrics": ["sparseness"], "explainers": ["gradient"], "training.epochs": 1}
+    tested = finished.run(settings | {"cohort.select": "all"}).predictions
+    ids = [*tested[tested["correct"]]["image"][:3], *tested[~tested["correct"]]["image"][:2]]
+    run = finished.run(settings | {"cohort.images": ids, "cohort.target": "rings", "cohort.limit": 5})
+    assert (set(run.scores["image"]), set(run.scores["target"])) == (set(ids), {"rings"})
+    rows = run.subgroups.query("column == 'prediction' and explainer == 'gradient'").set_index("level")
+    own = run.scores.query("explainer == 'gradient'").set_index("image")["value"]
+    assert rows["value"].to_dict() == pytest.approx(
+        {"right": own[ids[:3]].mean(), "wrong": own[ids[3:]].mean()}
+    )
+
+    trained = run.images.query("split == 'train'")["image"].iloc[0]
+    assert "is in the train split" in finished.refusal({"cohort.images": [trained]})
+    assert 'cohort.images: "phantom" is unknown' in finished.refusal({"cohort.images": ["phantom"]})
+    assert 'Did you mean "rings"' in finished.refusal({"cohort.target": "ring"})

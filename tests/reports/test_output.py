@@ -15,7 +15,8 @@ def test_reports_are_written_where_asked_and_repeat_exactly(make_run, tmp_path):
     run = make_run({CELL: [0.1, 0.2, 0.4, 0.3, 0.9]})
     first, second = write_reports([run], tmp_path / "a"), write_reports([Run(run.folder)], tmp_path / "b")
     assert " ".join(path.relative_to(tmp_path / "a").as_posix() for path in first) == (
-        "summary.csv comparisons.csv task_summary.csv subgroups.csv shortcuts.csv patches.csv verdict.csv "
+        "summary.csv comparisons.csv task_summary.csv subgroups.csv shortcuts.csv patches.csv regions.csv "
+        "verdict.csv "
         "leaderboard.md methods.md "
         "leaderboard.tex table1.tex tables/scores-plain.tex methods.tex references.bib report.html "
         "figures/scores.pdf figures/scores.png figures/scores.txt figures/scores.tex"

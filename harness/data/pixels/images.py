@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -151,13 +152,28 @@ class Images:
         has_mask = self._masks[row] or options.draw or options.mask_array
         return self._cached(self._cache.labels, row) if has_mask and options.label_masks else None
 
-    def fitted_mask(self, row: int, files: Sequence[str]) -> np.ndarray:
-        """What further mask files mark in the row's image, at its size. They are read each time."""
+    @property
+    def has_masks(self) -> bool:
+        """Whether any test image has a mask."""
+        return self.dataset.has_masks
+
+    @property
+    def regions(self) -> list[str]:
+        """The names in `dataset.regions`."""
+        return list(self.dataset.regions)
+
+    def region(self, row: int, name: str) -> np.ndarray | None:
+        """The row's mask of one of the `regions`, which is read each time. None if that is empty."""
+        if not (files := self.dataset.regions[name].get(self._ids[row])):
+            return None
+        options = replace(self.dataset.pixel_options, mask_values=None)  # They are the lesion mask's.
+        source = replace(self._source(row), dataset=replace(self.dataset, pixel_options=options))
         try:
             with _quiet_decoders():
-                return self._source(row).fitted_mask(files)
+                mask = source.fitted_mask(files)
         except BadFile as fault:
             raise self._refusal([(row, fault)]) from fault
+        return mask if mask.any() else None
 
     def placement(self, row: int) -> Placement | None:
         """Where a volume lies in its scan. None for a 2D image or an array."""
