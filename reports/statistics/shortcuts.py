@@ -14,6 +14,7 @@ from reports.schema import StudyInfo
 from reports.statistics.cohort import spread_over_classes
 from reports.statistics.intervals import LEVEL, score_interval
 from reports.statistics.paired import holm, p_values
+from reports.statistics.regions import evidence_of
 from reports.statistics.scores import by_group
 
 CORNERS = ("top_left", "top_right", "bottom_left", "bottom_right")
@@ -72,14 +73,13 @@ def find_shortcuts(cohort: pd.DataFrame, maps: Maps, study: StudyInfo) -> Shortc
 
 
 def _evidence(image: str, model: str, maps: Maps, study: StudyInfo) -> Evidence | None:
-    """The positive part of each explainer's map, scaled to a mean of one. No explainer is singled out."""
+    """No explainer is singled out."""
     found = {
         label: maps.map(model, label, image) for label, e in study.explainers.items() if not e.is_control
     }
-    parts = {label: (m / m.max()).clip(min=0) for label, m in found.items() if m is not None and m.max() > 0}
+    parts = evidence_of(found)
     if len({part.shape for part in parts.values()}) != 1:
         return None
-    parts = {label: part / part.mean() for label, part in parts.items()}
     mean = np.mean(list(parts.values()), axis=0, dtype=float)
     regions = dict(_regions(mean.shape))
     if mask := maps.mask(image):

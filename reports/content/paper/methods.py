@@ -61,7 +61,7 @@ PATCHES = (
     "the same {noun}, into {noun}s of other classes, and counted the predictions that followed it. A "
     "class's patches were clustered by colour and texture. A cluster was suspect if its share of changed "
     "predictions was shown to exceed that of the random patches by more than {margin:g} (one-sided t test "
-    "at 2.5% with the {unit} as the unit, and Holm's correction within each model)."
+    "at 5% with the {unit} as the unit, and Holm's correction within each model)."
 )
 MEANS = (
     "A mean's interval came from the leave-one-out jackknife, with Student's quantile and a correction for "
