@@ -57,6 +57,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
     table = table.drop(columns=set(grouping.columns) - {"group"}).assign(group=grouping.groups)
     table, merge_notes = _one_row_an_image(table)
     labelling = read_labels(table, listing, spec.classes, spec.task)
+    _refuse_regions_off_pictures(table, spec)
     table = regions_on_images(table.assign(label=labelling.labels), spec.drawn_on)
     draws_test = spec.split == "grouped" or (trains and (table["split"] == "").all())
     if draws_test and listing.missing_groups and "group" not in spec.accept_leaks:
@@ -103,6 +104,15 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         ),
         version=f"{loader.name} {loader.version} {listing.version} {sorted(options.items())} "
         f"{listing.pixel_options.unturned_masks}",
+    )
+
+
+def _refuse_regions_off_pictures(table: pd.DataFrame, spec: DatasetSpec) -> None:
+    marked = table[table["boxes"].map(bool) | table["run_lengths"].map(bool)]
+    refuse_rows(
+        marked if len(spec.shape) == 3 else marked.loc[[is_array(file) for file in marked["file"]]],
+        lambda row: "boxes and run lengths are read for 2D image files, not for volumes or arrays",
+        "Give mask files, or keep the columns as subgroups with `dataset.columns: {boxes: []}`.",
     )
 
 

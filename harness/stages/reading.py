@@ -25,8 +25,10 @@ def how_it_was_read(replicates: Sequence[Model], facts: Facts, device: str) -> d
     model = replicates[0]
     if not model.has_network:
         return {}
+    dataset = model.data.dataset
+    held = "{:g} to {:g} held as ".format(*dataset.value_range) * (dataset.value_range != (0, 1))
     return facts.description | {
-        "preprocessing": f"{model.data.dataset.preparation}; {facts.description['preprocessing']}",
+        "preprocessing": f"{dataset.preparation}; {held}{facts.description['preprocessing']}",
         "weights": "; ".join(dict.fromkeys(map(_weights, replicates))),
         "device": device,
         "inapplicable": model.inapplicable,

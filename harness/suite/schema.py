@@ -51,6 +51,13 @@ def _size(value: object) -> int | tuple[int, ...]:
     return sides[0] if sides == sides[:1] * 2 else sides
 
 
+def _spacing(value: object) -> object:
+    steps = value if isinstance(value, list | tuple) else [value] * 3
+    if len(steps) != 3:
+        raise ValueError(f"give the millimetres a voxel as one number or three, not {value!r}")
+    return steps
+
+
 def _orientation(value: str) -> str:
     is_code = len(value) == 3 and all(set(ends) & set(value.upper()) for ends in ("LR", "PA", "IS"))
     if not is_code and value not in ("stored", "reversed"):
@@ -59,10 +66,7 @@ def _orientation(value: str) -> str:
 
 
 Size = Annotated[int | tuple[int, ...], BeforeValidator(_size)]
-Spacing = Annotated[
-    tuple[PositiveFloat, PositiveFloat, PositiveFloat],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value] * 3),
-]
+Spacing = Annotated[tuple[PositiveFloat, ...], BeforeValidator(_spacing)]
 
 
 def _crop(value: object) -> float:

@@ -107,12 +107,6 @@ def normalisation(mean: Any, std: Any, held: tuple[float, float]) -> dict[str, A
 
 
 def in_words(intensity: Intensity) -> str:
-    black, white = value_range([intensity])
-    undone = f" ({black:g} to {white:g} is held as 0 to 1, which the mean and deviation undo)"
-    return _scaling_in_words(intensity) + undone * ((black, white) != (0, 1))
-
-
-def _scaling_in_words(intensity: Intensity) -> str:
     if not isinstance(intensity, Window):
         return {
             "minmax": "each image's lowest value to its highest as 0 to 1",

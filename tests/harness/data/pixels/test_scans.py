@@ -271,6 +271,7 @@ def test_an_archive_of_volumes_is_not_held_in_memory(tmp_path, load, prepared):
         ({"size": [300, 300, 300]}, "27,000,000 voxels, and the limit is 16,777,216"),
         ({"size": [8, 8, 8, 8]}, r"give one side, \[H, W\] or \[D, H, W\]"),
         ({"size": 16, "spacing": 1}, "need a `size` of"),
+        ({"spacing": [1, 2]}, "one number or three"),
         ({"orientation": "RAL"}, "such as RAS"),
         ({"intensity": [40, 400]}, "windows such as"),
         ({"intensity": {"low": 0, "width": 4}}, "give `low` and `high`, or"),
@@ -280,6 +281,30 @@ def test_an_archive_of_volumes_is_not_held_in_memory(tmp_path, load, prepared):
 def test_unclear_keys_are_refused(load, keys, message):
     with pytest.raises(ValueError, match=message):
         load("phantoms", **{"size": SHAPE} | keys)
+
+
+def test_a_box_on_a_volume_is_refused(load, sheet):
+    table = sheet("image,label,x,y,width,height", "a.nii,x,1,1,4,4", "b.nii,y,,,,")
+    with pytest.raises(Refusal, match="line 2: boxes and run lengths are read for 2D image files"):
+        load("table", table, size=SHAPE)
+
+
+def test_an_archive_holds_values_or_label_masks(tmp_path, load, prepared):
+    np.savez(tmp_path / "a.npz", test_images=[VALUES, VALUES], test_labels=[2.5, -1], test_masks=[LABELS] * 2)
+    assert load("medmnist", tmp_path, size=SHAPE, task="regression").values([0, 1]).tolist() == [2.5, -1]
+    dataset = load("medmnist", tmp_path, size=SHAPE, task="segmentation", classes=CLASSES)
+    assert np.array_equal(prepared(dataset).label_mask(1), LABELS)
+
+
+def test_a_pictures_labels_are_numbered_or_refused(tmp_path, read):
+    labels, keys = LABELS[..., 9], {"size": SHAPE[:2], "task": "segmentation"}
+    write_image(tmp_path / "a.png", labels)
+    write_image(tmp_path / "m.png", np.kron(labels, np.ones((3, 3), np.uint8)))
+    assert np.array_equal(read("a.png", "m.png", **keys).label_mask(0), labels)
+    write_image(tmp_path / "m.png", np.kron(labels * 127, np.ones((3, 3), np.uint8)))
+    with pytest.raises(Refusal, match="unclear which class each is"):
+        read("a.png", "m.png", **keys)
+    assert np.array_equal(read("a.png", "m.png", mask_values=[127, 254], **keys).label_mask(0), labels)
 
 
 def test_folders_of_images_and_labels(tmp_path, load):
