@@ -28,7 +28,7 @@ from reports import Run
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("docs/**/*.ipynb")])
 REGISTRIES = {registry.group: registry for registry in (EXPLAINERS, METRICS, DATASETS)}
-SMALLER = {"dataset.size": 32, "cohort": {"select": "all", "limit": 2}}
+SMALLER = {"dataset.size": 32, "patches": False, "cohort": {"select": "all", "limit": 2}}
 TINIER = {"resnet18": "test_resnet", "bcos_resnet18": "test_resnet"}
 AROUND_A_FRAGMENT = {
     "dataset": {"name": "folder", "root": "images", "classes": ["benign", "malignant"]},

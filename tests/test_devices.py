@@ -28,6 +28,7 @@ from model_zoo.fast.fusing import fuse
 from model_zoo.inspection.traits import lacking
 from model_zoo.training.loop import Examples, Training
 from model_zoo.training.recipes import Recipe
+from tests.harness.test_what_the_model_uses import CHEAP, Rule, scenes
 from tests.networks import classifier_of, fresh, images, small_cnn
 from tests.simulated_device import CPU, DEVICE, WrongDevice, simulated_device
 
@@ -323,6 +324,15 @@ def test_one_noisy_map_with_nan_still_fails_the_score(name, monkeypatch):
     assert "NaN or infinity" in scored(case, name).status
 
 
+def test_a_patch_is_found_and_pasted_on_the_device():
+    images, labels, _ = scenes(count=12, dotted=1)
+    expected = harness.evaluate(Rule(), images, labels, **CHEAP).pasted
+    with gpu() as device:
+        found = harness.evaluate(Rule(), images, labels, device=str(device), **CHEAP).pasted
+    assert len(found) == 12
+    assert_frame_equal(found, expected)
+
+
 def test_a_whole_run(project):
     settings = {
         "dataset.images": 60,
@@ -340,5 +350,5 @@ def test_a_whole_run(project):
     assert run.info["hardware"]["device"] != "cpu"
     assert {"roar", "randomisation", "focus"} <= set(run.scores.query("status == 'ok'")["metric"])
     assert len(run.pairs)
-    for table in ("scores", "pairs"):
+    for table in ("scores", "pairs", "occluded"):
         assert_frame_equal(getattr(run, table), getattr(expected, table), rtol=1e-2, atol=1e-3)

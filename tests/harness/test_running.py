@@ -213,7 +213,7 @@ def test_odd_names_stay_inside_the_run(finished):
 def test_plan_changes_nothing_and_knows_what_is_left(project, capsys):
     before = harness.plan(project.suite, out=project.out)
     assert not project.out.exists()
-    assert [step.work.split()[0] for step in before.steps] == ["Decode", "Train", "Test", "Score"]
+    assert [step.work.split()[0] for step in before.steps] == ["Decode", "Train", "Test", "Score", "Look"]
     assert "skipped bcos (needs a B-cos network)" in str(before)
     assert "Grouped by patient: " in str(before)
     assert project.run().study.dataset.grouped_by == ["patient"]

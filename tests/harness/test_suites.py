@@ -17,6 +17,7 @@ BRIEF = {
     "metrics.relative_representation_stability.samples": 1,
     "metrics.selectivity.patch_size": 16,
     "dataset.size": 32,
+    "patches": False,
 }
 
 

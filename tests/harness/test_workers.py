@@ -44,13 +44,16 @@ def test_local_workers_train_and_score_on_loopback_and_survive_a_death(project, 
     addresses, collect = set(), Cluster._collect
     monkeypatch.setattr(Cluster, "_collect", lambda *given: collect(*given) or addresses.update(listening()))
     settings = {"plugins": [project.write("fatal.py", DIES_ONCE)], "explainers.fatal": {}}
-    settings |= {"metrics.road": {}, "metrics.randomisation": {}}
+    settings |= {"metrics.road": {}, "metrics.randomisation": {}, "patches": True}
     run = project.run(settings, workers=2)
     assert int((project.folder / "died").read_text()) != os.getpid()
     assert addresses == {"127.0.0.1"}
     assert not [child for child in psutil.Process().children(recursive=True) if "dask" in child.cmdline()]
     given = {"models.cnn": {"init": False, "weights": run.folder / "models/cnn.safetensors"}}
-    assert_same_scores(run.scores, project.run(settings | given, out=project.folder / "local").scores)
+    local = project.run(settings | given, out=project.folder / "local")
+    assert_same_scores(run.scores, local.scores)
+    assert run.pasted["flipped"].mean() == pytest.approx(local.pasted["flipped"].mean(), abs=0.02)
+    assert run.study.models["cnn"].hash == local.study.models["cnn"].hash
     assert run.failures.empty
 
 

@@ -204,6 +204,11 @@ def _what_models_use(run: Run) -> Iterator[str]:
     noun, places = _noun(run.study), set(run.shortcuts.table["region"])
     if len(run.patch_clusters):
         yield PATCHES.format(noun=noun, margin=DECISIVE, unit=sampling_unit(run))
+    if run.regions["images"].any():
+        yield (
+            f"We hid each marked region of test {noun}s by inpainting, and compared the change in the prediction "
+            f"with that from hiding an equal area elsewhere in the same {noun} (paired, one-sided)."
+        )
     if where := [words for place, words in PLACES.items() if place in places and place not in CORNERS]:
         yield f"We compared the share of the positive attribution {joined(where)} with that of the area."
 
