@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 FORMAT_VERSION = 2
 DESCRIPTION = "run.json"
@@ -256,6 +256,17 @@ class StudyInfo(Record):
     """Whether decisive patches were looked for."""
     packages: dict[str, str] = {}
     hardware: dict[str, Any] = {}
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _without_abbreviations(cls, metrics: Any) -> Any:
+        """Before a metric had a `meaning`, its title was such as "Sens.". Its label says more."""
+        if not isinstance(metrics, dict):
+            return metrics
+        return {
+            label: entry | {"title": label} if isinstance(entry, dict) and "meaning" not in entry else entry
+            for label, entry in metrics.items()
+        }
 
     @property
     def names(self) -> dict[str, list[str]]:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from reports.content.panels import Chart
 from reports.content.paper.gallery import case_lines, map_grid, map_key, maps_of
-from reports.content.pictures import Scene, resampled
+from reports.content.pictures import Scene
 from reports.content.wording import listed
+from reports.maps import resampled
 from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
 

@@ -35,12 +35,16 @@ SMALLEST_JPEG = 64 * 64
 def run_data(name: str, run: Run, conclusions: list[Conclusion], charts: Charts, runs: int) -> dict[str, Any]:
     """One run's data, within its share of the page's size."""
     study, values, prefix = run.study, run.summary.groupby("metric")["value"], f"{name}. " * (runs > 1)
+    channels, shown = study.dataset.channels, (1, 3) if len(study.dataset.shape) == 2 else (1,)
     charts = {**charts, "by_explainer": list(mean_maps_by_explainer(run))}
     drawn = {kind: _within(charts[kind], room // runs) for kind, room in CHART_BYTES.items()}
     subgroups = _subgroups(run.subgroups, SUBGROUP_ROWS // runs)
     return {
         "prefix": prefix,
-        "explained": f"Each image is explained for {what_is_explained(study)}." if run.has_model else "",
+        "about_images": [
+            f"Each image is explained for {what_is_explained(study)}." * run.has_model,
+            f"The first of its {channels} channels is shown, under the map of all." * (channels not in shown),
+        ],
         "models": [_model(run, conclusion, prefix) for conclusion in conclusions],
         "explainers": [
             {"label": label, "name": study.explainer_name(label), "meaning": explainer.meaning}

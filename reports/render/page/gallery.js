@@ -102,7 +102,7 @@ function galleryOf(view, count) {
   const some = images.cases.length < images.cohort
     && `The page holds ${images.cases.length} of the ${images.cohort} images${metric ? ", chosen from each explainer's worst and best" : ""}.`;
   return [
-    element("p", { class: "caption" }, [view.run.explained, ranking, some].filter(Boolean).join(" ")),
+    element("p", { class: "caption" }, [...view.run.about_images, ranking, some].filter(Boolean).join(" ")),
     ...[...images.cases].sort((a, b) => turn(a) - turn(b)).slice(0, count).map(row),
   ];
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from PIL import Image
 from reports.content.cases import cases_of
 from reports.content.conclusions import Conclusion
 from reports.content.pictures import Scene, overlay, scaled
+from reports.maps import Maps
 from reports.render.page.data import as_json, picture_data
 from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
@@ -24,6 +25,8 @@ MOST_WITH_CONTROLS = 48
 EXAMPLES = 3
 
 T = TypeVar("T")
+Parts = dict[tuple[str, ...], dict[str, Any]]
+"""By their kind, then by image for the image itself, and by model, image and explainer for a map."""
 
 
 class Wanted(NamedTuple):
@@ -103,34 +106,40 @@ def gallery(run: Run, conclusions: list[Conclusion], room: int) -> dict[str, Any
     models = {own.model: ModelImages(run, own) for own in conclusions}
     side = VOLUME_SIDE if len(run.study.dataset.shape) == 3 else SIDE
     scene_of = lru_cache(2 * len(models))(partial(Scene.of, run.maps, side=side))
-    # Pictures are by image for the image itself, and by model, image and explainer for a map.
-    parts: dict[str, dict[tuple[str, ...], Any]] = {"cases": {}, "tiles": {}, "slices": {}}
+    held: Parts = {}
     planes: tuple[str, ...] = ()
-    for needs in zip(*(own.by_need() for own in models.values()), strict=True):
-        for model, image, explainers, with_slices in _in_turns(needs):
-            if (scene := scene_of(image)) is None:
-                continue
-            kinds = {"tiles": _tile, **({"slices": _slices} if with_slices and scene.is_volume else {})}
-            new = (
-                {("cases", (model, image)): models[model].case(image)}
-                if (model, image) not in parts["cases"]
-                else {}
-            )
-            for kind, draw in kinds.items():
-                if (image,) not in parts[kind]:
-                    new[kind, (image,)] = draw(scene, None)
-                for label in (label for label in explainers if (model, image, label) not in parts[kind]):
-                    map_ = run.maps.map(model, label, image)
-                    new[kind, (model, image, label)] = {} if map_ is None else draw(scene, map_)
-            if (room := room - len(as_json(list(new.items())))) < 0:
-                break
-            for (kind, key), value in new.items():
-                parts[kind][key] = value
-            planes = scene.planes
-    if not any("map" in tile for tile in parts["tiles"].values()):
+    by_need = zip(*(own.by_need() for own in models.values()), strict=True)
+    for wanted in chain.from_iterable(map(_in_turns, by_need)):
+        if (scene := scene_of(wanted.image)) is None:
+            continue
+        new = _lacking(held, wanted, scene, run.maps)
+        if ("cases", wanted.model, wanted.image) not in held:
+            new["cases", wanted.model, wanted.image] = models[wanted.model].case(wanted.image)
+        if (room := room - len(as_json(list(new.items())))) < 0:
+            break
+        held, planes = held | new, scene.planes
+    if not any("map" in part for part in held.values()):
         return None
-    described = [own.description() for own in models.values()]
-    return {"models": described, "planes": planes} | {kind: list(own.items()) for kind, own in parts.items()}
+    return {"models": [own.description() for own in models.values()], "planes": planes} | {
+        kind: [(key[1:], part) for key, part in held.items() if key[0] == kind]
+        for kind in ("cases", "tiles", "slices")
+    }
+
+
+def _lacking(held: Parts, wanted: Wanted, scene: Scene, maps: Maps) -> Parts:
+    """The wanted pictures that are not held yet. A map that the run lacks is empty."""
+    model, image, explainers, with_slices = wanted
+    new: Parts = {}
+    for kind, draw in {
+        "tiles": _tile,
+        **({"slices": _slices} if with_slices and scene.is_volume else {}),
+    }.items():
+        if (kind, image) not in held:
+            new[kind, image] = draw(scene, None)
+        for label in (label for label in explainers if (kind, model, image, label) not in held):
+            map_ = maps.map(model, label, image)
+            new[kind, model, image, label] = {} if map_ is None else draw(scene, map_)
+    return new
 
 
 def _in_turns(queues: Iterable[Iterable[T]]) -> Iterator[T]:

@@ -44,7 +44,7 @@ def test_even_evidence_one_odd_image_or_a_faint_excess_raise_no_alarm(make_run, 
 
 
 def test_without_maps_there_is_no_all_clear(make_run, markdown):
-    assert "evidence" not in markdown(make_run(CELLS))
+    assert "is shown to gather" not in markdown(make_run(CELLS))
 
 
 def test_a_volume_has_a_border_of_six_faces_and_no_corners(make_run):

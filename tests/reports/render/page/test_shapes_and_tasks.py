@@ -20,7 +20,9 @@ def make_shown(make_judged):
     def make(map_, task="classification", tables=None, **pictures):
         cells = {(model, "gradient", "added_faithfulness"): [0.3, 0.4] * 6 for model in ("plain", "other")}
         run = make_judged(cells)
-        info = run.info | {"dataset": run.info["dataset"] | {"size": list(map_.shape), "task": task}}
+        info = run.info | {
+            "dataset": run.info["dataset"] | {"size": list(map_.shape), "task": task, "channels": 3}
+        }
         maps = {(model, "gradient", image): map_ for model in run.study.models for image in IMAGES}
         pictures = {kind: dict.fromkeys(IMAGES, picture) for kind, picture in pictures.items()}
         return Run.in_memory(info, run.tables | (tables or {}), maps=maps, **pictures)
@@ -49,6 +51,7 @@ def test_a_volume_opens_at_its_maps_peak_and_each_slider_moves_its_own_plane(vis
         found = page.each(f"#viewer canvas.{layer}", f"[node.height, {PIXELS}]")
         return [np.reshape(pixels, (height, -1, 4))[..., channel].tolist() for height, pixels in found]
 
+    assert "The first of its 3 channels is shown" in page.texts("#gallery-grid .caption")[0]
     page.click("#gallery figure:nth-child(2) button")
     assert page.wait_for("#viewer figcaption") == [
         "first axis, 5 of 6",
