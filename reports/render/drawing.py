@@ -132,9 +132,7 @@ def draw(chart: Chart) -> Figure:
     box = type(measure(panels[0]))(*map(max, zip(*map(measure, panels), strict=True)))
     if len(panels) == 1 and isinstance(panels[0], Curves):
         box = box._replace(width=2 * box.width, height=1.5 * box.height)
-    titles = [
-        fill(label(panel.title, 80), max(12, int((box.width + 0.2) / TITLE_LETTER))) for panel in panels
-    ]
+    titles = [_title(panel.title, box.width + 0.2) for panel in panels]
     above = LINE * max(title.count("\n") for title in titles)
     step_x, step_y = box.left + box.width + box.right, above + box.top + box.height + box.bottom
     across = _across(len(panels), max(1, int((WIDTH - box.shared_left) / step_x)), box.shared_left > 0)
@@ -165,6 +163,11 @@ def draw(chart: Chart) -> Figure:
         left = (width - used) / 2 + box.left + (used - box.left - box.right - BAR_WIDTH) / 2
         _colour_bar(figure.add_axes((left / width, 0.2 / height, BAR_WIDTH / width, 0.09 / height)), bar)
     return figure
+
+
+def _title(text: str, inches: float) -> str:
+    """In lines that fit. A metric's arrow stays with its last word."""
+    return fill(re.sub(" (?=.$)", "\N{NO-BREAK SPACE}", label(text, 80)), max(16, int(inches / TITLE_LETTER)))
 
 
 def _colour_bar(axes: Axes, bar: ColourBar) -> None:

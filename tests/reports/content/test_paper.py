@@ -176,3 +176,13 @@ def test_many_explainers_are_shared_evenly_among_galleries(make_run, add_maps):
         "gallery-plain": ["Image", *names[:5]],
         "gallery-2-plain": ["Image", *names[5:]],
     }
+
+
+def test_table_1s_caption_names_no_explainer_that_applied_to_no_model(make_run, tmp_path):
+    skipped = {
+        "rollout": {"method": "rollout", "title": "Rollout", "tag": "Roll", "kind": "post_hoc"},
+        "bcos": {"method": "bcos", "tag": "B-cos", "kind": "inherent"},
+    }
+    models = {"plain": {"inapplicable": dict.fromkeys(skipped, "needs another network")}}
+    write_reports([make_run({CELL: 0.5}, explainers=skipped, models=models)], tmp_path, ["tex"])
+    assert re.findall("G: gradient|Roll|inherent", (tmp_path / "table1.tex").read_text()) == ["G: gradient"]
