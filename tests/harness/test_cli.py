@@ -66,9 +66,15 @@ def test_list_gives_names_and_defaults(command, what, expected):
     assert expected in command("list", what)[1]
 
 
-def test_help_and_report_import_no_torch(finished):
+def test_help_and_report_import_no_torch_or_nibabel(finished):
     for arguments in (["--help"], ["report", finished.out]):
         command = [sys.executable, "-X", "importtime", "-m", "harness", *arguments]
         imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert " cyclopts\n" in imports
-        assert " torch\n" not in imports
+        assert " torch\n" not in imports and " nibabel\n" not in imports
+
+
+def test_the_readers_of_images_import_those_of_scans_only_for_a_scan():
+    code = "import sys, harness.data.loaders.folder, harness.data.pixels.images; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"nibabel", "pydicom", "scipy.ndimage"} & set(modules)

@@ -1,15 +1,17 @@
 """DICOM pixels as a viewer shows them, or in their modality's units. Nothing else leaves the file."""
 
+from __future__ import annotations
+
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pydicom
-from pydicom import uid
-from pydicom.pixels import apply_color_lut
 
 from harness.data.pixels.intensity import eight_bit, stretched
+
+if TYPE_CHECKING:
+    import pydicom
 
 PALETTE = tuple(f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green", "Blue"))
 
@@ -54,9 +56,11 @@ def is_inverted(scan: pydicom.Dataset) -> bool:
 
 def read(file: str, *, header_only: bool = False) -> pydicom.Dataset:
     """Older archives leave out the preamble, and often the file meta information too."""
+    from pydicom import dcmread, uid  # Slow to import, and most runs have no DICOM file.
+
     with Path(file).open("rb") as stream:
         source = BytesIO(bytes(128) + stream.read()) if stream.peek(4).startswith(b"DICM\x02\0") else stream
-        scan = pydicom.dcmread(source, stop_before_pixels=header_only, force=True)
+        scan = dcmread(source, stop_before_pixels=header_only, force=True)
     if not scan.file_meta.get("TransferSyntaxUID"):
         implicit, little_endian = scan.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
@@ -65,6 +69,8 @@ def read(file: str, *, header_only: bool = False) -> pydicom.Dataset:
 
 
 def _coloured(stored: np.ndarray, scan: pydicom.Dataset) -> np.ndarray:
+    from pydicom.pixels import apply_color_lut
+
     descriptor = scan.RedPaletteColorLookupTableDescriptor
     if "SegmentedRedPaletteColorLookupTableData" in scan:
         return apply_color_lut(stored, scan)[..., :3] / (2 ** descriptor[2] - 1)

@@ -8,7 +8,6 @@ from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 
 from harness.data.pixels.intensity import UnclearPixels, eight_bit
 
@@ -225,6 +224,8 @@ def has_labels(tones: Tones, *, lossy: bool) -> bool:
 
 def _sharpened(tones: Tones) -> Tones:
     """The two tones of a mask with soft edges or compression noise, parted halfway between them."""
+    from scipy import ndimage  # Slow to import, and few masks need it.
+
     dark, light = _two_tones(tones)
     step, span = light - dark, np.abs(light - dark).max()
     position = (tones.values - dark) @ step / (step @ step)  # From 0 at the dark tone to 1 at the light

@@ -1,4 +1,7 @@
-"""Scans that hold numbers and not a picture: NIfTI volumes, DICOM series and NumPy arrays."""
+"""Scans that hold numbers and not a picture: NIfTI volumes, DICOM series and NumPy arrays.
+
+nibabel is slow to import, and a run of 2D images does not need it.
+"""
 
 import math
 import zipfile
@@ -9,9 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import IO, Any
 
-import nibabel
 import numpy as np
-from nibabel import affines, orientations
 
 from harness.data.faults import BadFile
 from harness.data.files import NIBABEL_SUFFIXES, is_array, is_dicom
@@ -21,6 +22,7 @@ from harness.data.pixels.geometry import times
 from harness.data.pixels.intensity import UnclearPixels
 from harness.data.pixels.series import Series
 from harness.evaluation.arrays import LEAST_SIDE
+from reports.placement import spacing_of
 
 MOST_VOXELS = 512 * 512 * 1024
 """Of one scan, over all its channels."""
@@ -54,7 +56,7 @@ class Scan:
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        return () if self.affine is None else tuple(affines.voxel_sizes(self.affine).tolist())
+        return () if self.affine is None else spacing_of(self.affine)
 
     def oriented(self, orientation: str) -> "Scan":
         """With its axes in the order of `dataset.orientation`. No voxel is resampled."""
@@ -67,6 +69,8 @@ class Scan:
                 "does not say where its axes point",
                 "Set `dataset.orientation: stored` to take them as they are.",
             )
+        from nibabel import orientations
+
         own, wanted = orientations.io_orientation(self.affine), orientations.axcodes2ornt(orientation)
         return self._turned(orientations.ornt_transform(own, wanted))
 
@@ -78,6 +82,8 @@ class Scan:
             cause = "says where its axes point, and its scan does not"
             cause = cause if self.is_oriented else "does not say where its axes point, and its scan does"
             raise UnclearPixels(cause, "Save both as NIfTI, with the same affine.")
+        from nibabel import affines, orientations
+
         mask = self._turned(orientations.io_orientation(self._to(scan))) if self.is_oriented else self
         if mask.shape != scan.shape:
             raise UnclearPixels(
@@ -99,6 +105,8 @@ class Scan:
         return np.linalg.solve(np.asarray(other.affine), np.asarray(self.affine))
 
     def _turned(self, axes: np.ndarray) -> "Scan":
+        from nibabel import orientations
+
         return replace(
             self,
             shape=tuple(self.shape[axis] for axis in np.argsort(axes[:, 0])),
@@ -139,6 +147,8 @@ def stored_channels(image: str, file: str, options: PixelOptions, dimensions: in
 
 
 def _nifti(file: str) -> Scan:
+    import nibabel
+
     Path(file).stat()  # nibabel has an error of its own for a missing file.
     image: Any = nibabel.load(file, mmap=False)
     shape, channels = tuple(map(int, image.shape[:3])), math.prod(map(int, image.shape[3:]))

@@ -1,16 +1,20 @@
 """A DICOM series as a volume: a folder with a file a slice, or one enhanced file with a frame a slice."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pydicom
 
 from harness.data.files import DICOM_SUFFIXES, is_dicom, parts_of
 from harness.data.pixels import dicom
 from harness.data.pixels.intensity import UnclearPixels
+
+if TYPE_CHECKING:
+    import pydicom
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 GAP, JITTER = 1.5, 0.2
@@ -38,7 +42,7 @@ class Series:
     """By position, whatever their names and numbers."""
 
     @classmethod
-    def of(cls, source: str) -> "Series":
+    def of(cls, source: str) -> Series:
         """From the headers. Slices that are not those of one regular grid are refused."""
         slices = [one for file in parts_of(source) for one in _slices_in(file)]
         if len(slices) < 2:
