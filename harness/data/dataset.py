@@ -47,6 +47,8 @@ class Dataset:
     """The suite's `channels`, where an array's shape does not tell them from a volume's slices."""
     intensity: tuple[Intensity, ...] = ()
     """How values are scaled. Several each make a channel. Without any, the file decides."""
+    given_range: tuple[float, float] | None = None
+    """Black and white of images from Python that come on their network's own scale."""
     eight_bit: bool = False
     bit_depth: int | Literal["each"] | None = None
     table: pd.DataFrame
@@ -77,7 +79,7 @@ class Dataset:
     @property
     def value_range(self) -> tuple[float, float]:
         """What black and white, 0 and 1 in the pixels, stand for on the scale that `intensity` states."""
-        return value_range(self.intensity)
+        return self.given_range or value_range(self.intensity)
 
     @property
     def preparation(self) -> str:

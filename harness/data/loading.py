@@ -72,9 +72,11 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         notes.append(f"`split: grouped` leaves out the {listed - len(table):,} validation and test images.")
     _refuse_too_little(table, labelling.classes, source if loader.needs_root else spec.name, trains=trains)
     has_affines = len(spec.shape) == 3 and any(file and not is_array(file) for file in table["file"])
-    if is_unscaled := has_affines and not (spec.intensity or spec.bit_depth):
+    is_unscaled = not (spec.intensity or spec.bit_depth)
+    if is_unscaled and (has_affines or any(map(is_array, table["file"]))):
+        scaled = "Each volume" if has_affines else "An array with negative values, or with floats above 1,"
         notes.append(
-            "Each volume is scaled from its lowest value to its highest. If the model was trained on "
+            f"{scaled} is scaled from its lowest value to its highest. If the model was trained on "
             "z-scores or a CT window, say so under `dataset.intensity`."
         )
     return Dataset(
@@ -87,7 +89,7 @@ def load_dataset(spec: DatasetSpec, *, seed: int, trains: bool) -> Dataset:
         sizing=_sizing(spec, loader, has_affines),
         channels=_channels(spec, table, listing.pixel_options),
         stored_channels=spec.channels,
-        intensity=spec.intensity or (("minmax",) if is_unscaled else ()),
+        intensity=spec.intensity or (("minmax",) if is_unscaled and has_affines else ()),
         eight_bit=bool(spec.eight_bit),
         bit_depth=spec.bit_depth,
         table=table,

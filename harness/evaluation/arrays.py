@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
@@ -201,14 +202,15 @@ def as_bytes_if_exact(images: Tensor) -> Tensor:
 
 
 def checked_masks(
-    masks: Any, count: int, size: Size | None, *, may_be_full: bool = False
+    masks: Any, count: int, size: Size | None, *, may_be_full: bool = False, classes: int = 0
 ) -> Sequence[NDArray[np.bool_] | None]:
-    """One for each image, or None where it has none or an empty one."""
+    """One for each image, or None where it has none or an empty one. `classes` are a segmentation's."""
     if masks is None:
         return [None] * count
     _require_length(masks, count, "masks")
-    top = max((float(mask.float().max()) for mask in _planes(masks, size) if mask is not None), default=0)
-    inside = (None if mask is None else _inside(mask, top) for mask in _planes(masks, size))
+    planes = partial(_planes, masks, size, classes)
+    top = max((float(mask.float().max()) for mask in planes() if mask is not None), default=0)
+    inside = (None if mask is None else _inside(mask, top) for mask in planes())
     checked = Spool(mask if mask is not None and mask.any() else None for mask in inside)
     if (
         top
@@ -229,10 +231,6 @@ def checked_label_masks(
     """Each pixel's class, from masks that hold its number, or that have a channel for each class."""
     _require_length(masks, count, "masks")
 
-    def numbered(mask: Any) -> Any:
-        is_one_hot = mask is not None and (mask := as_tensor(mask, "masks")).shape == (classes, *size)
-        return mask.byte().argmax(0) if is_one_hot and (mask.bool().sum(0) == 1).all() else mask
-
     def checked(mask: Tensor) -> NDArray[np.uint8]:
         if strange := [value for value in mask.unique().tolist() if value not in range(min(classes, 256))]:
             raise Refusal(
@@ -240,14 +238,16 @@ def checked_label_masks(
             )
         return mask.byte().numpy()
 
-    return Spool(None if mask is None else checked(mask) for mask in _planes(map(numbered, masks), size))
+    return Spool(None if mask is None else checked(mask) for mask in _planes(masks, size, classes))
 
 
-def _planes(masks: Any, size: Size | None) -> Iterable[Tensor | None]:
-    """Each mask without its channel. A grey one may come with one, or with three that are equal."""
+def _planes(masks: Any, size: Size | None, classes: int) -> Iterable[Tensor | None]:
+    """Each mask without its channel. It may come with one, three that are equal, or one for each class."""
     for mask in masks:
         if mask is not None:
             mask = as_tensor(mask, "masks").squeeze()
+            if mask.shape == (classes, *(size or ())) and (mask.bool().sum(0) == 1).all():
+                mask = mask.bool().byte().argmax(0)
             channels = mask.movedim(2, 0) if mask.shape[2:] == (3,) else mask
             if mask.ndim == 3 and len(channels) < LEAST_SIDE and (channels == channels[0]).all():
                 mask = channels[0]

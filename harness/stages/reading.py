@@ -7,6 +7,7 @@ from textwrap import TextWrapper, shorten
 from typing import Any
 
 from harness.stages.models import Facts, Model
+from model_zoo.inspection.description import scaling
 
 WIDTH = 100
 CLASSES_WIDTH = 80
@@ -25,10 +26,10 @@ def how_it_was_read(replicates: Sequence[Model], facts: Facts, device: str) -> d
     model = replicates[0]
     if not model.has_network:
         return {}
-    dataset = model.data.dataset
-    held = "{:g} to {:g} held as ".format(*dataset.value_range) * (dataset.value_range != (0, 1))
+    dataset, card = model.data.dataset, facts.card
+    encoding = facts.description["preprocessing"].replace(scaling(card), scaling(card, dataset.value_range))
     return facts.description | {
-        "preprocessing": f"{dataset.preparation}; {held}{facts.description['preprocessing']}",
+        "preprocessing": f"{dataset.preparation}; {encoding}",
         "weights": "; ".join(dict.fromkeys(map(_weights, replicates))),
         "device": device,
         "inapplicable": model.inapplicable,

@@ -10,7 +10,7 @@ import pandas as pd
 from torch import nn
 
 from adapters import EXPLAINERS, Explainer
-from harness.evaluation.arrays import ArrayImages, checked_label_masks, checked_masks
+from harness.evaluation.arrays import ArrayImages, ValueRange, checked_label_masks, checked_masks
 from harness.evaluation.given import given_explainer
 from harness.evaluation.live import LiveModel, borrowed, code_of, scale_of, task_of
 from harness.refusal import Refusal
@@ -57,9 +57,8 @@ def live_study(
         labels, masks = None, labels
     given_maps = [e for e in _labelled(explainers, "explainers").values() if hasattr(e, "shape")]
     has_companions = bool(given_maps) or any(values is not None for values in (masks, regions, groups, ids))
-    data = gather(
-        images, labels, _scale(networks, normalised), has_companions=has_companions, needs_labels=not segments
-    )
+    scale = _scale(networks, normalised)
+    data = gather(images, labels, scale, has_companions=has_companions, needs_labels=not segments)
     count, shape = len(data.images), tuple(data.images[0].shape)
     size, files = shape[1:], [name for name, _ in data.provenances]
     own_ids = files if len(set(files) - {""}) == count else range(count)
@@ -112,8 +111,9 @@ def live_study(
         if segments and classes[2:] and masks is not None:
             source = replace(source, label_masks=checked_label_masks(masks, count, size, len(classes)))
         elif segments:
-            source = replace(source, masks=checked_masks(masks, count, size))
+            source = replace(source, masks=checked_masks(masks, count, size, classes=2))
         dataset = dataset_of(data.labels, classes, ids, groups, shape, task, has_masks)
+        dataset = replace(dataset, given_range=scale if isinstance(scale, ValueRange) else None)
         origins = [Origin(*key, source=classifier) for key, classifier in classifiers.items()] or [
             no_model(dataset)
         ]

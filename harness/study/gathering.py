@@ -23,6 +23,7 @@ from harness.data.files import stem
 from harness.data.labels import JOINER, check_classes, value_text
 from harness.data.listing import OWN_COLUMNS, PixelOptions
 from harness.data.pixels.geometry import Sizing, times
+from harness.data.pixels.series import LPS_TO_RAS
 from harness.evaluation.arrays import (
     LEAST_SIDE,
     Normalisation,
@@ -102,7 +103,11 @@ def gather(
     if not spool:
         raise Refusal("images: there are none. A generator that has been read once is empty.")
     if labels is None and not own_labels and needs_labels:
-        raise Refusal("labels: give one for each image, or let each item be (image, label).")
+        hint = ' For a segmentation, give `harness.classifier(network, task="segmentation")`.'
+        has_masks = masks[0] is not None
+        raise Refusal(
+            f"labels: give one for each image, or let each item be (image, label).{hint * has_masks}"
+        )
     return Gathered(
         spool, own_labels if labels is None else _listed(labels), masks, _classes_of(images), provenances
     )
@@ -118,11 +123,15 @@ def _provenance(image: Any) -> Provenance:
     meta = getattr(image, "meta", {})
     name, affine = meta.get("filename_or_obj"), np.asarray(meta.get("affine", np.eye(4)))
     name = stem(name) if isinstance(name, str) else ""
-    # Its transforms keep `affine` true. Without a file, the identity says nothing.
-    if image.ndim != 4 or affine.shape != (4, 4) or not (name or (affine != np.eye(4)).any()):
+    if "original_affine" in meta:
+        scan_affine, scan_shape = np.asarray(meta["original_affine"]), meta.get("spatial_shape", ())
+    else:  # An array's file gives no place, and without a file the identity says nothing.
+        scan_affine, scan_shape = affine, () if name or np.array_equal(affine, np.eye(4)) else image.shape[1:]
+    if image.ndim != 4 or len(scan_shape) != 3 or {affine.shape, scan_affine.shape} != {(4, 4)}:
         return Provenance(name, None)
-    scan = meta.get("original_affine", affine), meta.get("spatial_shape", image.shape[1:])
-    return Provenance(name, Placement.of(affine, *scan))
+    to_ras = LPS_TO_RAS if meta.get("space") == "LPS" else np.eye(4)
+    # Its transforms keep `affine` true.
+    return Provenance(name, Placement.of(to_ras @ affine, to_ras @ scan_affine, scan_shape))
 
 
 def _classes_of(source: Any) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from model_zoo.card import Card
 from model_zoo.classifier import Classifier
 from model_zoo.shapes import is_volume
 
@@ -13,18 +14,26 @@ def describe(model: Classifier) -> dict[str, Any]:
     card = model.card
     is_rgb = len(card.mean) == 3 and not is_volume(model.size)
     colours = "RGB" if is_rgb else "grey" if len(card.mean) == 1 else f"{len(card.mean)} channels"
-    colours = f"grey, repeated as {colours}," if model.channels < len(card.mean) else colours
-    is_normalised = any(card.mean) or set(card.std) != {1}
-    scaling = f"less the mean {_numbers(card.mean)}, over the deviation {_numbers(card.std)}"
+    colours = f"grey, repeated as {colours}" if model.channels < len(card.mean) else colours
     layers = {role: _layer(model, role) for role in ("features", "middle")}
     return {
-        "preprocessing": f"{colours} in [0, 1], {scaling if is_normalised else 'not normalised'}"
-        + ", with each channel's opposite" * card.is_bcos,
+        "preprocessing": colours + scaling(card) + ", with each channel's opposite" * card.is_bcos,
         "output": _output(model),
         "link": "" if card.task == "regression" else card.link,
         "layers": {role: text for role, text in (layers | {"pooled": model.layers.pooled}).items() if text},
         "weights": model.weights_note,
     }
+
+
+def scaling(card: Card, value_range: tuple[float, float] = (0, 1)) -> str:
+    """What is done to images on this scale. The card's numbers are for pixels that hold it as [0, 1]."""
+    black, span = value_range[0], value_range[1] - value_range[0]
+    mean = tuple(round(black + span * value, 9) for value in card.mean)
+    std = tuple(round(span * value, 9) for value in card.std)
+    scale, further = (" in [0, 1]", "") if value_range == (0, 1) else ("", " further")
+    if any(mean) or set(std) != {1}:
+        return f"{scale}, less the mean {_numbers(mean)}, over the deviation {_numbers(std)}"
+    return f"{scale}, not normalised{further}"
 
 
 def _output(model: Classifier) -> str:

@@ -154,6 +154,9 @@ def test_z_scores_reach_the_network_unclipped_from_a_suite_and_from_monai(run_on
     for run in [*runs, run_on(size=[20, 26, 14], intensity="zscore")]:
         found = run.predictions.set_index("image")["p_1"]
         assert found[list(STORED)].to_dict() == approx(expected, abs=1e-5)
+        assert run.info["models"][run.predictions["model"][0]]["preprocessing"].endswith(
+            "; grey, not normalised further"
+        )
     assert model(batch).detach() == approx(network(batch).detach(), abs=1e-5)
     assert pickle.loads(pickle.dumps(runs[0].maps)).scan("oblique").shape == (20, 26, 14)
     with pytest.raises(harness.Refusal, match="value_range"):
@@ -184,6 +187,44 @@ def test_a_map_of_a_monai_data_set_lies_on_the_file_that_it_read(items, network,
             nibabel.load(run.folder / f"maps/model/mine/{name}.nii.gz"), nibabel.load(item["image"])
         )
     assert run.scores["value"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 9, 10), (8, 9, 10)])
+def test_an_array_that_monai_read_has_a_name_and_no_place(tmp_path, shape):
+    np.save(tmp_path / "a.npy", np.zeros(shape))
+    image = transforms.LoadImage(ensure_channel_first=len(shape) == 3)(tmp_path / "a.npy")
+    resized = transforms.Resize((8, 8, 8))(image)
+    assert gather([resized], [0], None, has_companions=False).provenances == [("a", None)]
+
+
+def test_monais_affine_in_dicoms_space_gives_the_same_place(tmp_path):
+    write_series(tmp_path / "ct", scan()[0], OBLIQUE)
+    in_ras, in_lps = (
+        transforms.LoadImage("PydicomReader", ensure_channel_first=True, affine_lps_to_ras=turned)(
+            tmp_path / "ct"
+        )
+        for turned in (True, False)
+    )
+    for _, placed in gather([0 * in_ras, 0 * in_lps], [0, 0], None, has_companions=False).provenances:
+        assert placed.affine == placed.scan_affine == approx(in_ras.affine.numpy())
+
+
+def test_a_monai_set_of_two_classes_may_have_a_channel_for_each(items):
+    def dice(*steps, task="segmentation"):
+        scaling = transforms.ScaleIntensityRanged("image", 0, 1200, 0, 1, clip=True)
+        scans = data.Dataset(items, transforms.Compose([*LOADING, *turning, scaling, *steps]))
+        pairs = [(item["image"], item["mask"]) for item in scans]
+        options = {"explainers": ["gradient"], "metrics": [], "controls": False}
+        return harness.evaluate(harness.classifier(bright, task=task), pairs, **options).task["dice"].item()
+
+    bright = nn.Conv3d(1, 1, 1).requires_grad_(False)
+    bright.weight.fill_(1), bright.bias.fill_(-0.5)
+    turning = [transforms.Orientationd(["image", "mask"], "RAS", labels=None)]
+    assert (
+        dice(transforms.AsDiscreted("mask", threshold=0.5), transforms.AsDiscreted("mask", to_onehot=2)) == 1
+    )
+    with pytest.raises(harness.Refusal, match='task="segmentation"'):
+        dice(task="classification")
 
 
 def test_a_data_set_from_python_is_not_held_in_memory(monkeypatch):

@@ -80,7 +80,10 @@ class Series:
         values = np.empty(self.shape[::-1], np.float32)
         for file, placed in groupby(enumerate(self.slices), lambda pair: pair[1].file):
             scan = dicom.read(str(file))
-            frames = scan.pixel_array.reshape(-1, *values.shape[1:])
+            try:
+                frames = scan.pixel_array.reshape(-1, *values.shape[1:])
+            except Exception as error:  # Decoders answer a damaged file with errors of every kind.
+                raise ValueError(f"{file.name} is broken: {error}") from error
             for index, one in placed:
                 values[index] = dicom.rescaled(frames[one.frame], scan, one.frame)
         return values.T[..., None]

@@ -98,6 +98,10 @@ def moved(file, millimetres):
         (lambda files: moved(files[5], 2.5), "ct has two slices in one place"),
         (lambda files: moved(files[5], 1), "ct has unevenly spaced slices: {5} lies 1 mm off"),
         (lambda files: os.truncate(files[0], 400), "ct cannot be read: {0} is broken"),
+        (
+            lambda files: os.truncate(files[2], files[2].stat().st_size - 9),
+            "ct cannot be read: {2} is broken",
+        ),
         (lambda files: [file.unlink() for file in files[1:]], "ct holds one slice"),
         (
             lambda files: write_series(files[0].parent, VALUES[..., :2], SeriesInstanceUID="9"),
@@ -240,6 +244,14 @@ def test_arrays_have_any_number_of_channels(tmp_path, read):
     np.savez(tmp_path / "a.npz", values)
     assert np.array_equal(read("a.npz", size=[8, 12], channels=9).pixels([0])[0], values)
     assert np.array_equal(read("a.npz", size=[8, 12, 9]).pixels([0])[0, ..., 0], values)
+
+
+def test_an_arrays_scaling_is_stated_and_a_window_passes_its_values_on(tmp_path, read):
+    np.save(tmp_path / "a.npy", VALUES / 100)
+    assert "is scaled from its lowest value to its highest" in read("a.npy").dataset.notes[-1]
+    images = read("a.npy", intensity={"low": -30, "high": 30, "to": [-30, 30]})
+    assert np.allclose(as_the_network_gets_it(images)[0], VALUES / 100, atol=1e-5)
+    assert not any("scaled" in note for note in images.dataset.notes)
 
 
 def test_scans_must_agree_in_their_channels(tmp_path, load, sheet):
