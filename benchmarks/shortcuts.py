@@ -1,25 +1,23 @@
 """Do decisive patches find a planted artefact, and stay quiet without one?
 
-    python benchmarks/shortcuts.py --data ISIC2018 --device cuda --jobs 8 --out runs/shortcuts
+    python benchmarks/shortcuts.py --data ISIC2018 --small --size 64 --epochs 15 --out runs/shortcuts
 
 Each model is a ResNet-18, or with `--small` a network of three layers, that `harness.run` trains on melanoma
 against naevus, with an artefact at a random place on all or half of the melanomas, or with none. Whether it
 uses the artefact is decided without the harness, by drawing the artefact on naevi. `models.csv` and
-`patches.csv` keep the results.
+`patches.csv` keep the results, and each model's folder its run, so that it is trained only once.
 """
 
 import argparse
 import os
-import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -112,6 +110,7 @@ def small_network():
 def run_on(images, pictures, seed, folder, options):
     import harness
 
+    folder.mkdir(exist_ok=True)
     for image, picture in pictures.items():
         picture.save(folder / f"{image}.png", compress_level=1)
     images[["label", "split"]].rename(index=lambda image: f"{image}.png").to_csv(folder / "labels.csv")
@@ -181,14 +180,9 @@ def perform(options, experiment):
     began, images = time.perf_counter(), chosen_images(options.data, experiment.seed)
     pictures, layers = planted(experiment, images, options.size)
     naevi = [pictures[image] for image in images.query("split == 'test' and label == 'naevus'").index]
-    with TemporaryDirectory() as folder:
-        run = run_on(images, pictures, experiment.seed, Path(folder), options)
-        turned = np.nan if experiment.kind == NONE else naevi_turned(run, naevi, experiment, options)
-        patches = located(run, pictures, layers).merge(run.patches[["class", "cluster", "suspect"]])
-        if experiment.seed == 0:
-            shutil.copyfile(
-                run.folder / f"figures/patches-{MODEL}.png", options.out / f"{experiment.name}.png"
-            )
+    run = run_on(images, pictures, experiment.seed, options.out / experiment.name, options)
+    turned = np.nan if experiment.kind == NONE else naevi_turned(run, naevi, experiment, options)
+    patches = located(run, pictures, layers).merge(run.patches[["class", "cluster", "suspect"]])
     suspects = patches[patches["suspect"]]
     on_artefact = (suspects["artefact"] >= SHOWN).groupby([suspects["class"], suspects["cluster"]]).mean()
     result = asdict(experiment) | {
@@ -236,6 +230,7 @@ def arguments():
     parser.add_argument("--shares", nargs="+", type=float, default=[1, 0.5], help="of the melanomas")
     parser.add_argument("--seeds", type=int, default=3, help="models for each kind and share")
     parser.add_argument("--clean", type=int, default=12, help="models without an artefact")
+    parser.add_argument("--first-seed", type=int, default=0, help="so that a check can have seeds of its own")
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--epochs", type=int, default=10)
     return parser.parse_args()
@@ -253,7 +248,10 @@ def main():
         ),
         *(Experiment(NONE, 0, seed) for seed in range(options.clean)),
     ]
-    experiments.sort(key=lambda experiment: experiment.seed)
+    experiments = [
+        replace(experiment, seed=options.first_seed + number)
+        for number, experiment in enumerate(sorted(experiments, key=lambda experiment: experiment.seed))
+    ]
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // options.jobs)))
     models, patches = [], []
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
