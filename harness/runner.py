@@ -13,7 +13,7 @@ from harness.folder import claim
 from harness.refusal import refusing
 from harness.stages.cohort import Cohort, check_cohort, select_cohort
 from harness.stages.models import Model, checked_models
-from harness.stages.patches import Patch, Patches, patches_of
+from harness.stages.patches import FIRST_LOOK, MOST_A_CLASS, Patch, Patches, patches_of
 from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lucky, stored_predictions
 from harness.stages.reading import summary
 from harness.stages.regions import Occluded, Regions, marked_images, regions_of
@@ -111,7 +111,7 @@ def _train_and_test(models: Sequence[Model], pool: Pool) -> None:
     )
     predict_on_test(given, pool)
     for model in given:
-        if model.suite.cohort.select != "all":
+        if model.suite.cohort.select not in ("all", "wrong"):
             refuse_if_lucky(model)
     train(trained, pool, export_early)
     predict_on_test(trained, pool)
@@ -134,9 +134,10 @@ def _score(scorings: list[Scoring], pool: Pool, batch_size: int, images: int) ->
 
 
 def _paste(of_models: Sequence[Patches], pool: Pool) -> list[Patch]:
-    left = sum(len(patches.left(model)) for patches in of_models for model in patches.replicates)
-    with progress.bar("Pasting patches", left, "image") as bar:
-        pool.run(task for patches in of_models for task in patches.tasks(partial(_advance, bar)))
+    for doing, most in (("Pasting patches", FIRST_LOOK), ("Pasting more patches", MOST_A_CLASS)):
+        left = sum(len(patches.left(model, most)) for patches in of_models for model in patches.replicates)
+        with progress.bar(doing, left, "image") as bar:
+            pool.run(task for patches in of_models for task in patches.tasks(most, partial(_advance, bar)))
     return [patch for patches in of_models for patch in patches.results()]
 
 

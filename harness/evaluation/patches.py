@@ -30,6 +30,10 @@ class Pasted(NamedTuple):
     flipped_by_chance: float
     hosts: int
 
+    @property
+    def excess(self) -> float:
+        return self.flipped - self.flipped_by_chance
+
 
 def patch_size(size: Sequence[int]) -> Size:
     """It has the image's proportions."""

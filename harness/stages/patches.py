@@ -22,11 +22,14 @@ from harness.stages.reading import replicates_by_model
 from harness.study import Study
 from model_zoo.seeding import derive_seed
 from reports.statistics.intervals import MIN_GROUPS
+from reports.statistics.patches import DECISIVE
 from reports.statistics.scores import group_names
 
 REVISION = 1
 """Raise it when the same images come to give another patch, or other flips."""
 MOST_A_CLASS, FEWEST_A_CLASS, MOST_A_MODEL = 80, 24, 240
+FIRST_LOOK = 32
+"""A class gets more patches only if one of these is decisive."""
 MOST_CLASSES = 20
 MOST_A_TASK = 20
 
@@ -98,29 +101,38 @@ class Patches:
             for model in replicates
         }
         self.replicates = replicates
-        self.trials: dict[str, tuple[Model, Trial]] = {}
+        self._by_class: dict[int, list[tuple[Model, Trial]]] = {}
         for model, position, target in self._sources():
             if hosts := self._hosts(model, position, target):
                 sample = self.data.samples.of([int(self.data.test[position])], [target])[0]
                 others = [self._digests[host] for host in hosts]
                 key = digest("patch", REVISION, model.fingerprint, sample.pixels, sample.seed, target, others)
-                self.trials[key] = model, Trial(key, sample, self.data.test[hosts].tolist())
+                trial = Trial(key, sample, self.data.test[hosts].tolist())
+                self._by_class.setdefault(target, []).append((model, trial))
 
-    def left(self, model: Model) -> list[Trial]:
-        return [t for owner, t in self.trials.values() if owner is model and self.store.get(t.key) is None]
+    def left(self, model: Model, most: int = MOST_A_CLASS) -> list[Trial]:
+        """Among each class's first `most`. A class counts in full until its first look is done."""
+        wanted = (entry for target in self._by_class for entry in self._wanted(target)[:most])
+        return [trial for owner, trial in wanted if owner is model and self.store.get(trial.key) is None]
 
-    def tasks(self, advance: Callable[[Model], object]) -> Iterator[tuple[PatchTask, Emit]]:
+    def tasks(self, most: int, advance: Callable[[Model], object]) -> Iterator[tuple[PatchTask, Emit]]:
         for model in self.replicates:
-            left, keep = self.left(model), partial(self._keep, partial(advance, model))
+            left, keep = self.left(model, most), partial(self._keep, partial(advance, model))
             for start in range(0, len(left), MOST_A_TASK):
                 yield PatchTask(model.finished, left[start : start + MOST_A_TASK]), keep
 
     def results(self) -> Iterator[Patch]:
-        for target in sorted({trial.sample.target for _, trial in self.trials.values()}):
-            own = [self._patch(*entry) for entry in self.trials.values() if entry[1].sample.target == target]
+        for target in sorted(self._by_class):
+            own = [self._patch(*entry) for entry in self._wanted(target)]
             clusters = clusters_by_likeness(np.stack([appearance(patch.pixels) for patch in own]))
             patches = (patch._replace(cluster=c) for patch, c in zip(own, clusters.tolist(), strict=True))
             yield from sorted(patches, key=lambda patch: patch.cluster)
+
+    def _wanted(self, target: int) -> list[tuple[Model, Trial]]:
+        trials = self._by_class[target]
+        stored = (self.store.get(trial.key) for _, trial in trials[:FIRST_LOOK])
+        is_quiet = all(found is not None and Pasted(*found).excess <= DECISIVE for found in stored)
+        return trials[:FIRST_LOOK] if is_quiet else trials
 
     def _keep(self, advance: Callable[[], object], result: tuple[str, Pasted]) -> None:
         self.store.put(*result)

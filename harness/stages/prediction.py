@@ -129,7 +129,8 @@ def refuse_if_lucky(model: Model) -> None:
         raise Refusal(
             f"{model.place}: no better than chance on the {len(predicted.logits)} test images "
             f"({name} {score:.2f}, chance {chance:.2f}). Check {what}, and the model's "
-            "`mean`, `std` and dataset.size. To explain it as it is, set cohort.select: all."
+            "`mean`, `std` and dataset.size. A model also fails so on images that lack its shortcut. To "
+            "explain it as it is, set cohort.select: all."
         )
 
 

@@ -198,10 +198,11 @@ def test_bad_input_is_refused_before_any_training(project, settings, message, mo
     assert not project.out.exists()
 
 
-def test_a_given_model_at_chance_is_refused_unless_all_images_are_wanted(project):
+def test_a_given_model_at_chance_is_refused_unless_its_mistakes_are_wanted_too(project):
     untrained = {"models.cnn.init": False, "metrics": ["sparseness"]}
     assert "no better than chance" in project.refusal(untrained)
-    assert project.run(untrained | {"cohort.select": "all"}).failures.empty
+    for select in ("all", "wrong"):
+        assert project.run(untrained | {"cohort.select": select}).failures.empty
 
 
 def test_odd_names_stay_inside_the_run(finished):
