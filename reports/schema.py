@@ -282,6 +282,12 @@ class StudyInfo(Record):
         return _name_of(label, self.metrics)
 
     @property
+    def explains_mistakes(self) -> bool:
+        """Whether each image of a multilabel cohort is explained for its first finding that is mistaken."""
+        is_named = self.cohort.target not in ("label", "predicted")
+        return self.dataset.multilabel and self.cohort.select == "wrong" and not is_named
+
+    @property
     def task_scores(self) -> list[str]:
         """The names of the scores in `task`."""
         return TASK_SCORES_OF[self.dataset.task]

@@ -62,12 +62,17 @@ def select_cohort(
     judged = [named] if card and card.multilabel and named is not None else list(range(labels.shape[1]))
     has_label = labels[:, judged].any(1)
     classes = np.where(has_label, np.take(judged, labels[:, judged].argmax(1)), NO_FINDING)
-    right = {
-        name: (p.card.decisions(p.logits).numpy() == labels[p.positions])[:, judged].all(1)
-        for name, p in predictions.items()
-    }
+    mistaken, right = np.zeros(labels.shape, bool), {}
+    for name, p in predictions.items():
+        errors = p.card.decisions(p.logits).numpy() != labels[p.positions]
+        mistaken[p.positions] |= errors
+        right[name] = ~errors[:, judged].any(1)
+    # A wrong image's first finding may well be one that the model gets right.
+    by_mistake = bool(card and card.multilabel) and spec.select == "wrong" and named is None
+    if by_mistake:
+        classes = mistaken.argmax(1)
     # A finding that the model only imagines is a failure too, but there is no label to explain.
-    needs_label = spec.target == "label" or not (spec.select == "wrong" or spec.images)
+    needs_label = spec.select != "wrong" and (spec.target == "label" or not spec.images)
     is_right, margins = np.ones(len(ids), bool), np.full(len(ids), np.inf)
     for name, p in predictions.items() if spec.select != "all" else ():
         is_right[p.positions] &= right[name]
@@ -90,7 +95,7 @@ def select_cohort(
     def explained(predicted: Predictions) -> NDArray[np.int64]:
         if named is not None:
             return np.full(len(predicted.positions), named)
-        return classes[predicted.positions] if spec.target == "label" else _predicted(predicted)
+        return classes[predicted.positions] if spec.target == "label" or by_mistake else _predicted(predicted)
 
     targets = {
         name: dict(zip(p.positions.tolist(), explained(p).tolist(), strict=True))
@@ -118,7 +123,7 @@ def check_cohort(study: Study) -> None:
         for image, split, label in table.loc[list(spec.images), ["split", "label"]].itertuples():
             if split != "test":
                 raise ValueError(f'"{image}" is in the {split} split. Only test images are explained.')
-            if dataset.multilabel and not label and spec.target == "label":
+            if dataset.multilabel and not label and spec.target == "label" and spec.select != "wrong":
                 raise ValueError(
                     f'"{image}" has no finding to explain. Set cohort.target to predicted, or to a class.'
                 )
@@ -164,9 +169,7 @@ def _why_empty(
     if spec.images:
         return f"empty, since `select: {spec.select}` keeps none of cohort.images. Leave out one of the two."
     if spec.select == "wrong":
-        if all(hits.all() for hits in right.values()):
-            return "empty, since no model gets a test image wrong. Choose another cohort.select."
-        return "empty, since the wrong images have no finding to explain. Set cohort.target: predicted."
+        return "empty, since no model gets a test image wrong. Choose another cohort.select."
     if not labelled.any():
         finding = f'the finding "{spec.target}"' if spec.names_a_class else "a finding to explain"
         return f"no test image has {finding}. Check the labels of the test split."

@@ -16,6 +16,7 @@ from harness.evaluation.hiding import elsewhere, filled_from_around
 from harness.evaluation.samples import as_images
 from harness.execution.model_source import ModelSource
 from harness.execution.pool import Emit, WorkerContext
+from harness.refusal import Refusal
 from harness.stages.cohort import evenly
 from harness.stages.models import Model
 from harness.stages.scoring import Scoring
@@ -96,6 +97,12 @@ def marked_images(data: Data) -> Marked:
 
     They are not the cohort's, which are mostly chosen for being right.
     """
+    for region in data.images.regions:
+        if all(_mask(data, region, row) is None for row in data.test.tolist()):
+            raise Refusal(
+                f'dataset.regions: no test image has a mask of "{region}" that marks a part of it, and only '
+                "test images are examined. Give their masks, or leave the region out."
+            )
     if data.dataset.task != "classification":
         return {region: {} for region in data.images.regions}
     by_chance = np.array(

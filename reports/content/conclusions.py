@@ -8,6 +8,7 @@ from reports.content.document import Notes
 from reports.content.falls import falls_from_other_runs, falls_in_subgroups
 from reports.content.findings import guessing_models
 from reports.content.patches import ASK, suspect_patches
+from reports.content.regions import regions_leant_on
 from reports.content.verdicts import REMEDIES, best_first, most_promising
 from reports.content.wording import STATUSES, counted, joined, measurement, model_name, reduced_settings
 from reports.run import Run
@@ -143,7 +144,7 @@ def _performance(run: Run, model: str) -> str:
 
 
 def _warnings(run: Run, model: str) -> Iterator[str]:
-    yield from suspect_patches(run, model)
+    yield from (*suspect_patches(run, model), *regions_leant_on(run, model))
     shortcuts = run.shortcuts.table
     if len(rows := shortcuts[shortcuts["suspect"] & (shortcuts["model"] == model)]):
         region = REGIONS[rows.loc[(rows["share"] / rows["area"]).idxmax(), "region"]]

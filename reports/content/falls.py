@@ -30,19 +30,34 @@ def falls_in_subgroups(run: Run, model: str | None = None) -> Iterator[str]:
             )
 
 
-def no_fall(run: Run) -> Iterator[str]:
-    if run.falls and not any(fall.is_shown for fall in run.falls):
+def no_fall(run: Run, runs: Mapping[str, Run]) -> Iterator[str]:
+    """The columns and the other runs by which accuracy was compared, in vain."""
+    between = _between(runs)
+    shown = {frozenset((fall.level, fall.where)) for fall in between if fall.is_shown}
+    others = (f.where for f in between if runs[f.level] is run and {f.level, f.where} not in shown)
+    differing = {fall.where for fall in run.falls if fall.is_shown}
+    columns = (fall.where for fall in run.falls if fall.where not in differing)
+    ways = [
+        f"{how} {joined(names, 'or')}"
+        for how, found in (("by", columns), ("from that on", others))
+        if (names := dict.fromkeys(found))
+    ]
+    if ways:
         yield (
-            f"Accuracy is not shown to differ by {joined(dict.fromkeys(f.where for f in run.falls), 'or')}. "
-            "A small fall, or one in a small subgroup, would not be seen."
+            f"Accuracy is not shown to differ {', or '.join(ways)}. A small fall, or one in a small "
+            "subgroup, would not be seen."
         )
 
 
 def falls_from_other_runs(run: Run, runs: Mapping[str, Run], model: str | None = None) -> Iterator[str]:
     """Where a model of this run is shown to do worse than the same weights do in another of the `runs`."""
-    for fall in falls_between({name: (one.predictions, one.study) for name, one in runs.items()}):
+    for fall in _between(runs):
         if fall.is_shown and runs[fall.level] is run and model in (None, fall.model):
             yield (
                 f"The accuracy of {models_named([fall.model], run.study)} falls to {fall.accuracy:.0%} on "
                 f"{fall.level}, from {fall.elsewhere:.0%} on {fall.where}."
             )
+
+
+def _between(runs: Mapping[str, Run]) -> list[Fall]:
+    return falls_between({name: (one.predictions, one.study) for name, one in runs.items()})

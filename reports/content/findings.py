@@ -69,7 +69,7 @@ def findings(run: Run, runs: Mapping[str, Run] | None = None) -> Findings:
         "Too close to call": undecided(standings),
         "Where the evidence lies": no_shortcut(run),
         "Marked regions": marked_regions(run),
-        "Subgroups": no_fall(run),
+        "Subgroups": no_fall(run, runs or {}),
         "Which metrics to believe": metrics_to_believe(run),
     }
     return {topic: said for topic, sentences in topics.items() if (said := list(sentences))}
@@ -113,7 +113,8 @@ def _size(run: Run) -> str:
         return "The run has no metrics: it made maps, and says nothing about which of them to trust."
     images, units = by_group(run.cohort), sampling_unit(run, plural=True)
     if (groups := images["group"].nunique()) < MIN_GROUPS:
-        return f"With fewer than {MIN_GROUPS} {units} nothing is tested. Raise cohort.limit."
+        remedy = "List more in cohort.images." if run.study.cohort.is_named else "Raise cohort.limit."
+        return f"With fewer than {MIN_GROUPS} {units} nothing is tested. {remedy}"
     whose = f" of {groups:,} {units}" if run.is_grouped else ""
     caution = " So few can show only large differences." if groups < FEW_GROUPS else ""
     return f"The scores come from {len(images):,} images{whose}.{caution}"
@@ -168,7 +169,8 @@ def shortcut_warnings(run: Run) -> Iterator[str]:
         whose = models_named([model], run.study) if run.has_model else "the maps"
         yield f"The evidence of {whose} gathers {_evidence(rows)}."
     if table["suspect"].any():
-        yield "Such a model may be reading a tag, a marker or the frame: look at its mean maps first."
+        where = " in the full report" * run.is_anonymous
+        yield f"Such a model may be reading a tag, a marker or the frame: look at its mean maps{where} first."
 
 
 def accuracy_falls(run: Run, runs: Mapping[str, Run]) -> Iterator[str]:

@@ -181,7 +181,9 @@ def _cohort(run: Run) -> Iterator[str]:
         yield f"Classes in the cohort: {listed(sizes)}."
     explainable = {"classification": classes, "segmentation": classes[1:]}.get(run.study.dataset.task, [])
     if not run.is_anonymous and (absent := [name for name in explainable if not cohort.classes.get(name)]):
-        yield f"Classes with no image in the cohort: {listed(absent)}."
+        # An image with several findings counts for one of them.
+        what = "Findings explained for" if run.study.dataset.multilabel else "Classes with"
+        yield f"{what} no image in the cohort: {listed(absent)}."
     if cohort.without_label:
         yield f"Left out for having no finding to explain: {counted(cohort.without_label, 'test image')}."
 

@@ -22,7 +22,8 @@ ASK = (
 )
 UNSEEN = (
     "This would not show a cue that is spread over the image, such as a scanner's noise or tint, one on "
-    "only a few images of a class, or one that the test images lack."
+    "only a few images of a class, or one that the test images lack. A mark that sways the model only now "
+    "and then is not suspect either, but may stand out on the sheet of patches."
 )
 
 
@@ -89,7 +90,10 @@ def sheet(run: Run, model: str, suspects_only: bool = False) -> ImageGrid | None
 
 
 def sheets(run: Run) -> Iterator[Chart[ImageGrid]]:
-    caption = f"{MEANING} A row is a cluster of patches that look alike, with the share that they flip."
+    caption = (
+        f"{MEANING} A row is a cluster of patches that look alike, with the share that they flip and, in "
+        "brackets, the share that random patches do."
+    )
     for model in run.study.models:
         if panel := sheet(run, model):
             yield Chart(f"patches-{model}", f"Decisive patches of {model}. {caption}", [panel])
@@ -108,5 +112,6 @@ def _most_decisive_first(clusters: pd.DataFrame) -> Iterator[dict[Any, Any]]:
 def _row_name(cluster: dict[Any, Any]) -> str:
     return (
         "suspect: " * cluster["suspect"]
-        + f"{cluster['class']} {cluster['cluster']}, {cluster['flipped']:.0%}"
+        + f"{cluster['class']} {cluster['cluster']}, {cluster['flipped']:.0%} "
+        + f"({cluster['flipped_by_chance']:.0%})"
     )

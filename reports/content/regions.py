@@ -9,6 +9,17 @@ from reports.run import Run
 from reports.schema import LESION
 
 
+def regions_leant_on(run: Run, model: str) -> Iterator[str]:
+    """Those of `dataset.regions`. The lesion is what a model should lean on."""
+    for row in run.regions.to_dict("records"):
+        if row["matters"] and row["model"] == model and row["region"] != LESION:
+            yield (
+                f'The model leans on the region "{row["region"]}": hiding it changes {row["changed"]:.0%} of '
+                f"the predictions (an equal area elsewhere: {row['changed_elsewhere']:.0%}). If it is an "
+                "artefact, that is a shortcut."
+            )
+
+
 def marked_regions(run: Run) -> Iterator[str]:
     for row in run.regions.to_dict("records"):
         name = "the masked lesion" if row["region"] == LESION else f'the region "{row["region"]}"'
@@ -18,6 +29,12 @@ def marked_regions(run: Run) -> Iterator[str]:
             yield f"Of the evidence of {whose}, {share:.0%} lies in {name}, on {area:.0%} of the area."
         if row["images"]:
             yield (_without_the_lesion if row["region"] == LESION else _without_a_region)(row, name, whose)
+        elif run.has_model and run.study.dataset.task == "classification":
+            yield f"Hiding {name} was not tested for {whose}: no image has room for an equal area beside it."
+    if (
+        ~run.regions["matters"] & (run.regions["region"] != LESION) & run.regions["p_adjusted"].notna()
+    ).any():
+        yield "Hiding would not show a slight effect, or a cue that also lies outside the region's mask."
     if ((run.regions["region"] == LESION) & (run.regions["accuracy_low"] > run.regions["commonest"])).any():
         yield (
             "A model that does better than a guess without the lesion reads its surroundings. Those may hold "

@@ -131,7 +131,7 @@ def cohort_sentence(run: Run) -> str:
         return f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'image')}."
     how = "chosen by name" if cohort.is_named else SELECTIONS[cohort.select].format(eligible=cohort.eligible)
     if run.study.dataset.multilabel and cohort.target not in TARGETS and not cohort.is_named:
-        how += f", by the finding {cohort.target} alone"
+        how = f"{how.replace(' evenly over classes', '')}, by the finding {cohort.target} alone"
     if run.study.dataset.task != "classification" and not cohort.is_named:
         how = f"drawn from {cohort.eligible:,} eligible ones"
     return (
@@ -148,6 +148,8 @@ def what_is_explained(study: StudyInfo) -> str:
         where = "its true area" if cohort.region == "mask" else "the area that the model gives it"
         what = "one structure" if cohort.target in TARGETS else cohort.target
         return f"the model's evidence for {what}, in {where}"
+    if study.explains_mistakes:
+        return "its first finding that a model misses or imagines"
     return TARGETS.get(cohort.target, cohort.target)
 
 

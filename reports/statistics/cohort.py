@@ -20,18 +20,30 @@ def cohort_of(
         rows = predictions[(predictions["model"] == model) & predictions["image"].isin(members["image"])]
         rows = members.assign(model=model, predicted=members["label"]) if predictions.empty else rows
         rows = rows.drop_duplicates("image")
-        parts.append(rows.assign(target=_targets(rows, study))[COLUMNS])
+        parts.append(rows.assign(target=_targets(rows, predictions, study))[COLUMNS])
     return pd.concat(parts, ignore_index=True)
 
 
-def _targets(predictions: pd.DataFrame, study: StudyInfo) -> pd.Series | str:
+def _targets(rows: pd.DataFrame, predictions: pd.DataFrame, study: StudyInfo) -> pd.Series | str:
     if study.dataset.task == "regression":
         return study.dataset.classes[0]
     if study.cohort.target not in ("label", "predicted"):
         return study.cohort.target
-    targets = predictions["target" if study.dataset.task == "segmentation" else study.cohort.target]
+    if study.explains_mistakes and len(predictions):
+        wrong = predictions[predictions["image"].isin(rows["image"])].groupby("image")
+        mistakes = {
+            image: set().union(*map(mistaken_findings, own["label"], own["predicted"]))
+            for image, own in wrong
+        }
+        return rows["image"].map(lambda image: min(mistakes[image], key=study.dataset.classes.index))
+    targets = rows["target" if study.dataset.task == "segmentation" else study.cohort.target]
     # Of several findings, the first is explained.
     return targets.str.replace(r"\|.*", "", regex=True) if study.dataset.multilabel else targets
+
+
+def mistaken_findings(label: str, predicted: str) -> set[str]:
+    """Those of a multilabel image that are missed or imagined."""
+    return (set(label.split("|")) ^ set(predicted.split("|"))) - {""}
 
 
 def spread_over_classes(images: pd.DataFrame, count: int) -> pd.DataFrame:

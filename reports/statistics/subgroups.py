@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reports.schema import SCORE_KEY, TABLES, DatasetInfo, StudyInfo
+from reports.statistics.cohort import mistaken_findings
 from reports.statistics.intervals import group_sums
 from reports.statistics.scores import ScoreMatrix, by_group
 from reports.statistics.task import by_model, task_interval
@@ -90,7 +91,7 @@ def _right_or_wrong(matrix: ScoreMatrix, predictions: pd.DataFrame, dataset: Dat
     failures = predictions[~predictions["correct"] & predictions["image"].isin(matrix.images)]
     mistakes: dict[tuple[str, str], set[str]] = {}
     for model, image, label, predicted in failures[["model", "image", "label", "predicted"]].to_numpy():
-        classes = set(label.split("|")) ^ set(predicted.split("|")) if dataset.multilabel else dataset.classes
+        classes = mistaken_findings(label, predicted) if dataset.multilabel else dataset.classes
         mistakes.setdefault((model, image), set()).update(classes)
     is_wrong = np.array(
         [

@@ -1,5 +1,7 @@
 """Decisive patches and marked regions, on networks whose rule is known."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,9 @@ from PIL import Image
 
 import harness
 from harness.evaluation.hiding import elsewhere, filled_from_around
+from harness.evaluation.patches import paste_strongest
 from reports import Run, write_reports
+from reports.content.findings import findings
 
 CHEAP = {"explainers": ["gradient"], "metrics": [], "controls": False, "cohort": {"limit": 6}}
 NETWORK = """
@@ -75,12 +79,39 @@ def test_a_mark_that_the_model_ignores_is_not_suspect_and_the_finding_says_what_
     assert "would not show" in said
 
 
-def test_each_finding_of_a_multilabel_model_is_flipped_on_its_own():
-    class Findings(Rule):
-        def forward(self, images):
-            values = images.flatten(1)
-            return torch.stack([self.dots * (values.amax(1) - 0.8), 20 * (values.mean(1) - 0.4)], 1)
+def test_only_a_class_with_a_decisive_patch_among_its_first_gets_more(monkeypatch):
+    monkeypatch.setattr("harness.stages.patches.FIRST_LOOK", 10)
+    monkeypatch.setattr("harness.runner.FIRST_LOOK", 10)
+    pasted = []
+    monkeypatch.setattr(
+        "harness.stages.patches.paste_strongest", lambda *given: pasted.append(1) or paste_strongest(*given)
+    )
+    run = harness.evaluate(Rule(), *scenes()[:2], **CHEAP)
+    assert run.pasted["class"].value_counts().to_dict() == {"0": 10, "1": 24}
+    assert (len(pasted), run.patches["suspect"].sum()) == (34, 1)
 
+
+class Findings(Rule):
+    """A dot, and brightness."""
+
+    def forward(self, images):
+        values = images.flatten(1)
+        return torch.stack([self.dots * (values.amax(1) - 0.8), 20 * (values.mean(1) - 0.4)], 1)
+
+
+@pytest.mark.parametrize("metrics", [[], ["sparseness"]])
+def test_a_wrong_multilabel_image_is_explained_for_the_finding_that_is_mistaken(metrics):
+    images, _, dots = scenes()
+    labels = np.stack([dots.any((1, 2)), images.mean((1, 2, 3)) > 0.4], 1).astype(int)
+    labels[[1, 3, 47]] = [1, 1], [0, 0], [0, 0]  # Missed beside a right finding; imagined; imagined.
+    options = CHEAP | {"metrics": metrics, "cohort": {"select": "wrong"}, "patches": False}
+    run = harness.evaluate(Findings(), images, labels, **options)
+    assert run.cohort.set_index("image")["target"].to_dict() == {"1": "1", "3": "0", "47": "1"}
+    by_brightness = run.maps.map("model", "gradient", "1")
+    assert np.ptp(by_brightness) < 1e-6 < by_brightness.mean()
+
+
+def test_each_finding_of_a_multilabel_model_is_flipped_on_its_own():
     images, _, dots = scenes()
     labels = np.stack([dots.any((1, 2)), images.mean((1, 2, 3)) > 0.4], 1).astype(int)
     patches = harness.evaluate(Findings(), images, labels, **CHEAP).patches
@@ -134,6 +165,9 @@ def test_a_suite_reports_regions_and_patches_once_and_anonymously(suite, tmp_pat
     assert ink["evidence"] == pytest.approx((40 + 20 * 4 / 24**2) / 60, abs=0.01)
     assert (corner["changed"], corner["matters"], lesion["accuracy_without"]) == (0, False, 1)
     assert "better than a guess without the lesion" in run.findings["Marked regions"][-1]
+    assert "would not show a slight effect" in run.findings["Marked regions"][-2]
+    verdict = (run.folder / "leaderboard.md").read_text(encoding="utf-8")
+    assert re.findall(r'Warning: The model leans on the region "(\w+)"', verdict) == ["Ink"]
     assert "ink" not in run.images.rename(columns=str.lower)
     header = "dataset,model,class,cluster,flipped,low,high,flipped_by_chance,suspect\n"
     assert (run.folder / "patches.csv").read_text().startswith(header)
@@ -172,6 +206,21 @@ def test_a_region_that_cannot_be_read_is_refused(suite, tmp_path, regions, messa
     (tmp_path / "dot1.png").unlink()
     with pytest.raises(harness.Refusal, match=message):
         harness.plan(suite, set={"dataset.regions": regions}, out=tmp_path / "run")
+
+
+def test_a_region_that_no_test_image_has_is_refused():
+    images, labels, dots = scenes()
+    with pytest.raises(harness.Refusal, match='no test image has a mask of "ink"'):
+        harness.evaluate(Rule(), images, labels, regions={"ink": np.zeros_like(dots)}, **CHEAP)
+
+
+def test_a_lesion_too_large_to_compare_and_a_run_that_does_not_fall_are_mentioned():
+    images, labels, dots = scenes()
+    options = CHEAP | {"patches": False, "masks": ~np.roll(dots[[1]], 1, 1).repeat(len(dots), 0)}
+    runs = {name: harness.evaluate(Rule(), images, labels, **options) for name in ("here", "there")}
+    said = findings(runs["here"], runs)
+    assert "no image has room for an equal area" in said["Marked regions"][-1]
+    assert said["Subgroups"][0].startswith("Accuracy is not shown to differ from that on there.")
 
 
 def test_the_same_weights_on_images_without_the_mark_fall(tmp_path):
