@@ -91,12 +91,12 @@ def sheet(run: Run, model: str, suspects_only: bool = False) -> ImageGrid | None
 
 def sheets(run: Run) -> Iterator[Chart[ImageGrid]]:
     caption = (
-        f"{MEANING} A row is a cluster of patches that look alike, with the share that they flip and, in "
-        "brackets, the share that random patches do."
+        f"Decisive patches. {MEANING} A row is a cluster of patches that look alike, with the share of images "
+        "that they flip, and that random patches do."
     )
     for model in run.study.models:
         if panel := sheet(run, model):
-            yield Chart(f"patches-{model}", f"Decisive patches of {model}. {caption}", [panel])
+            yield Chart(f"patches-{model}", caption, [panel])
 
 
 def _of(run: Run, model: str | None) -> pd.DataFrame:
@@ -112,6 +112,6 @@ def _most_decisive_first(clusters: pd.DataFrame) -> Iterator[dict[Any, Any]]:
 def _row_name(cluster: dict[Any, Any]) -> str:
     return (
         "suspect: " * cluster["suspect"]
-        + f"{cluster['class']} {cluster['cluster']}, {cluster['flipped']:.0%} "
-        + f"({cluster['flipped_by_chance']:.0%})"
+        + f"{cluster['class']}, cluster {cluster['cluster']}\n"
+        + f"flips {cluster['flipped']:.0%} (random: {cluster['flipped_by_chance']:.0%})"
     )
