@@ -91,8 +91,8 @@ def sheet(run: Run, model: str, suspects_only: bool = False) -> ImageGrid | None
 
 def sheets(run: Run) -> Iterator[Chart[ImageGrid]]:
     caption = (
-        f"Decisive patches. {MEANING} A row is a cluster of patches that look alike, with the share of images "
-        "that they flip, and that random patches do."
+        f"Decisive patches. {MEANING} A row is a cluster of patches that look alike, with the share of "
+        "images that they flip, and that random patches do."
     )
     for model in run.study.models:
         if panel := sheet(run, model):
