@@ -25,7 +25,7 @@ from reports.content.panels import (
 )
 from reports.content.paper.gallery import galleries
 from reports.content.patches import sheets
-from reports.content.pictures import BAR_LABELS, Scene, coloured, fitted, resampled
+from reports.content.pictures import BAR_LABELS, Scene, coloured
 from reports.content.wording import (
     ARROWS,
     class_name,
@@ -118,7 +118,9 @@ def cost_charts(run: Run) -> Iterator[Chart[Dots]]:
             costs.assign(low=np.nan, high=np.nan), explainers, list(costs["model"].unique()), run
         )
         panel = Dots("Seconds a map", _names(explainers, run), series, logarithmic=True)
-        yield Chart("seconds", "Median seconds a map, for each explainer on its own.", [panel])
+        yield Chart(
+            "seconds", "Median seconds a map, for each explainer on its own, on a logarithmic axis.", [panel]
+        )
 
 
 def is_wide(values: pd.Series) -> bool:
@@ -231,16 +233,17 @@ def mean_maps(run: Run) -> Iterator[Chart[ImageGrid]]:
         models = list(dict.fromkeys(model for model, _ in maps))
         classes = [EVERY_CLASS, *sorted({name for _, name in maps} - {EVERY_CLASS})[:MOST_CLASSES]]
         tiles = [
-            [_mean(maps.get((model, name), {}), EVERY_EXPLAINER, run) for name in classes] for model in models
+            [_mean(maps.get((model, name), {}), EVERY_EXPLAINER) for name in classes] for model in models
         ]
         caption = (
             "What the maps mark as speaking for the answer, averaged over the images and the explainers. "
-            f"Full red is {FULL_RED} times an even share. A hot corner or edge suggests a shortcut."
+            f"Full red is {FULL_RED} times an even share. A hot corner or edge suggests a shortcut, unless "
+            f"the images are few: n counts them{', for each model in turn' * (len(models) > 1)}."
         )
         yield Chart(
             "mean-maps",
             caption,
-            [ImageGrid("Mean maps", None, models, _groups(classes, run), tiles, MEAN_BAR)],
+            [ImageGrid("Mean maps", None, models, _groups(classes, models, run), tiles, MEAN_BAR)],
         )
 
 
@@ -249,8 +252,10 @@ def mean_maps_by_explainer(run: Run) -> Iterator[Chart[ImageGrid]]:
     for model in dict.fromkeys(model for model, _ in maps):
         classes = [name for key, name in maps if key == model]
         explainers = [label for label in run.study.explainers if label in maps[model, EVERY_CLASS]]
-        tiles = [[_mean(maps[model, name], label, run) for label in explainers] for name in classes]
-        panel = ImageGrid(model, model, _groups(classes, run), _names(explainers, run), tiles, MEAN_BAR)
+        tiles = [[_mean(maps[model, name], label) for label in explainers] for name in classes]
+        panel = ImageGrid(
+            model, model, _groups(classes, [model], run), _names(explainers, run), tiles, MEAN_BAR
+        )
         yield Chart(
             f"mean-maps-{model}",
             "Mean maps for each explainer: noisy ones can hide what another shows.",
@@ -258,15 +263,20 @@ def mean_maps_by_explainer(run: Run) -> Iterator[Chart[ImageGrid]]:
         )
 
 
-def _groups(classes: Iterable[str], run: Run) -> list[str]:
-    return [class_name(name) if len(run.study.dataset.classes) > 1 else "all images" for name in classes]
+def _groups(classes: Iterable[str], models: Sequence[str], run: Run) -> list[str]:
+    """Each class with its images, of which models may have different numbers."""
+    sizes = run.shortcuts.table.groupby(["model", "class"])["images"].max()
+
+    def group(name: str) -> str:
+        counts = [str(sizes.get((model, name), 0)) for model in models]
+        title = class_name(name) if len(run.study.dataset.classes) > 1 else "all images"
+        return f"{title}\nn={', '.join(counts if len(set(counts)) > 1 else counts[:1])}"
+
+    return [*map(group, classes)]
 
 
-def _mean(maps: dict[str, NDArray], explainer: str, run: Run) -> Image | None:
-    """They are averaged on a square, and shown in the images' own proportions."""
-    if (square := maps.get(explainer)) is None:
-        return None
-    return coloured(resampled(square, fitted(run.study.dataset.shape, len(square))), SIDE, FULL_RED)
+def _mean(maps: dict[str, NDArray], explainer: str) -> Image | None:
+    return coloured(maps[explainer], SIDE, FULL_RED) if explainer in maps else None
 
 
 def cascades(run: Run) -> Iterator[Chart[ImageGrid]]:

@@ -2,23 +2,33 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from math import isfinite
 
 from reports.content.document import Notes
 from reports.content.falls import falls_from_other_runs, falls_in_subgroups
 from reports.content.findings import guessing_models
+from reports.content.names import UNNAMED_DATA
 from reports.content.patches import ASK, suspect_patches
 from reports.content.regions import regions_leant_on
 from reports.content.verdicts import REMEDIES, best_first, most_promising
 from reports.content.wording import STATUSES, counted, joined, measurement, model_name, reduced_settings
 from reports.run import Run
 from reports.schema import VERDICT_METHOD
+from reports.statistics.recommendation import Reason
 from reports.statistics.shortcuts import REGIONS
 from reports.statistics.verdict import UNINFORMATIVE, Verdict
 
 STRENGTHS = {0.5: "closely", 0.3: "moderately", -1.0: "weakly"}
 """By the least correlation that earns the word, after Cohen."""
 MOST_NAMED = 3
+MOST_FALLS = 2
+"""In subgroups. The findings have them all."""
+PREFERRED: dict[Reason, str] = {
+    "planted": "better at finding a planted mark",
+    "robustness": "less shaken by noise",
+    "cost": "much quicker",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Conclusion:
     advice: str
     """Which explainer to use."""
     certainty: list[str]
+    strength: str
+    """In a word, how well the recommended explainer follows the model. Empty where there is no score."""
     warnings: list[str]
     steps: list[str]
     verdicts: list[Verdict]
@@ -54,7 +66,8 @@ def as_notes(name: str, run: Run, runs: Mapping[str, Run]) -> Iterator[Notes]:
             *(f"Warning: {warning}" for warning in own.warnings),
             *(f"Next: {step}" for step in own.steps),
         ]
-        yield Notes(f"Verdict for {own.name} on {name}" if run.has_model else f"Verdict on {name}", items)
+        subject = f" for {own.name}" * run.has_model + f" on {name}" * (name != UNNAMED_DATA)
+        yield Notes(f"Verdict{subject}", items)
 
 
 def _conclusion(run: Run, model: str, runs: Mapping[str, Run]) -> Conclusion:
@@ -78,6 +91,7 @@ def _conclusion(run: Run, model: str, runs: Mapping[str, Run]) -> Conclusion:
         performance=_performance(run, model),
         advice=advice,
         certainty=list(certainty),
+        strength=_strength(best) if best and chosen else "",
         warnings=[*_warnings(run, model), *falls_from_other_runs(run, runs, model)],
         steps=list(_steps(run, model, best)),
         verdicts=verdicts,
@@ -86,19 +100,25 @@ def _conclusion(run: Run, model: str, runs: Mapping[str, Run]) -> Conclusion:
     )
 
 
+def _strength(verdict: Verdict) -> str:
+    return next((word for least, word in STRENGTHS.items() if verdict.value >= least), "")
+
+
 def _how_sure(run: Run, best: Verdict) -> Iterator[str]:
-    if isfinite(best.value):
-        strength = next(word for least, word in STRENGTHS.items() if best.value >= least)
+    if strength := _strength(best):
         yield f"Its maps are shown to follow the model, {strength}: {_score(best)}."
     else:
         yield "Its maps are shown to follow the model; the score is withheld."
     passed_over = run.recommendations[best.model].passed_over
-    if level := [e for step in ("planted", "robustness", "cost", "tie") for e in passed_over.get(step, [])]:
-        yield f"{_named(run, level)} may follow it as well."
+    for reason, merit in PREFERRED.items():
+        if level := passed_over.get(reason):
+            yield f"{_named(run, level)} may follow it as well, but this one is {merit}."
+    if level := passed_over.get("tie"):
+        yield f"{_named(run, level)} may be as good."
     if favoured := passed_over.get("hides_pixels"):
-        yield f"Set aside for hiding parts of the image as the scoring does: {_named(run, favoured)}."
+        yield f"Set aside for hiding parts of the image as the test does: {_named(run, favoured)}."
     if run.study.explainers[best.explainer].hides_pixels:
-        yield "But it hides parts of the image just as the scoring does, which flatters it."
+        yield "But it hides parts of the image just as the test does, which flatters it."
 
 
 def _why_none(run: Run, best: Verdict) -> Iterator[str]:
@@ -108,7 +128,8 @@ def _why_none(run: Run, best: Verdict) -> Iterator[str]:
     elif best.verdict == UNINFORMATIVE:
         yield "Each one's maps are shown to tell next to nothing about the model."
     elif isfinite(best.low):
-        yield f"{name} is the most promising, but is not shown to follow the model: {_score(best)}."
+        what = "beat a map made without the model" if best.rival_control else "follow the model"
+        yield f"{name} is the most promising, but is not shown to {what}: {_score(best)}."
     else:
         yield f"Nothing can be tested on {counted(best.images, 'image')}."
 
@@ -116,7 +137,7 @@ def _why_none(run: Run, best: Verdict) -> Iterator[str]:
 def _why_no_verdict(run: Run) -> str:
     if not run.has_model:
         return "The maps came without their model, so nobody knows whether they follow it."
-    return "It did not test whether the maps follow the model."
+    return "It lacks the test on which a verdict rests."
 
 
 def _score(verdict: Verdict) -> str:
@@ -144,18 +165,20 @@ def _performance(run: Run, model: str) -> str:
 
 
 def _warnings(run: Run, model: str) -> Iterator[str]:
+    if model in guessing_models(run):
+        yield "The model is not shown to do better than chance, so its maps may explain a guess."
     yield from (*suspect_patches(run, model), *regions_leant_on(run, model))
     shortcuts = run.shortcuts.table
     if len(rows := shortcuts[shortcuts["suspect"] & (shortcuts["model"] == model)]):
         region = REGIONS[rows.loc[(rows["share"] / rows["area"]).idxmax(), "region"]]
         yield f"The maps gather {region}, where a tag, a marker or the frame may give the answer away."
-    yield from falls_in_subgroups(run, model)
-    if model in guessing_models(run):
-        yield "The model is not shown to do better than chance, so its maps may explain a guess."
+    yield from islice(falls_in_subgroups(run, model), MOST_FALLS)
 
 
 def _steps(run: Run, model: str, best: Verdict | None) -> Iterator[str]:
     cohort = run.study.cohort
+    if model in guessing_models(run):
+        yield "First improve the model, or test it on more images."
     if any(suspect_patches(run, model)):
         yield "The full report shows these patches." if run.is_anonymous else ASK
     if best is None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from reports.run import Run
+from reports.schema import ExplainerInfo, StudyInfo
 
 UNNAMED_DATA = "Images"
 """The title of a user's own table, folder or arrays, until the suite gives one."""
@@ -107,6 +108,12 @@ def _qualified(names: list[str], *qualifiers: list[str]) -> list[str]:
     return result if len(set(result)) == len(result) else _qualified(result)
 
 
+def applicable_explainers(study: StudyInfo) -> dict[str, ExplainerInfo]:
+    """Those that apply to some model. A caption or a glossary names no other."""
+    skipped = [model.inapplicable for model in study.models.values()]
+    return {label: e for label, e in study.explainers.items() if any(label not in own for own in skipped)}
+
+
 def glossary(runs: Collection[Run]) -> dict[str, dict[str, str]]:
     """Under a few headings, every name that the runs' reports use, with its meaning."""
     terms = {"Words": WORDS, "The model's task": {}, "Explainers": {}, "Controls": {}}
@@ -114,7 +121,7 @@ def glossary(runs: Collection[Run]) -> dict[str, dict[str, str]]:
         study = run.study
         for score in (TASK_SCORES[key] for key in study.task_scores if run.has_model):
             terms["The model's task"].setdefault(score.name, score.meaning)
-        for label, explainer in study.explainers.items():
+        for label, explainer in applicable_explainers(study).items():
             group = terms["Controls" if explainer.is_control else "Explainers"]
             if explainer.meaning:
                 group.setdefault(study.explainer_name(label), explainer.meaning)

@@ -18,10 +18,14 @@ STOPS = (-1, -0.5, -1e-9, 0, 0.35, 0.7, 1)
 """The scaled values that have the ramp's colours. Zero is clear, and no colour hides the image."""
 BAR_LABELS = ("against", "none", "strongest")
 """For the start, the middle and the end of the colour bar."""
-KEY = (
-    "Yellow to red marks what the explainer finds most important for the answer, and blue what speaks "
-    "against it. Each map has its own scale; one with no blue is coloured from its lowest value up."
-)
+COLOURS_MEAN = {
+    "classification": "Red marks what matters most for the explained class, and blue what speaks against it.",
+    "regression": "Red marks what matters most for the predicted value, and blue what lowers it.",
+    "segmentation": "Red marks what matters most for the explained area, and blue what speaks against it.",
+    None: "Red marks what matters most for the model's answer, and blue what speaks against it.",
+}
+"""By the task, where it is known."""
+OWN_SCALE = "Each map has its own scale; one with no blue is coloured from its lowest value up."
 OUTLINE = (0, 190, 130)
 STEPS = 16
 SATURATED = 0.995

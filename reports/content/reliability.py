@@ -17,6 +17,7 @@ from reports.content.wording import (
     sampling_unit,
 )
 from reports.run import Run
+from reports.schema import PLANTED_METHOD
 from reports.statistics.ranks import metric_agreement
 from reports.statistics.reliability import ALIKE
 from reports.statistics.shortcuts import EVERY_CLASS
@@ -92,9 +93,10 @@ def reliability_table(name: str, run: Run) -> Table:
         [[[Line(text)] for text in row] for row in texts(rows)]
         for _, rows in run.reliability.groupby("model", sort=False)
     ]
+    planted = " and with the order on planted marks" * bool(run.study.metric_of(PLANTED_METHOD))
     caption = (
         "Spearman's correlation of a metric's order of the explainers, between two halves of the "
-        f"{sampling_unit(run, plural=True)} and with the order on planted marks; 1 is the same order. Maps "
+        f"{sampling_unit(run, plural=True)}{planted}; 1 is the same order. Maps "
         f"score alike where the best and the worst differ by less than {ALIKE:.0%} of the score."
     )
     columns = [Column("Model", key=True), Column("Metric", key=True)]

@@ -8,7 +8,7 @@ from math import isfinite
 import pandas as pd
 
 from reports.content.document import Cell, Column, Line, Mark, Row, Table
-from reports.content.names import TASK_SCORES, NameParts, short_names
+from reports.content.names import TASK_SCORES, NameParts, applicable_explainers, short_names
 from reports.content.reliability import reliability_table
 from reports.content.wording import (
     ARROWS,
@@ -21,7 +21,7 @@ from reports.content.wording import (
     number,
 )
 from reports.run import Run
-from reports.schema import VERDICT_METHOD, ExplainerInfo, MetricInfo, ModelInfo, StudyInfo
+from reports.schema import VERDICT_METHOD, MetricInfo, ModelInfo, StudyInfo
 from reports.statistics.ranks import mean_ranks
 from reports.statistics.shortcuts import EVERY_CLASS, REGIONS
 from reports.statistics.standings import Standings, SummaryRow
@@ -215,14 +215,8 @@ def _tag(standings: Standings, result: SummaryRow, tags: Tags) -> str:
     return tags[entry] + CLOSE * (not standings.is_clear(result, rivals))
 
 
-def _applicable(study: StudyInfo) -> dict[str, ExplainerInfo]:
-    """The explainers that apply to some model. A caption names no other."""
-    skipped = [model.inapplicable for model in study.models.values()]
-    return {label: e for label, e in study.explainers.items() if any(label not in own for own in skipped)}
-
-
 def _count_inherent(study: StudyInfo) -> int:
-    return sum(explainer.kind == "inherent" for explainer in _applicable(study).values())
+    return sum(explainer.kind == "inherent" for explainer in applicable_explainers(study).values())
 
 
 def _entries(study: StudyInfo) -> dict[str, NameParts]:
@@ -230,7 +224,7 @@ def _entries(study: StudyInfo) -> dict[str, NameParts]:
     tagged = {"post_hoc", "inherent"} if _count_inherent(study) > 1 else {"post_hoc"}
     return {
         label: NameParts(label, explainer.method, explainer.tag)
-        for label, explainer in _applicable(study).items()
+        for label, explainer in applicable_explainers(study).items()
         if explainer.kind in tagged
     }
 

@@ -81,7 +81,7 @@ def _caption(run: Run, models: Sequence[str]) -> Iterator[str]:
     )
     yield RULE
     looks = " and at every look" if run.study.cohort.looks else ""
-    yield f"The intervals hold at 95% for all rows together{looks}."
+    yield f"The intervals hold at 95% for all rows together{looks}, so other tables' may be narrower."
     if any(verdict.over_trainings for verdict in verdicts):
         yield "They take the trainings as given; a second interval, at 95%, also covers training anew."
     if any(isnan(verdict.value) and verdict.images for verdict in verdicts):
@@ -158,7 +158,7 @@ def next_steps(run: Run) -> Iterator[str]:
         yield f"On {models_named(models, study, 'every model')}, try other explainers or CAM layers."
     if run.recommendations:
         yield "Look at the recommended maps, and ask whether the model's evidence is medically sound."
-        if not study.metric_of(PLANTED_METHOD):
+        if study.dataset.task == "classification" and not study.metric_of(PLANTED_METHOD):
             yield f"Add {PLANTED_METHOD} to the metrics, to learn whether they would show a shortcut."
 
 

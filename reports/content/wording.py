@@ -14,10 +14,10 @@ ARROWS = {"higher": "↑", "lower": "↓"}
 KINDS = {"post_hoc": "post-hoc", "inherent": "inherent", "control": "control"}
 LONGEST_LIST = 30
 SELECTIONS = {
-    "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model gets right",
-    "most_confident": "the most confidently classified of the {eligible:,} that every model gets right",
-    "all": "drawn from {eligible:,} eligible ones, whether or not the models get them right",
-    "wrong": "drawn evenly over classes from the {eligible:,} that at least one model gets wrong",
+    "correct_by_all": "drawn evenly over classes from the {eligible:,} that every model got right",
+    "most_confident": "the most confidently classified of the {eligible:,} that every model got right",
+    "all": "drawn evenly over classes{among}, whether or not the models got them right",
+    "wrong": "drawn evenly over classes from the {eligible:,} that at least one model got wrong",
 }
 STATUSES = {
     "zero_map": "the map is zero everywhere",
@@ -128,16 +128,24 @@ def cohort_sentence(run: Run) -> str:
     if cohort.eligible is None:
         return "The cohort is too small to describe anonymously."
     if not run.has_model:
-        return f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'image')}."
-    how = "chosen by name" if cohort.is_named else SELECTIONS[cohort.select].format(eligible=cohort.eligible)
-    if run.study.dataset.multilabel and cohort.target not in TARGETS and not cohort.is_named:
-        how = f"{how.replace(' evenly over classes', '')}, by the finding {cohort.target} alone"
-    if run.study.dataset.task != "classification" and not cohort.is_named:
-        how = f"drawn from {cohort.eligible:,} eligible ones"
-    return (
-        f"The cohort is {cohort.images:,} of {counted(cohort.test_images, 'test image')}, {how}. "
-        f"Each is explained for {what_is_explained(run.study)}.{_growth(run)}"
-    )
+        return f"The cohort was {cohort.images:,} of {counted(cohort.test_images, 'image')}."
+    which = f"{cohort.images:,} of {counted(cohort.test_images, 'test image')}, {_selection(run.study)}"
+    if cohort.images == cohort.test_images > 1:
+        which = f"all {cohort.images:,} test images"
+    return f"The cohort was {which}. Each was explained for {what_is_explained(run.study)}.{_growth(run)}"
+
+
+def _selection(study: StudyInfo) -> str:
+    cohort = study.cohort
+    among = f" from {cohort.eligible:,} eligible ones" * (cohort.eligible != cohort.test_images)
+    if cohort.is_named:
+        return "chosen by name"
+    if study.dataset.task != "classification":
+        return f"drawn at random{among}"
+    how = SELECTIONS[cohort.select].format(eligible=cohort.eligible, among=among)
+    if study.dataset.multilabel and cohort.target not in TARGETS:
+        return f"{how.replace(' evenly over classes', '')}, by the finding {cohort.target} alone"
+    return how
 
 
 def what_is_explained(study: StudyInfo) -> str:

@@ -211,7 +211,8 @@ def marker(pen: Pen) -> str:
 
 def _dots_box(panel: Dots) -> Box:
     width = 2.6 if panel.as_bars or np.isnan([series.low for series in panel.series]).all() else 1.2
-    return Box(width, len(panel.rows) * (0.1 + 0.05 * len(panel.series)), shared_left=room(panel.rows))
+    height = len(panel.rows) * (0.1 + 0.05 * len(panel.series))
+    return Box(width, height, left=0.05, right=0.15, shared_left=room(panel.rows))
 
 
 def _dots(axes: Axes, panel: Dots, first: bool) -> None:
@@ -349,8 +350,12 @@ def _name_ticks(axis: Axis, names: Sequence[str], **placing: Any) -> None:
 
 def _number_ticks(axis: Axis, ticks: int, whole: bool = False) -> None:
     low, high = axis.get_view_interval()
-    decades = axis.get_scale() == "log" and high > 100 * low
-    axis.set_major_locator(LogLocator(numticks=ticks + 1) if decades else MaxNLocator(ticks, integer=whole))
+    if axis.get_scale() == "log" and high > 100 * low:
+        axis.set_major_locator(LogLocator(numticks=ticks + 1))
+    elif axis.get_scale() == "log" and high > 10 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 3)))
+    else:
+        axis.set_major_locator(MaxNLocator(ticks, integer=whole))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(lambda value, _: f"{round(float(value), 12) + 0:g}".replace("-", "−"))
 

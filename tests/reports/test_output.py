@@ -152,6 +152,6 @@ def test_a_run_without_a_model_claims_nothing_about_one(make_bare, tmp_path, cap
     said = everything_said([run], tmp_path / "out", capsys, anonymous=anonymous)
     assert ("For localisation, use gradcam" in said) == metrics
     assert not re.search(
-        r"AUC|Pretraining|The models were|get them right|1 classes|ID 1\)|ordinary model", said
+        r"AUC|Pretraining|The models were|got them right|1 classes|ID 1\)|ordinary model", said
     )
     assert (tmp_path / "out/figures/gallery-plain.png").exists() != anonymous

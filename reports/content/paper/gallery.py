@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from reports.content.cases import cases_of
 from reports.content.panels import Chart, ColourBar, ImageGrid
-from reports.content.pictures import BAR_LABELS, KEY, Scene
+from reports.content.pictures import BAR_LABELS, COLOURS_MEAN, OWN_SCALE, Scene
 from reports.content.wording import joined
 from reports.run import Run
 from reports.statistics.cohort import spread_over_classes
@@ -22,12 +22,13 @@ UNMARKED = "Image"
 
 def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
     """A figure for each model, or several where it has many explainers."""
-    is_volume = len(run.study.dataset.shape) == 3
+    is_volume, task = len(run.study.dataset.shape) == 3, run.study.dataset.task
     most = MOST_DOWN if is_volume else MOST_ACROSS
     in_turn = ", from each class in turn" * (len(run.study.dataset.classes) > 1)
     choice = (
         f"Maps of the cohort's first {'volumes' if is_volume else 'images'}{in_turn}, whatever they scored."
     )
+    choice += " A percentage is the model's probability." * (run.has_model and task == "classification")
     for model, cohort in run.cohort.groupby("model", sort=False):
         images = spread_over_classes(cohort, VOLUMES if is_volume else IMAGES)["image"]
         scenes = {image: scene for image in images if (scene := Scene.of(run.maps, image))}
@@ -37,7 +38,7 @@ def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
             own = {str(name): maps[name] for name in names}
             grid = map_grid(model if run.has_model else None, [*scenes.values()], rows, own)
             name = f"gallery-{model}" if number == 1 else f"gallery-{number}-{model}"
-            yield Chart(name, f"{choice} {map_key([*scenes.values()])}", [grid])
+            yield Chart(name, f"{choice} {map_key([*scenes.values()], task)}", [grid])
 
 
 def maps_of(
@@ -78,11 +79,11 @@ def map_grid(
     return ImageGrid(title, model, rows, names, [*zip(*columns, strict=True)], bar)
 
 
-def map_key(scenes: Sequence[Scene]) -> str:
+def map_key(scenes: Sequence[Scene], task: str | None = None) -> str:
     """How to read a grid of these scenes."""
-    sentences = [KEY]
+    sentences = [COLOURS_MEAN[task], OWN_SCALE]
     if any(scene.mask is not None for scene in scenes):
         sentences.append("A green line is the mask's outline.")
     if planes := scenes[0].planes:
-        sentences.append(f"Each tile shows three planes ({joined(planes)}); a map's go through its peak.")
+        sentences.append(f"Each tile shows three planes ({joined(planes)}), cut through the peak of its map.")
     return " ".join(sentences)

@@ -14,16 +14,20 @@ from reports.content.wording import (
     cohort_sentence,
     explainers_named,
     joined,
+    metrics_named,
     reduced_settings,
     sampling_unit,
     what_is_covered,
 )
 from reports.run import Run
-from reports.schema import ExplainerInfo, MetricInfo, StudyInfo
+from reports.schema import LESION, VERDICT_METHOD, ExplainerInfo, MetricInfo, StudyInfo
 from reports.statistics.patches import DECISIVE
 from reports.statistics.shortcuts import CORNERS
 from reports.statistics.shortcuts import REGIONS as PLACES
 
+MOST_CLASSES = 15
+"""That are named."""
+SPLITS = {"train": "training", "val": "validation", "test": "test"}
 LAYERS = {"features": "last feature map", "middle": "middle layer"}
 TASK_SCORES = {
     "accuracy": "accuracy",
@@ -36,8 +40,8 @@ TASK_SCORES = {
     "dice": "the mean Dice score",
 }
 TASK_INTERVALS = {
-    "classification": "Task scores had Wilson's intervals.",
-    "regression": "Task scores had jackknife intervals.",
+    "classification": "A model's own scores had Wilson's intervals, with the jackknife's error.",
+    "regression": "A model's errors and correlation had jackknife intervals.",
     "segmentation": "The Dice score had a jackknife interval.",
 }
 SUMMED_OVER = {"predicted": "that the model predicted for it in the unchanged image", "mask": "of its mask"}
@@ -51,22 +55,22 @@ QUANTUS_VALUES = {
     "unrecorded": "Quantus has its own form of {}; this run does not record whether its values are the same.",
 }
 ADDED_FAITHFULNESS = (
-    "For added faithfulness, each of the 64 cells of a grid was hidden alone. The score is the correlation "
-    "of the cells' attributions with the falls in the output, after regressing out of both what can be told "
-    "from {known}."
+    "For added faithfulness, we hid each of the 64 cells of a randomly shifted grid alone{how}. The score "
+    "was the correlation of the cells' attributions with the falls in the output, after regressing out of "
+    "both what can be told without the model: a cell's place, edges, colour and texture, and how much hiding "
+    "changed it.{region}"
 )
 PATCHES = (
     "To look for shortcuts, we took from test {noun}s of each predicted class the patch of 5% of the {noun} "
-    "whose inpainting most lowered that class's lead. We pasted it, and for comparison a random patch of "
-    "the same {noun}, into {noun}s of other classes, and counted the predictions that followed it. A "
+    "whose inpainting most lowered that class's log-odds. We pasted it, and for comparison a random patch "
+    "of the same {noun}, into {noun}s of other classes, and counted the predictions that followed it. A "
     "class's patches were clustered by colour and texture. A cluster was suspect if its share of changed "
     "predictions was shown to exceed that of the random patches by more than {margin:g} (one-sided t test "
     "at 5% with the {unit} as the unit, and Holm's correction within each model)."
 )
 MEANS = (
     "A mean's interval came from the leave-one-out jackknife, with Student's quantile and a correction for "
-    "skew: on the log scale for positive scores, and on the logit scale for those between 0 and 1. A score "
-    "that is 0 or 1 had Wilson's interval."
+    "skew: on the log scale for positive scores, and on the logit scale for those between 0 and 1."
 )
 REPLICATES = (
     "A model's trainings were pooled on each image. In intervals and tests, the jackknife's error over "
@@ -100,13 +104,19 @@ def _data(run: Run) -> Iterator[Sentence]:
     yield [f"We used {source}", works(f"dataset:{data.name}"), f", with {noun}s of {size}."]
     if run.has_model:
         classes = len(data.classes)
+        named = f" ({joined(data.classes)})" * (classes <= MOST_CLASSES and not run.is_anonymous)
         yield {
-            "classification": f"The task was to tell which of {classes:,} findings each {noun} shows."
+            "classification": f"The task was to tell which of {classes:,} findings{named} each {noun} shows."
             if data.multilabel
-            else f"The task was to assign each {noun} to one of {classes:,} classes.",
+            else f"The task was to assign each {noun} to one of {classes:,} classes{named}.",
             "regression": f"The task was to predict one value for each {noun}.",
             "segmentation": f"The task was to segment each {noun}.",
         }[data.task]
+    sizes = run.images["split"].value_counts()
+    is_trained = any(model.training for model in run.study.models.values())
+    if is_trained and "train" in sizes and run.study.cohort.eligible is not None:
+        parts = (f"{sizes[split]:,} {word}" for split, word in SPLITS.items() if split in sizes)
+        yield f"There were {joined(parts)} {noun}s."
     if data.grouped_by:
         yield f"{noun.capitalize()}s were grouped by {joined(data.grouped_by)}."
 
@@ -186,8 +196,10 @@ def _metrics(run: Run) -> Iterator[Sentence]:
         own = [_entry(study.metric_name(label), label, m) for label, m in ran.items() if m.family == family]
         yield [f"The {family.lower()} {'metrics were' if own[1:] else 'metric was'} ", *series(own), "."]
     if run.verdicts:
-        region = " and from the region" * (study.dataset.task == "segmentation")
-        yield ADDED_FAITHFULNESS.format(known=f"the {_noun(study)} alone{region}")
+        region = " The explained region was regressed out too." * (study.dataset.task == "segmentation")
+        has_fill = any(m.method == VERDICT_METHOD and m.options.get("baseline") for m in ran.values())
+        how = "" if has_fill else ", once by blurring it and once with the mean colour"
+        yield ADDED_FAITHFULNESS.format(how=how, region=region)
     yield from _relation_to_quantus(study, ran)
 
 
@@ -204,10 +216,11 @@ def _what_models_use(run: Run) -> Iterator[str]:
     noun, places = _noun(run.study), set(run.shortcuts.table["region"])
     if len(run.patch_clusters):
         yield PATCHES.format(noun=noun, margin=DECISIVE, unit=sampling_unit(run))
-    if run.regions["images"].any():
+    if hidden := [*run.regions.loc[run.regions["images"] > 0, "region"].unique()]:
+        names = joined("the masked lesion" if name == LESION else f'the region "{name}"' for name in hidden)
         yield (
-            f"We hid each marked region of test {noun}s by inpainting, and compared the change in the prediction "
-            f"with that from hiding an equal area elsewhere in the same {noun} (paired, one-sided)."
+            f"We hid {names} in test {noun}s by inpainting, and compared the change in the prediction with "
+            f"that from hiding an equal area elsewhere in the same {noun} (paired, one-sided)."
         )
     if where := [words for place, words in PLACES.items() if place in places and place not in CORNERS]:
         yield f"We compared the share of the positive attribution {joined(where)} with that of the area."
@@ -221,15 +234,21 @@ def _statistics(run: Run) -> Iterator[Sentence]:
         yield f"We report means over {_noun(study)}s{but}."
     elif ran:
         yield f"We report medians over {_noun(study)}s."
-    with_interval = {study.metrics[label].summary for label in run.summary.dropna(subset="low")["metric"]}
+    bounded = set(run.summary.dropna(subset="low")["metric"])
+    hits = [
+        m.label for m in run.matrices if m.label in bounded and m.is_binary and m.metric.summary == "mean"
+    ]
+    with_interval = {study.metrics[label].summary for label in bounded.difference(hits)}
     has_task_interval = run.task_summary["low"].notna().any()
-    if with_interval or has_task_interval:
+    if bounded or has_task_interval:
         yield (
             f"Intervals are at 95% and treat the {sampling_unit(run)} as the unit of sampling. They cover "
             f"{what_is_covered(run)}."
         )
     if "mean" in with_interval:
         yield MEANS
+    if hits:
+        yield f"For {metrics_named(hits, study)}, where each score was 0 or 1, the interval was Wilson's."
     if "median" in with_interval:
         yield "A median's interval was Woodruff's."
     if has_task_interval:

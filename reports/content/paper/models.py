@@ -29,9 +29,10 @@ def models_paragraph(study: StudyInfo) -> Iterator[Sentence]:
         cited.update(new)
         of_data = [work for work in new if work in works("dataset:imagenet")]
         of_network = [work for work in new if work not in of_data]
-        known_as = f" ({model.arch})" * bool(ABBREVIATED.fullmatch(model.arch) and model.arch != model.title)
-        architecture = f" had the architecture {model.title}{known_as}" * (model.title != key)
-        origin = f"{' and' * bool(architecture)} {_origin(model, study)}"
+        name = model.arch if ABBREVIATED.fullmatch(model.arch) else model.title
+        architecture = f" had the architecture {name}" * (name != key)
+        short = f", called {model.title} in the tables," * (model.title not in (name, key))
+        origin = f"{short}{' and' * bool(architecture)} {_origin(model, study)}"
         yield [f"The model {key}{architecture}", of_network, origin, of_data, "."]
     yield from shared(study, lambda key: _training(study.models[key].training or {}))
     yield from shared(study, lambda key: _reading(study.models[key]))

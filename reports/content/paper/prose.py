@@ -9,6 +9,8 @@ from reports.content.paper.bibliography import Citation
 Part = str | list[Citation]
 """Plain text, or a citation."""
 Sentence = str | Sequence[Part]
+CITED = "\0"
+"""Ends a citation in plain text, until it is known whether settings share its brackets."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,10 @@ class Prose:
 
     def as_text(self, escape: Callable[[str], str] = str) -> str:
         """With authors and years in brackets, and an empty line between paragraphs."""
-        lines = self.typeset(str, lambda cited: f" ({'; '.join(dict.fromkeys(w.short for w in cited))})")
-        return "\n\n".join(map(escape, lines))
+        lines = self.typeset(
+            str, lambda cited: f" ({'; '.join(dict.fromkeys(w.short for w in cited))}{CITED}"
+        )
+        return "\n\n".join(escape(line.replace(f"{CITED} (", "; ").replace(CITED, ")")) for line in lines)
 
     def typeset(self, escape: Callable[[str], str], cite: Callable[[list[Citation]], str]) -> list[str]:
         """A line for each paragraph."""

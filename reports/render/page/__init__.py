@@ -11,9 +11,9 @@ from reports.content.conclusions import Conclusion, conclusions
 from reports.content.document import printable
 from reports.content.findings import WARNING
 from reports.content.leaderboard import Leaderboard
-from reports.content.names import glossary
+from reports.content.names import FAMILIES, UNNAMED_DATA, glossary
 from reports.content.paper.methods import methods
-from reports.content.pictures import KEY
+from reports.content.pictures import COLOURS_MEAN, OWN_SCALE
 from reports.content.tables import extra_tables, model_tables
 from reports.content.verdicts import VERDICTS
 from reports.content.wording import HIDES_PIXELS, sampling_unit
@@ -37,16 +37,19 @@ def render(runs: Mapping[str, Run], board: Leaderboard, charts: Mapping[str, Cha
     values = sum(len(run.summary) for run in runs.values())
     room = min(MOST_GALLERY_BYTES, MOST_BYTES - len(data) - BYTES_A_VALUE * values)
     galleries = [gallery(run, concluded[name], room // len(runs)) for name, run in runs.items()]
-    terms = glossary(runs.values())
+    terms, tasks = glossary(runs.values()), {run.study.dataset.task for run in runs.values()}
     return _template("report.html.jinja").render(
         board=board,
         overview=with_model_names(board.overview, runs),
         model_tables=list(model_tables(runs)),
         sections=[_section(name, run, concluded[name]) for name, run in runs.items()],
         glossary=terms,
-        meanings={name: meaning for group in terms.values() for name, meaning in group.items()},
+        meanings={family: question.capitalize() for family, question in FAMILIES.items()}
+        | {name: meaning for group in terms.values() for name, meaning in group.items()},
         verdict_meanings=VERDICTS,
-        colour_key=KEY,
+        colours_mean=COLOURS_MEAN,
+        colour_key=f"{COLOURS_MEAN[tasks.pop() if len(tasks) == 1 else None]} {OWN_SCALE}",
+        named_data=[name for name in runs if name != UNNAMED_DATA or len(runs) > 1],
         hides_pixels=HIDES_PIXELS,
         warning=WARNING,
         scored=any(run.study.metrics for run in runs.values()),

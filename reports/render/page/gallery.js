@@ -1,6 +1,7 @@
 // Each image with its truth, its prediction and every explainer's map, ordered by a metric.
 
 const PAGE_OF_IMAGES = 5;
+const WIDE = 1.5;
 
 // One model's part of a run's gallery. `tile` and `slices` look pictures up, of the image or of one map.
 function imagesOf(gallery, model) {
@@ -50,6 +51,7 @@ function showExamples(view, place) {
     "div", {}, !images.planes.length && zoomable(view, item, null, []), zoomable(view, item, explainer, [factsOf(item)]),
   )));
   place.classList.toggle("of-volumes", images.planes?.length > 0);
+  place.classList.toggle("of-wide-images", items.some(item => !images.planes.length && images.tile(item.image).photo.aspect > WIDE));
   place.hidden = !items.length;
 }
 

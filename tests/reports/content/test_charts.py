@@ -53,3 +53,4 @@ def test_a_model_with_maps_and_no_scores_has_a_gallery_and_mean_maps(make_thesis
     charts = named(amend(run, scores=run.scores.query("model == 'plain'"), predictions=predictions))
     assert charts["gallery-other"].panels[0].rows == ["Truth: NV\nPredicted: MEL, wrong\nExplained: NV"] * 6
     assert charts["mean-maps"].panels[0].rows == ["plain", "other"]
+    assert charts["mean-maps"].panels[0].columns[0] == "all classes\nn=8"

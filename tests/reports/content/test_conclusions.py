@@ -58,3 +58,32 @@ def test_a_case_tells_truth_from_prediction_and_from_what_is_explained(make_judg
         cases_of(Run.in_memory(run.info, run.tables | {"predictions": predictions}), "plain")["image0"].lines
         == lines
     )
+
+
+def test_a_recommendation_below_the_top_score_says_why_it_was_preferred(make_judged):
+    cells = {
+        ("plain", "gradient", "added_faithfulness"): [0.2, 0.41] * 20,
+        ("plain", "gradcam", "added_faithfulness"): [0.4, 0.2] * 20,
+        ("plain", "gradient", "max_sensitivity"): [0.8, 0.9] * 20,
+        ("plain", "gradcam", "max_sensitivity"): [0.2, 0.1] * 20,
+    }
+    [conclusion] = conclusions(make_judged(cells))
+    assert (conclusion.advice, conclusion.verdicts[0].explainer) == ("Use gradcam.", "gradient")
+    assert conclusion.certainty[1] == "gradient may follow it as well, but this one is less shaken by noise."
+
+
+def test_an_explainer_that_clears_the_margin_but_not_a_control_is_told_so(make_judged):
+    scores = {"gradient": [0.2, 0.4] * 10, "edges": [0.4, 0.1] * 10}
+    [conclusion] = conclusions(
+        make_judged({("plain", e, "added_faithfulness"): s for e, s in scores.items()})
+    )
+    assert conclusion.verdicts[0].low > 0.2
+    assert "not shown to beat a map made without the model" in conclusion.certainty[0]
+
+
+def test_a_model_that_guesses_is_the_first_warning_and_the_first_step(make_judged):
+    run = make_judged({("plain", "gradient", "added_faithfulness"): [0.3, 0.4] * 10})
+    run.task_summary = pd.DataFrame([{"model": "plain", "score": "auc", "value": 0.52, "low": 0.45}])
+    [conclusion] = conclusions(run)
+    assert "chance" in conclusion.warnings[0]
+    assert conclusion.steps[0].startswith("First improve the model")

@@ -46,3 +46,13 @@ def test_a_title_that_is_another_explainers_label_is_not_used(make_run):
     cells = {("plain", label, "focus"): 0.5 for label in ("lrp", "LRP")}
     study = make_run(cells, explainers={"lrp": {"title": "LRP"}}).study
     assert [study.explainer_name(label) for label in ("lrp", "LRP")] == ["lrp", "LRP"]
+
+
+def test_the_glossary_names_no_explainer_that_applied_to_no_model(make_run):
+    explainers = {
+        "gradcam": {"meaning": "A coarse map."},
+        "rollout": {"method": "rollout", "tag": "R", "kind": "post_hoc", "meaning": "Attention."},
+    }
+    models = {"plain": {"inapplicable": {"rollout": "needs attention"}}}
+    run = make_run({("plain", "gradcam", "focus"): 0.5}, explainers=explainers, models=models)
+    assert glossary([run])["Explainers"] == {"gradcam": "A coarse map."}

@@ -1,15 +1,29 @@
+import pytest
+
 CELL = ("plain", "gradient", "rrs")
 
 
 def test_the_notes_describe_the_cohort_and_what_intervals_cover(make_run, markdown):
     dataset = {"classes": ["MEL", "NV", "DF"], "multilabel": True}
     text = markdown(make_run({CELL: 0.5}, dataset=dataset, cohort={"without_label": 7}))
-    assert "10 of 50 test images, drawn evenly over classes from the 31 that every model gets right" in text
+    assert "10 of 50 test images, drawn evenly over classes from the 31 that every model got right" in text
     assert "MEL (4), NV (6)." in text
     assert "no image in the cohort: DF." in text
     assert "no finding to explain: 7 test images" in text
     assert "mean accuracy over labels" in text
     assert "not the randomness of training" in text
+
+
+@pytest.mark.parametrize(
+    ("cohort", "said"),
+    [
+        ({"eligible": 50}, "10 of 50 test images, drawn evenly over classes, whether or not"),
+        ({"eligible": 31}, "drawn evenly over classes from 31 eligible ones, whether or not"),
+        ({"eligible": 50, "images": 50}, "The cohort was all 50 test images. Each"),
+    ],
+)
+def test_a_cohort_of_right_and_wrong_images_says_how_it_was_drawn(make_run, markdown, cohort, said):
+    assert said in markdown(make_run({CELL: 0.5}, cohort=cohort | {"select": "all"}))
 
 
 def test_quick_and_screening_runs_say_so_above_table_1_and_others_do_not(make_run, markdown):

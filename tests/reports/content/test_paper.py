@@ -116,6 +116,22 @@ def test_the_methods_name_and_cite_nothing_that_did_not_run(make_run):
     assert prose.cited == []
 
 
+def test_the_methods_give_the_classes_and_splits_and_stack_no_brackets(make_run, amend):
+    model = {"arch": "resnet18", "title": "RN18", "training": {"epochs": 1}}
+    run = make_run({CELL: 0.5}, models={"plain": model}, metrics={"focus": {"reference": "Yeh et al. 2019"}})
+    images = run.images.loc[[0] * 6].assign(image=[*"abcdef"], split=["train"] * 3 + ["val", "test", "test"])
+    text = methods_of(amend(run, images=images)).as_text()
+    assert "2 classes (MEL and NV). There were 3 training, 1 validation and 2 test images." in text
+    assert "architecture resnet18 (He et al. 2016), called RN18 in the tables, and was trained" in text
+    assert "Focus (Yeh et al. 2019; samples = 200)." in text
+
+
+@pytest.mark.parametrize(("values", "are_hits"), [([0, 1] * 5, True), ([0.2, 1] * 5, False)])
+def test_the_methods_name_only_the_kind_of_interval_that_a_score_had(make_run, values, are_hits):
+    text = methods_of(make_run({CELL: values})).as_text()
+    assert ("0 or 1, the interval was Wilson's" in text, "leave-one-out" in text) == (are_hits, not are_hits)
+
+
 def test_a_training_is_told_in_words(make_run):
     recipe = {"epochs": 30, "batch_size": 8, "learning_rate": 1e-4, "patience": 5, "schedule": "cosine"}
     recipe |= {"augment": False, "class_weights": True, "weight_decay": 0.0}

@@ -40,7 +40,10 @@ def test_the_first_screen_says_which_explainer_to_use_and_how_sure_that_is(visit
     page = visit(judged)
     page.resize(*screen)
     best = judged.verdict.set_index(["model", "explainer"]).loc["plain", "gradcam"]
-    assert page.texts(".glance a") == ["plain: Use Grad-CAM.", "other: Use none of these explainers."]
+    assert page.texts(".glance a") == [
+        "Model plain: Use Grad-CAM. It follows the model moderately.",
+        "Model other: Use none of these explainers.",
+    ]
     assert (
         f"0.35 of at most 1, very likely between {best.low:.2f} and {best.high:.2f}"
         in page.texts(".certainty")[0]

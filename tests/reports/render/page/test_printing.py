@@ -44,5 +44,5 @@ def test_on_paper_every_run_and_model_appears_and_nothing_passes_the_margin(visi
     assert [text.split(" (")[0] for text in page.texts("#intervals h3")] == [
         "gradcam. Model plain", "gradcam. Model other", "Herlev. Model wide"
     ]  # fmt: skip
-    assert len(page.texts("#gallery h3")) == 2
+    assert (len(page.texts("#gallery h3")), len(page.texts(".glance a"))) == (2, 3)
     assert max(page.each("td, th, figure, .card", "node.getBoundingClientRect().right")) <= A4_TEXT

@@ -98,7 +98,10 @@ def test_a_regression_shows_values_and_errors_and_never_speaks_of_classes(visit,
     assert "off by 200 on average" in page.texts(".whose")[1]
     assert page.texts(".overview th")[-4:-1] == ["MAE ↓", "RMSE ↓", "Correlation ↑"]
     assert page.texts(".overview tbody tr:first-child u")[:3] == ["10.0", "10.0", "0.990"]
-    assert re.findall(r".{0,30}(?:class|accura|probabilit).{0,30}", " ".join(page.texts("main")), re.I) == []
+    assert (
+        re.findall(r".{0,30}(?:class|accura|probabilit|planted).{0,30}", " ".join(page.texts("main")), re.I)
+        == []
+    )
 
 
 def test_a_segmentation_shows_dice(visit, make_shown):
