@@ -115,8 +115,9 @@ def _how_sure(run: Run, best: Verdict) -> Iterator[str]:
             yield f"{_named(run, level)} may follow it as well, but this one is {merit}."
     if level := passed_over.get("tie"):
         yield f"{_named(run, level)} may be as good."
-    if favoured := passed_over.get("hides_pixels"):
-        yield f"Set aside for hiding parts of the image as the test does: {_named(run, favoured)}."
+    above = {v.explainer for v in run.verdicts if v.model == best.model and v.place < best.place}
+    if favoured := [label for label in passed_over.get("hides_pixels", []) if label in above]:
+        yield f"The higher score of {_named(run, favoured)} is flattered by hiding parts as the test does."
     if run.study.explainers[best.explainer].hides_pixels:
         yield "But it hides parts of the image just as the test does, which flatters it."
 

@@ -170,7 +170,8 @@ def shortcut_warnings(run: Run) -> Iterator[str]:
         yield f"The evidence of {whose} gathers {_evidence(rows)}."
     if table["suspect"].any():
         where = " in the full report" * run.is_anonymous
-        yield f"Such a model may be reading a tag, a marker or the frame: look at its mean maps{where} first."
+        maps = "maps" if len(run.study.dataset.shape) == 3 else "mean maps"
+        yield f"Such a model may be reading a tag, a marker or the frame: look at its {maps}{where} first."
 
 
 def accuracy_falls(run: Run, runs: Mapping[str, Run]) -> Iterator[str]:
@@ -187,7 +188,7 @@ def no_shortcut(run: Run) -> Iterator[str]:
         )
         yield (
             f"No model's evidence is shown to gather {regions}. That test looks only at where the maps lie, "
-            "and would miss a mark on the lesion or at changing places."
+            "and would miss a mark within the finding or at changing places."
         )
 
 

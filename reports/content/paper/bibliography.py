@@ -35,7 +35,8 @@ def model_works(model: ModelInfo) -> list[Citation]:
 
 
 def bibtex(cited: Iterable[Citation]) -> str:
-    return "\n".join(work.text for work in sorted(set(cited), key=lambda work: work.key))
+    entries = (work.text for work in sorted(set(cited), key=lambda work: work.key))
+    return "\n".join(["% The works that methods.tex cites.\n", *entries])
 
 
 @cache

@@ -64,6 +64,7 @@ PATCHES = (
     "To look for shortcuts, we took from test {noun}s of each predicted class the patch of 5% of the {noun} "
     "whose inpainting most lowered that class's log-odds. We pasted it, and for comparison a random patch "
     "of the same {noun}, into {noun}s of other classes, and counted the predictions that followed it. A "
+    "class had up to 80 patches, and stopped at 32 if none did better than its random patch by {margin:g}. A "
     "class's patches were clustered by colour and texture. A cluster was suspect if its share of changed "
     "predictions was shown to exceed that of the random patches by more than {margin:g} (one-sided t test "
     "at 5% with the {unit} as the unit, and Holm's correction within each model)."
@@ -110,7 +111,7 @@ def _data(run: Run) -> Iterator[Sentence]:
             if data.multilabel
             else f"The task was to assign each {noun} to one of {classes:,} classes{named}.",
             "regression": f"The task was to predict one value for each {noun}.",
-            "segmentation": f"The task was to segment each {noun}.",
+            "segmentation": f"The task was to segment each {noun} into {classes:,} classes{named}.",
         }[data.task]
     sizes = run.images["split"].value_counts()
     is_trained = any(model.training for model in run.study.models.values())

@@ -61,7 +61,7 @@ def run_data(name: str, run: Run, conclusions: list[Conclusion], charts: Charts,
         "task_scores": [
             {"key": key, "label": f"task/{key}", "chance": None} | score._asdict()
             for key, score in TASK_SCORES.items()
-            if key in study.task_scores
+            if key in study.task_scores and run.has_model
         ],
         "summary": _columns(run.summary.dropna(subset="value")),
         "subgroups": _columns(subgroups),

@@ -76,7 +76,7 @@ function showGallery(views, chosen, count) {
   byId("more").hidden = count >= chosen.images.cases.length;
   const planes = chosen.images.planes ?? [];
   byId("planes").textContent = planes.length
-    ? `A volume is cut through its map's peak: ${planes.join(", ")}${planes[0] === "axial" ? ", with the patient's right on the left" : ""}. Enlarged, each plane has a slider.` : "";
+    ? `A volume is cut through its map's peak: ${planes.join(", ")}${planes[0] === "axial" ? ", with the body's right on the left" : ""}. Enlarged, each plane has a slider.` : "";
 }
 
 function galleryOf(view, count) {

@@ -87,3 +87,12 @@ def test_a_model_that_guesses_is_the_first_warning_and_the_first_step(make_judge
     [conclusion] = conclusions(run)
     assert "chance" in conclusion.warnings[0]
     assert conclusion.steps[0].startswith("First improve the model")
+
+
+@pytest.mark.parametrize(("level", "is_named"), [(0.6, True), (0.2, False)])
+def test_an_explainer_that_hides_pixels_is_named_only_where_it_scores_higher(make_judged, level, is_named):
+    scores = {"gradient": [level, level + 0.1] * 15, "gradcam": [0.4, 0.5] * 15}
+    run = make_judged({("plain", e, "added_faithfulness"): own for e, own in scores.items()}, **FAVOURED)
+    [conclusion] = conclusions(run)
+    assert conclusion.advice == "Use gradcam."
+    assert ("higher score of gradient is flattered" in " ".join(conclusion.certainty)) == is_named
