@@ -18,6 +18,8 @@ CONTROLS = ("random", "edges", "centre")
 HELD_OUT = ("control_colour", "control_contrast", "control_filters")
 """The controls of `added_faithfulness`, which regresses `edges` and `centre` out, and none of these."""
 FILTERS, FILTER_LAYERS = 16, 3
+AROUND_SHARE = 1 / 16
+"""Of the side. It lies between the blurs of a region that `added_faithfulness` regresses out."""
 
 
 @register(
@@ -67,6 +69,13 @@ def centre(probe: Probe) -> Tensor:
     return (-reduce(torch.add, (offsets**2 for offsets in along)) / 2).exp().expand(len(probe), *probe.size)
 
 
+def _around_region(probe: Probe, maps: Tensor) -> Tensor:
+    """In a segmentation, anyone can guess that what matters lies around the region, so a control does too."""
+    if (region := probe.model.region) is None:
+        return maps
+    return maps * smoothed(region[None, None].to(maps), AROUND_SHARE * second_side(region.shape))[0]
+
+
 @register(
     "control_colour", title="Colour control", tag="colour", kind="control", claims="positive", cost=FREE,
     meaning="What differs from the image's usual colour, found without the model.",
@@ -75,7 +84,7 @@ def control_colour(probe: Probe) -> Tensor:
     """How far each pixel is from the image's median colour, squared, which singles out a lesion."""
     images = probe.images
     usual = images.flatten(2).sort().values[..., images[0, 0].numel() // 2]
-    return (images - usual.view(*usual.shape, *[1] * len(probe.size))).square().sum(1)
+    return _around_region(probe, (images - usual.view(*usual.shape, *[1] * len(probe.size))).square().sum(1))
 
 
 @register(
@@ -87,7 +96,7 @@ def control_contrast(probe: Probe) -> Tensor:
     """How far each place's colour stands out from its surroundings, by a difference of Gaussians."""
     images = probe.images
     side = second_side(probe.size)
-    return (smoothed(images, side / 48) - smoothed(images, side / 12)).abs().sum(1)
+    return _around_region(probe, (smoothed(images, side / 48) - smoothed(images, side / 12)).abs().sum(1))
 
 
 @register(
@@ -103,4 +112,4 @@ def control_filters(probe: Probe) -> Tensor:
             planes
         )
         planes = CONVOLUTIONS[len(probe.size)](_with_rim(planes), filters, stride=2).relu()
-    return resized(planes.mean(1, keepdim=True), probe.size)
+    return _around_region(probe, resized(planes.mean(1, keepdim=True), probe.size)[:, 0])

@@ -5,12 +5,14 @@ from collections import OrderedDict
 import pytest
 import torch
 from pytest import approx
+from scipy.ndimage import gaussian_filter
 from torch import nn
 from torch.nn import functional
 
 import harness
 from adapters import EXPLAINERS
 from adapters.maps import smoothed
+from adapters.methods.controls import HELD_OUT
 from harness import Refusal
 from harness.metrics import METRICS
 from tests.networks import images
@@ -111,6 +113,8 @@ def test_every_explainer_gives_the_map_of_the_equal_classifier_or_does_not_apply
             harness.explain(name, **own)
     else:
         maps, expected = harness.explain(name, **own), harness.explain(name, **equal)
+        if task == "segmentation" and name in HELD_OUT:  # They know the region, as every explainer does.
+            expected *= torch.tensor(gaussian_filter(BOX[0].float(), SIZE / 16, mode="mirror", truncate=3))
         assert (maps - expected).norm() <= 2e-3 * expected.norm()
         assert maps.any() or "cam" in name
 
