@@ -11,7 +11,7 @@ LUMA = (0.299, 0.587, 0.114)
 def grey(images: Tensor) -> Tensor:
     """One channel: the brightness of three colours, or else the mean."""
     if images.shape[1] != len(LUMA):
-        return images.mean(1, keepdim=True)
+        return images.mean(1, keepdim=True) if images.shape[1] > 1 else images
     red, green, blue = (
         weight * channel for weight, channel in zip(LUMA, images.split(1, dim=1), strict=True)
     )
