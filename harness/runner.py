@@ -13,7 +13,7 @@ from harness.folder import claim
 from harness.refusal import refusing
 from harness.stages.cohort import Cohort, check_cohort, select_cohort
 from harness.stages.models import Model, checked_models
-from harness.stages.patches import FIRST_LOOK, MOST_A_CLASS, Patch, Patches, patches_of
+from harness.stages.patches import MOST_A_CLASS, Patch, Patches, patches_of
 from harness.stages.prediction import Predictions, predict_on_test, refuse_if_lucky, stored_predictions
 from harness.stages.reading import summary
 from harness.stages.regions import Occluded, Regions, marked_images, regions_of
@@ -24,6 +24,7 @@ from harness.stages.training import train
 from harness.store import MemoryStore, Store, open_store
 from harness.study import Study
 from reports import Run, write_reports
+from reports.statistics.patches import FIRST_LOOK
 
 
 def run_study(study: Study) -> Run:

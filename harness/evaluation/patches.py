@@ -57,11 +57,11 @@ def paste_strongest(probe: Probe, target: int, hosts: Tensor) -> Pasted:
     of the host's own evidence.
     """
     image, start = probe.images[0], strongest_patch(probe, target)
-    window, count = (..., *window_at(start, probe.size)), len(hosts)
+    window, count = window_at(start, probe.size), len(hosts)
     starts = [start] * count + _starts_apart(start, probe.size, count, probe.seeds[0])
     patches = torch.stack([image[..., *window_at(own, probe.size)] for own in starts])
     pasted, opacity = torch.cat([hosts, hosts]), _opacity(start, probe.size).to(image)
-    pasted[window] = torch.lerp(pasted[window], patches, opacity)
+    pasted[:, :, *window] = torch.lerp(pasted[:, :, *window], patches, opacity)
     follows = probe.model.card.decisions(probe.logits_of(len(pasted), pasted.__getitem__))[:, target]
     flipped, by_chance = follows.view(2, count).sum(1).tolist()
     return Pasted(start, flipped / count, by_chance / count, count)

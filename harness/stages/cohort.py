@@ -60,7 +60,7 @@ def select_cohort(
     named = card.classes.index(spec.target) if card and spec.names_a_class else None
     # Of several findings, only the named one counts.
     judged = [named] if card and card.multilabel and named is not None else list(range(labels.shape[1]))
-    has_label = labels[:, judged].any(1)
+    has_label = np.asarray(labels[:, judged].any(1))
     classes = np.where(has_label, np.take(judged, labels[:, judged].argmax(1)), NO_FINDING)
     mistaken, right = np.zeros(labels.shape, bool), {}
     for name, p in predictions.items():

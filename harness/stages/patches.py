@@ -22,14 +22,12 @@ from harness.stages.reading import replicates_by_model
 from harness.study import Study
 from model_zoo.seeding import derive_seed
 from reports.statistics.intervals import MIN_GROUPS
-from reports.statistics.patches import DECISIVE
+from reports.statistics.patches import DECISIVE, FIRST_LOOK
 from reports.statistics.scores import group_names
 
 REVISION = 1
 """Raise it when the same images come to give another patch, or other flips."""
 MOST_A_CLASS, FEWEST_A_CLASS, MOST_A_MODEL = 80, 24, 240
-FIRST_LOOK = 32
-"""A class gets more patches only if one of these is decisive."""
 MOST_CLASSES = 20
 MOST_A_TASK = 20
 

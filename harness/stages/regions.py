@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from harness.stages.models import Model
 from harness.stages.scoring import Scoring
 from harness.study.data import Data
 from model_zoo.seeding import derive_seed
+from reports.maps import read
 from reports.schema import LESION
 from reports.statistics.regions import evidence_of
 
@@ -167,12 +167,11 @@ class Regions:
                 continue
             stored = scoring.stored_maps(sample)
             maps = {
-                e.label: stored[e.key] for e in scoring.shown if e.entry.kind != "control" and e.key in stored
+                e.label: read(stored[e.key])
+                for e in scoring.shown
+                if e.entry.kind != "control" and e.key in stored
             }
-            arrays = {
-                label: np.load(map_) if isinstance(map_, Path) else map_ for label, map_ in maps.items()
-            }
-            if parts := evidence_of(arrays):
+            if parts := evidence_of(maps):
                 share = np.mean([part[mask].sum() / part.sum() for part in parts.values()], dtype=float)
                 yield Occluded(scoring.model, region, row, mask.mean(), float(share), [])
 

@@ -25,7 +25,7 @@ from harness.stages.models import Model
 from model_zoo.seeding import CPU
 from model_zoo.shapes import sides
 from model_zoo.weights.files import State
-from reports.maps import Array
+from reports.maps import Array, read
 
 StoredTwins = Mapping[Lesson, Array | Score]
 """Each twin's weights as the bytes that torch writes, or the score that says why there is no twin."""
@@ -55,8 +55,7 @@ class TwinTask:
 def weights_of(twins: StoredTwins, lesson: Lesson) -> State:
     if isinstance(twin := twins[lesson], Score):
         raise Undefined(twin.status)
-    content = np.load(twin) if isinstance(twin, Path) else twin
-    return torch.load(BytesIO(content.tobytes()), weights_only=True)
+    return torch.load(BytesIO(read(twin).tobytes()), weights_only=True)
 
 
 class Twins:

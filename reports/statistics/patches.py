@@ -12,6 +12,8 @@ COLUMNS = ["dataset", "model", "class", "cluster", "flipped", "low", "high", "fl
 CLUSTER = ["model", "class", "cluster"]
 DECISIVE = 0.2
 """By how much a suspect cluster's flips must be shown to exceed those of random patches."""
+FIRST_LOOK = 32
+"""A class gets more patches only if one of so many exceeds its random patches by `DECISIVE`."""
 
 
 def clusters_of(pasted: pd.DataFrame) -> pd.DataFrame:

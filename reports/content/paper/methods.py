@@ -21,7 +21,7 @@ from reports.content.wording import (
 )
 from reports.run import Run
 from reports.schema import LESION, VERDICT_METHOD, ExplainerInfo, MetricInfo, StudyInfo
-from reports.statistics.patches import DECISIVE
+from reports.statistics.patches import DECISIVE, FIRST_LOOK
 from reports.statistics.shortcuts import CORNERS
 from reports.statistics.shortcuts import REGIONS as PLACES
 
@@ -67,7 +67,8 @@ PATCHES = (
     "class had up to 80 patches, and stopped at 32 if none did better than its random patch by {margin:g}. A "
     "class's patches were clustered by colour and texture. A cluster was suspect if its share of changed "
     "predictions was shown to exceed that of the random patches by more than {margin:g} (one-sided t test "
-    "at 5% with the {unit} as the unit, and Holm's correction within each model)."
+    "at 5% with the {unit} as the unit, and Holm's correction within each model). A class got more "
+    "than {first} patches only if one of those exceeded that margin."
 )
 MEANS = (
     "A mean's interval came from the leave-one-out jackknife, with Student's quantile and a correction for "
@@ -216,7 +217,7 @@ def _relation_to_quantus(study: StudyInfo, metrics: Mapping[str, MetricInfo]) ->
 def _what_models_use(run: Run) -> Iterator[str]:
     noun, places = _noun(run.study), set(run.shortcuts.table["region"])
     if len(run.patch_clusters):
-        yield PATCHES.format(noun=noun, margin=DECISIVE, unit=sampling_unit(run))
+        yield PATCHES.format(noun=noun, margin=DECISIVE, first=FIRST_LOOK, unit=sampling_unit(run))
     if hidden := [*run.regions.loc[run.regions["images"] > 0, "region"].unique()]:
         names = joined("the masked lesion" if name == LESION else f'the region "{name}"' for name in hidden)
         yield (
