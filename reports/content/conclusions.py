@@ -109,10 +109,10 @@ def _how_sure(run: Run, best: Verdict) -> Iterator[str]:
         yield f"Its maps are shown to follow the model, {strength}: {_score(best)}."
     else:
         yield "Its maps are shown to follow the model; the score is withheld."
-    passed_over = run.recommendations[best.model].passed_over
+    name, passed_over = run.study.explainer_name(best.explainer), run.recommendations[best.model].passed_over
     for reason, merit in PREFERRED.items():
         if level := passed_over.get(reason):
-            yield f"{_named(run, level)} may follow it as well, but this one is {merit}."
+            yield f"{_named(run, level)} may follow it as well, but {name} is {merit}."
     if level := passed_over.get("tie"):
         yield f"{_named(run, level)} may be as good."
     above = {v.explainer for v in run.verdicts if v.model == best.model and v.place < best.place}
@@ -186,8 +186,9 @@ def _steps(run: Run, model: str, best: Verdict | None) -> Iterator[str]:
         if run.has_model and not run.study.metric_of(VERDICT_METHOD):
             yield f"For a verdict, add {VERDICT_METHOD} to the metrics in the run's settings."
     elif model in run.recommendations:
-        where = "the full report" if run.is_anonymous else "the report's gallery"
-        yield f"Look at its maps in {where}, and ask whether what they mark is medically sound."
+        where = "the full report" if run.is_anonymous else "the gallery"
+        name = run.study.explainer_name(best.explainer)
+        yield f"Look at the maps of {name} in {where}, and ask whether what they mark is medically sound."
         rival = most_promising(best_first(run, model))
         if rival and run.study.explainers[best.explainer].hides_pixels:
             yield _more_images(run, rival)

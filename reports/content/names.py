@@ -29,6 +29,18 @@ FAMILIES = {
     "Axiomatic": "does the map keep the rules that an attribution should?",
     "Agreement": "do the explainers show the same?",
 }
+CLASS_CODES = {
+    "isic2018": {
+        "MEL": "melanoma",
+        "NV": "melanocytic naevus",
+        "BCC": "basal cell carcinoma",
+        "AKIEC": "actinic keratosis or Bowen's disease",
+        "BKL": "benign keratosis",
+        "DF": "dermatofibroma",
+        "VASC": "vascular lesion",
+    }
+}
+"""By the built-in data sets whose classes are abbreviations."""
 
 
 class TaskScore(NamedTuple):
@@ -114,11 +126,19 @@ def applicable_explainers(study: StudyInfo) -> dict[str, ExplainerInfo]:
     return {label: e for label, e in study.explainers.items() if any(label not in own for own in skipped)}
 
 
+def class_codes(run: Run) -> dict[str, str]:
+    """What the classes' abbreviations stand for, where that is known."""
+    data = run.study.dataset
+    shown = set(data.classes) - set(run.hidden_classes)
+    return {code: name for code, name in CLASS_CODES.get(data.name, {}).items() if code in shown}
+
+
 def glossary(runs: Collection[Run]) -> dict[str, dict[str, str]]:
     """Under a few headings, every name that the runs' reports use, with its meaning."""
-    terms = {"Words": WORDS, "The model's task": {}, "Explainers": {}, "Controls": {}}
+    terms = {"Words": WORDS, "Classes": {}, "The model's task": {}, "Explainers": {}, "Controls": {}}
     for run in runs:
         study = run.study
+        terms["Classes"] |= class_codes(run)
         for score in (TASK_SCORES[key] for key in study.task_scores if run.has_model):
             terms["The model's task"].setdefault(score.name, score.meaning)
         for label, explainer in applicable_explainers(study).items():

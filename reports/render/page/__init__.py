@@ -11,7 +11,7 @@ from reports.content.conclusions import Conclusion, conclusions
 from reports.content.document import printable
 from reports.content.findings import WARNING
 from reports.content.leaderboard import Leaderboard
-from reports.content.names import FAMILIES, UNNAMED_DATA, glossary
+from reports.content.names import FAMILIES, UNNAMED_DATA, class_codes, glossary
 from reports.content.paper.methods import methods
 from reports.content.pictures import COLOURS_MEAN, OWN_SCALE
 from reports.content.tables import extra_tables, model_tables
@@ -89,6 +89,7 @@ def _section(name: str, run: Run, concluded: list[Conclusion]) -> dict[str, obje
         "study": run.study,
         "has_model": run.has_model,
         "conclusions": concluded,
+        "classes": class_codes(run),
         "ranking": ranking_table(run),
         "tables": extra_tables(name, run),
         "methods": methods(run).as_text().split("\n\n"),

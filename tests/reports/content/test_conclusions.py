@@ -69,7 +69,7 @@ def test_a_recommendation_below_the_top_score_says_why_it_was_preferred(make_jud
     }
     [conclusion] = conclusions(make_judged(cells))
     assert (conclusion.advice, conclusion.verdicts[0].explainer) == ("Use gradcam.", "gradient")
-    assert conclusion.certainty[1] == "gradient may follow it as well, but this one is less shaken by noise."
+    assert conclusion.certainty[1] == "gradient may follow it as well, but gradcam is less shaken by noise."
 
 
 def test_an_explainer_that_clears_the_margin_but_not_a_control_is_told_so(make_judged):

@@ -54,6 +54,12 @@ def test_the_first_screen_says_which_explainer_to_use_and_how_sure_that_is(visit
     assert page.each("#verdict-0-0 :is(.map, .next)", IN_VIEW) == [screen[0] > 400] * 4
 
 
+def test_a_built_in_data_sets_class_codes_are_spelt_out_and_nobody_elses(visit, make_run):
+    cells = {("plain", "gradient", "focus"): 0.5}
+    page = visit(make_run(cells, "ISIC2018"), make_run(cells, "Mine"))
+    assert page.texts(".verdict .classes") == ["MEL: melanoma; NV: melanocytic naevus."]
+
+
 def test_a_verdicts_bar_spans_its_interval_on_the_axis(visit, judged):
     page = visit(judged)
     ticks = page.each(
