@@ -89,7 +89,7 @@ def belongings(tmp_path_factory):
         save_scans_and_unet()
         Path("net.py").write_text(f"{TINY_NETWORK}\nbuild = lambda: tiny(2)\n", encoding="utf-8")
         shutil.copytree(ROOT / "tests/formats/1/run", "runs/isic")
-        patch.setattr("reports.output.write_figures", lambda *_: [])
+        patch.setattr("reports.render.drawing.save", lambda _, paths: [path.touch() for path in paths])
         on_less_data(api.run, archs={})("demo")
     return folder
 

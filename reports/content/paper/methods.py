@@ -60,6 +60,7 @@ ADDED_FAITHFULNESS = (
     "both what can be told without the model: a cell's place, edges, colour and texture, and how much hiding "
     "changed it.{region}"
 )
+REGION = " The explained region was regressed out too, and this metric's controls looked only around it."
 PATCHES = (
     "To look for shortcuts, we took from test {noun}s of each predicted class the patch of 5% of the {noun} "
     "whose inpainting most lowered that class's log-odds. We pasted it, and for comparison a random patch "
@@ -198,7 +199,7 @@ def _metrics(run: Run) -> Iterator[Sentence]:
         own = [_entry(study.metric_name(label), label, m) for label, m in ran.items() if m.family == family]
         yield [f"The {family.lower()} {'metrics were' if own[1:] else 'metric was'} ", *series(own), "."]
     if run.verdicts:
-        region = " The explained region was regressed out too." * (study.dataset.task == "segmentation")
+        region = REGION * (study.dataset.task == "segmentation")
         has_fill = any(m.method == VERDICT_METHOD and m.options.get("baseline") for m in ran.values())
         how = "" if has_fill else ", once by blurring it and once with the mean colour"
         yield ADDED_FAITHFULNESS.format(how=how, region=region)

@@ -32,8 +32,8 @@ def test_agreement_with_planted_follows_each_metrics_direction(make_judged):
     expected = stats.spearmanr(truth, levels).statistic
     assert run.reliability["planted"].tolist() == approx([np.nan, expected, -expected], nan_ok=True)
     said = " ".join(run.findings[TOPIC])
-    assert "bears out the order of focus (0.80)" in said
-    assert "do not bear out the order of selectivity (-0.80)" in said
+    assert "bears out the order of Focus (0.80)" in said
+    assert "do not bear out the order of Selectivity (-0.80)" in said
 
 
 def test_a_metric_on_which_all_maps_score_alike_is_named_also_within_one_class(make_judged):
@@ -44,6 +44,6 @@ def test_a_metric_on_which_all_maps_score_alike_is_named_also_within_one_class(m
     run = make_judged(cells, targets=["ring"] * 20 + ["disc"] * 20)
     assert [sentence for sentence in run.findings[TOPIC] if "alike" in sentence] == [
         "On flat, all maps of plain (ID 1) score alike, so it cannot tell them apart there.",
-        "On selectivity, all maps of plain (ID 1) score alike for class ring, "
+        "On Selectivity, all maps of plain (ID 1) score alike for class ring, "
         "so it cannot tell them apart there.",
     ]
