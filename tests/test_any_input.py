@@ -21,8 +21,10 @@ from adapters.baselines import BASELINES, imputers
 from adapters.options import defaults
 from harness.evaluation.live import borrowed
 from harness.metrics import METRICS
+from model_zoo.classifier import Network
 from model_zoo.patterns import patterns
-from tests.networks import calibrated
+from tests.conftest import TINY_NETWORK
+from tests.networks import CLASSES, calibrated, fresh
 
 WIDE, VOLUME = (24, 40), (8, 24, 28)
 FEW = {"samples": 3, "runs": 6, "steps": 4, "draws": 2, "repeats": 1, "rounds": 1, "window": 0.4, "step": 25}
@@ -42,6 +44,37 @@ DRAWING = {
     "kernel_shap", "shapley_sampling", "partition_shap",
 }  # fmt: skip
 """The explainers that draw at random, or that break ties between an image's sides."""
+EXACT = {"baseline": "black"}
+KNOWN = {
+    **dict.fromkeys(
+        [
+            "added_faithfulness",
+            "single_deletion",
+            "faithfulness_correlation",
+            "sensitivity_n",
+            "monotonicity_correlation",
+        ],
+        ("input_x_gradient", EXACT, 1),
+    ),
+    "non_sensitivity": ("input_x_gradient", {}, 0),
+    **dict.fromkeys(["max_sensitivity", "avg_sensitivity"], ("input_x_gradient", {}, "noise")),
+    "local_lipschitz_estimate": ("input_x_gradient", {"normalise": False}, "slope"),
+    "road": ("input_x_gradient", EXACT, "top shares"),
+    **dict.fromkeys(
+        [
+            "continuity",
+            "relative_input_stability",
+            "relative_output_stability",
+            "relative_representation_stability",
+        ],
+        ("gradient", {}, 0),
+    ),
+    "randomisation": ("centre", {}, 2),  # Summed over two blocks
+    **dict.fromkeys(["mprt", "smooth_mprt"], ("centre", {}, 1)),
+    "efficient_mprt": ("centre", {}, 0),
+    "focus": ("centre", {}, 0.5),
+}
+"""Metrics that draw at random or go along an axis: an explainer, options, and the value on a linear model."""
 
 
 def cnn(size, channels):
@@ -174,6 +207,94 @@ def test_a_map_turns_with_its_image_and_network(kind, name):
     expected = turned(explain(model, images[:1])[None])[0]
     found = explain(turned_model(kind), turned(images[:1]))
     assert_close(found, expected, rtol=0, atol=2e-3 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize("name", sorted({*ALL_METRICS} - {*KNOWN, "planted", "irof"}))
+@pytest.mark.parametrize("kind", ["wide", "volume"])
+def test_a_score_stays_when_its_image_and_network_turn(kind, name):
+    """IROF's segments do not turn, and `planted` has a test of its own."""
+
+    def score(model, images):
+        given = {"model": model, "images": images, "targets": 0, "masks": images[:, 0] > 0.5}
+        return harness.score(name, explainer="input_x_gradient", **given, **few(METRICS[name])).value[0]
+
+    model, images, *_ = setting_of(kind)
+    assert score(turned_model(kind), turned(images[:1])) == approx(score(model, images[:1]), rel=2e-3)
+
+
+@functools.cache
+def linear_model(kind):
+    """The first class's logit is the mean of the image's channels, each with a weight of its own."""
+    images = setting_of(kind).images
+    channels, pooling = images.shape[1], nn.AdaptiveAvgPool2d if kind == "wide" else nn.AdaptiveAvgPool3d
+    mixing = (nn.Conv2d if kind == "wide" else nn.Conv3d)(channels, 1, 1, bias=False)
+    model = nn.Sequential(mixing, pooling(1), nn.Flatten(), nn.Linear(1, 2, bias=False)).requires_grad_(False)
+    mixing.weight.copy_(torch.arange(1, channels + 1).view_as(mixing.weight))
+    model[-1].weight.copy_(torch.tensor([[1], [0]]))
+    return model
+
+
+@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("kind", ["wide", "volume"])
+def test_a_score_of_a_linear_model_is_known(kind, name):
+    model, images, (explainer, options, expected) = linear_model(kind), setting_of(kind).images, KNOWN[name]
+    weights, shares = model[0].weight, model[0](images[:1]).flatten().sort(descending=True).values
+    about = {
+        "noise": 0.05 / 3**0.5 * weights.norm() / shares.square().mean().sqrt(),
+        "slope": weights.square().mean().sqrt() / len(shares),
+        "top shares": sum(shares[: len(shares) * n // 4].sum() / shares.sum() - n / 4 for n in (1, 2)),
+    }
+    count, options = 4 if name == "focus" else 1, few(METRICS[name]) | options
+    scores = harness.score(
+        name, model=model, images=images[:count], targets=[0, 0, 1, 1][:count], explainer=explainer, **options
+    )
+    assert scores.value[0] == (
+        approx(about[expected].item(), rel=0.1) if expected in about else approx(expected, abs=1e-3)
+    )
+
+
+@pytest.mark.parametrize("size", [(24, 36), (8, 24, 24)])
+def test_planted_finds_the_mark_that_a_twin_has_learnt(size):
+    torch.manual_seed(0)
+    features = (
+        (nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.AdaptiveMaxPool2d(1))
+        if len(size) == 2
+        else (nn.Conv3d(1, 16, 3, (2, 1, 1)), nn.BatchNorm3d(16), nn.ReLU(), nn.AdaptiveMaxPool3d(1))
+    )
+    model = nn.Sequential(*features, nn.Flatten(), nn.Linear(16, 2))
+    scores = harness.score("planted", model=model, images=0.5 + 0.2 * noise(8, size, 1), explainer="gradient")
+    assert scores.value.mean(skipna=False) > 0.55
+
+
+def test_a_wide_images_inherent_map_sums_to_the_logit_less_its_offset():
+    probe = Probe(fresh("bcos_resnet18", size=(32, 64)), noise(1, (32, 64), 3), torch.tensor([0]))
+    maps, even_odds = probe.explain("bcos"), np.log(1 / (len(CLASSES) - 1))
+    assert maps.shape == (1, 32, 64)
+    assert float(maps.sum()) == approx(float(probe.logits[0, 0]) - even_odds, rel=1e-3)
+
+
+@pytest.mark.parametrize("size", [WIDE, VOLUME])
+def test_roar_retrains_without_the_maps_top_pixels(project, monkeypatch, size):
+    def noting(network, encoded):
+        if network.training:
+            hidden.append((encoded == 0).movedim(-1, 0).flatten(1).all(1).tolist())
+        return forward(network, encoded)
+
+    hidden, forward, half = [], Network.forward, size[-1] // 2
+    monkeypatch.setattr(Network, "forward", noting)
+    monkeypatch.setattr("harness.runner.write_reports", lambda *_: [])
+    if size == VOLUME:
+        project.write("tiny.py", TINY_NETWORK.replace("2d", "3d").replace("(3, 12)", "(1, 12)"))
+    settings = {
+        "dataset": {"name": "phantoms", "size": size, "images": 30},
+        "training": {"epochs": 1, "augment": False},
+        "cohort.select": "all",
+        "metrics": [{"roar": {"percents": [50], "baseline": "black", "explainers": ["mine"]}}],
+        "explainers": [],
+    }
+    ramp = project.plugin("return torch.arange(probe.size[-1]).expand_as(probe.images[:, 0]).float()")
+    assert set(project.run(settings | ramp).scores["status"]) == {"ok"}
+    assert [False] * half + [True] * half in hidden
 
 
 class Transformer(nn.Module):
