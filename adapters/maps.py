@@ -61,11 +61,12 @@ def blurred(planes: Tensor, window: int, sigma: float) -> Tensor:
     """(N, C, *size) under a Gaussian, mirrored at the edges. The window is cut to what each side allows."""
     channels, *size = planes.shape[1:]
     radii = [min(window // 2, side - 1) for side in size]
-    taps = [(-((torch.arange(-r, r + 1).to(planes) / sigma) ** 2) / 2).softmax(0) for r in radii]
+    alike: dict[str, Any] = {"dtype": planes.dtype, "device": planes.device}
+    taps = [(-((torch.arange(-r, r + 1, **alike) / sigma) ** 2) / 2).softmax(0) for r in radii]
     if is_volume(size):
         # A matrix for each side in turn: torch's 3D convolution copies the volume once for every tap.
         for side, radius, along in zip(size, radii, taps, strict=True):
-            impulses = functional.pad(torch.eye(side).to(planes)[:, None], (radius, radius), mode="reflect")
+            impulses = functional.pad(torch.eye(side, **alike)[:, None], (radius, radius), mode="reflect")
             planes = planes.movedim(2, -1) @ functional.conv1d(impulses, along[None, None])[:, 0]
         return planes
     planes = functional.pad(planes, (radii[1], radii[1], radii[0], radii[0]), mode="reflect")

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import textwrap
 from collections import Counter
@@ -9,6 +10,8 @@ import yaml
 from hypothesis import settings
 
 import harness
+from harness.execution.allocator import keep_freed_memory
+from harness.metrics.planted import twins
 from harness.stages.models import Model
 from model_zoo import building
 from model_zoo.classifier import Network
@@ -46,6 +49,12 @@ TINY_SUITE = {
         "attribution_localisation": {},
     },
 }
+
+
+def pytest_collection_finish():
+    """The collector need not look through all the libraries again, and freed memory is used again."""
+    gc.freeze()
+    keep_freed_memory()
 
 
 class Project:
@@ -95,6 +104,14 @@ def finished(project, reference):
     """A project whose run was made elsewhere and moved here."""
     shutil.copytree(reference.folder, project.out)
     return project
+
+
+@pytest.fixture
+def hasty_twins(monkeypatch):
+    """The twins of `planted` take two steps, and count whatever they have learnt."""
+    monkeypatch.setattr(twins, "ROUNDS", [(2, 0.01)])
+    monkeypatch.setattr(twins, "CHECKED_BATCHES", 1)
+    monkeypatch.setattr(twins, "LEAST_ACCURACY", 0)
 
 
 @pytest.fixture

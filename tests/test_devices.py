@@ -20,7 +20,6 @@ from harness.evaluation.selection import look_up_metric
 from harness.metrics import METRICS, Case
 from harness.metrics.case import ImageContext, Mosaic
 from harness.metrics.metric import MetricCall, one_by_one
-from harness.metrics.planted import twins
 from model_zoo import devices
 from model_zoo.classifier import Network
 from model_zoo.devices import arithmetic, sent
@@ -189,11 +188,7 @@ def test_metric_on_a_volume(name):
         assert score(device)[:2] == (approx(expected.value, rel=1e-3, abs=1e-4), "ok")
 
 
-def test_planted(monkeypatch):
-    monkeypatch.setattr(twins, "ROUNDS", [(2, 0.01)])
-    monkeypatch.setattr(twins, "CHECKED_BATCHES", 1)
-    monkeypatch.setattr(twins, "LEAST_ACCURACY", 0)
-
+def test_planted(hasty_twins):
     def value(device):
         model, pixels = classifier_of(small_cnn(), size=24).to(device), images(4, 24).to(device)
         probe = Probe(model, pixels[:1], torch.tensor([1], device=device), background=lambda _: pixels)

@@ -275,5 +275,5 @@ def test_a_guided_map_does_not_depend_on_the_explainers_beside_it(finished, comp
 
 def test_a_server_without_libgl_is_told_before_any_training(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
-    assert "apt-get install libgl1" in project.refusal({"metrics": ["sparseness"]})
+    assert "apt-get install libgl1" in project.refusal({"metrics": ["effective_complexity"]})
     assert not project.out.exists()

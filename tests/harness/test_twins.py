@@ -14,12 +14,9 @@ PLANTED = {"explainers": ["gradient"], "metrics": ["planted"]}
 
 
 @pytest.fixture
-def trained(monkeypatch):
+def trained(monkeypatch, hasty_twins):
     """The lessons of the twins that train. They learn almost nothing, and pass all the same."""
     lessons = []
-    monkeypatch.setattr(twins, "ROUNDS", [(2, 0.1)])
-    monkeypatch.setattr(twins, "CHECKED_BATCHES", 1)
-    monkeypatch.setattr(twins, "LEAST_ACCURACY", 0)
     monkeypatch.setattr(
         stage, "train_twin", lambda *given: lessons.append(given[2]) or twins.train_twin(*given)
     )

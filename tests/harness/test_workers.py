@@ -35,14 +35,18 @@ DIES_ONCE = """
 """
 
 
-def listening():
-    ours = {process.pid for process in (psutil.Process(), *psutil.Process().children(recursive=True))}
+def listening(earlier):
+    processes = psutil.Process(), *psutil.Process().children(recursive=True)
+    ours = {process.pid for process in processes if process not in earlier}
     return {s.laddr.ip for s in psutil.net_connections() if s.pid in ours and s.status == psutil.CONN_LISTEN}
 
 
 def test_local_workers_train_and_score_on_loopback_and_survive_a_death(project, monkeypatch):
     addresses, collect = set(), Cluster._collect
-    monkeypatch.setattr(Cluster, "_collect", lambda *given: collect(*given) or addresses.update(listening()))
+    earlier = psutil.Process().children(recursive=True)  # Such as another test's browser
+    monkeypatch.setattr(
+        Cluster, "_collect", lambda *given: collect(*given) or addresses.update(listening(earlier))
+    )
     settings = {"plugins": [project.write("fatal.py", DIES_ONCE)], "explainers.fatal": {}}
     settings |= {"metrics.road": {}, "metrics.randomisation": {}, "patches": True}
     run = project.run(settings, workers=2)

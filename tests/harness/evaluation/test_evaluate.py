@@ -101,7 +101,7 @@ def test_a_bcos_classifier_gives_a_runs_maps(files, pictures, labels):
 
 
 @pytest.mark.parametrize("size", [32])
-def test_every_metric_gives_a_runs_scores(files, pictures, labels, masks):
+def test_every_metric_gives_a_runs_scores(files, pictures, labels, masks, hasty_twins):
     # roar retrains, which only a suite's model can.
     metrics = {m.name: cheap(m) for m in METRICS.loaded() if m.is_builtin and m.per != "split"}
     explainers = ["input_x_gradient", "gradcam"]
@@ -109,6 +109,7 @@ def test_every_metric_gives_a_runs_scores(files, pictures, labels, masks):
         small_cnn, files, pictures, labels, masks, explainers=explainers, metrics=metrics, controls=False
     )
     assert {*live.scores["metric"], *live.pairs["metric"]} == metrics.keys()
+    assert live.scores.query("metric == 'planted'")["value"].notna().any()
     pair = ["metric", "similarity", "image"]
     assert_frame_equal(in_order(live.pairs, pair), in_order(stored.pairs, pair), rtol=1e-3, atol=1e-5)
     assert_frame_equal(live.task.drop(columns="dataset"), stored.task.drop(columns="dataset"))

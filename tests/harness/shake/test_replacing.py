@@ -11,7 +11,6 @@ from pytest import approx
 from safetensors.torch import load_file, save_file
 
 from harness import runner
-from harness.data.pixels import images
 from tests.conftest import TINY_NETWORK
 
 SMALL = {"metrics": ["sparseness"], "explainers": ["gradient"], "controls": False, "cohort.select": "all"}
@@ -61,7 +60,7 @@ def test_a_moved_data_set_and_run_are_not_even_decoded_again(project, own_data, 
     before = project.run(own_data).scores
     data, out = ((project.folder / name).rename(project.folder / f"{name} moved") for name in ("data", "run"))
     computed.clear()
-    monkeypatch.setattr(images, "read_image", None)
+    monkeypatch.setattr("harness.data.pixels.preparing.read_image", None)
     assert_frame_equal(project.run(own_data, data=data / "images.csv", out=out).scores, before)
     assert not computed
 
