@@ -17,6 +17,8 @@ from model_zoo.shapes import Size, on_own_axes
 AREA = 0.05
 RIM = 1 / 8
 """The share of a patch's side over which it fades in."""
+LEVELLED = 0.5
+"""The share of the step in tone at a patch's rim that is taken out."""
 HOSTS = 16
 """The images that each patch is pasted into."""
 PLACES_TRIED = 128
@@ -61,10 +63,22 @@ def paste_strongest(probe: Probe, target: int, hosts: Tensor) -> Pasted:
     starts = [start] * count + _starts_apart(start, probe.size, count, probe.seeds[0])
     patches = torch.stack([image[..., *window_at(own, probe.size)] for own in starts])
     pasted, opacity = torch.cat([hosts, hosts]), _opacity(start, probe.size).to(image)
-    pasted[:, :, *window] = torch.lerp(pasted[:, :, *window], patches, opacity)
+    index = (slice(None), slice(None), *window)
+    pasted[index] = blended(patches, pasted[index], opacity)
     follows = probe.model.card.decisions(probe.logits_of(len(pasted), pasted.__getitem__))[:, target]
     flipped, by_chance = follows.view(2, count).sum(1).tolist()
     return Pasted(start, flipped / count, by_chance / count, count)
+
+
+def blended(patches: Tensor, beneath: Tensor, opacity: Tensor) -> Tensor:
+    """The patches, moved towards the tone of what lies beneath their rims, and faded into that.
+
+    A step in tone flips many images by itself, which drowns a mark's own effect. Taking all of it out would
+    erase a mark that fills its patch.
+    """
+    rim = 1 - opacity
+    step = ((beneath - patches) * rim).sum(tuple(range(2, patches.ndim)), keepdim=True) / rim.sum()
+    return torch.lerp(beneath, (patches + LEVELLED * step).clamp(0, 1), opacity)
 
 
 def strongest_patch(probe: Probe, target: int) -> list[int]:

@@ -12,7 +12,7 @@ from PIL import Image
 
 import harness
 from harness.evaluation.hiding import elsewhere, filled_from_around
-from harness.evaluation.patches import paste_strongest
+from harness.evaluation.patches import blended, paste_strongest
 from reports import Run, write_reports
 from reports.content.findings import findings
 
@@ -89,6 +89,13 @@ def test_only_a_class_with_a_decisive_patch_among_its_first_gets_more(monkeypatc
     run = harness.evaluate(Rule(), *scenes()[:2], **CHEAP)
     assert run.pasted["class"].value_counts().to_dict() == {"0": 10, "1": 24}
     assert (len(pasted), run.patches["suspect"].sum()) == (34, 1)
+
+
+def test_a_pasted_patch_loses_half_of_its_step_in_tone_and_none_of_its_marks_contrast():
+    patch, beneath, opacity = torch.full((1, 2, 5, 5), 0.4), torch.zeros(1, 2, 5, 5), torch.full((5, 5), 0.5)
+    patch[..., 2, 2], beneath[0, 0], opacity[1:-1, 1:-1] = 0.7, 0.8, 1
+    rim, inside, mark = blended(patch, beneath, opacity)[0].diagonal(dim1=1, dim2=2)[:, :3].T.tolist()
+    assert [*rim, *inside, *mark] == pytest.approx([0.7, 0.1, 0.6, 0.2, 0.9, 0.5])
 
 
 class Findings(Rule):
