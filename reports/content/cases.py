@@ -7,6 +7,7 @@ from typing import Any
 from reports.content.wording import joined, measurement
 from reports.run import Run
 from reports.schema import DICE, PROBABILITY
+from reports.statistics.cohort import spread_over_classes
 
 NO_FINDING = "no finding"
 
@@ -30,6 +31,14 @@ class Case:
         parts = {"Truth": self.truth, "Predicted": prediction, "Explained": self.explained}
         parts["Overlap with the truth"] = self.overlap
         return [f"{name}: {text}" for name, text in parts.items() if text]
+
+
+def in_order_of_showing(run: Run, model: str) -> list[str]:
+    """The cohort from each class in turn. Images that an explainer missed by stopping early come last."""
+    cohort = run.cohort[run.cohort["model"] == model]
+    explainers = run.scores[run.scores["model"] == model].groupby("image")["explainer"].nunique()
+    images = spread_over_classes(cohort, len(cohort))["image"]
+    return sorted(images, key=lambda image: -explainers.get(image, 0))
 
 
 def cases_of(run: Run, model: str) -> dict[str, Case]:

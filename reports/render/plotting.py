@@ -1,19 +1,19 @@
 """Images beside their saliency maps, as one Matplotlib figure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reports.content.cases import in_order_of_showing
 from reports.content.panels import Chart
 from reports.content.paper.gallery import case_lines, map_grid, map_key, maps_of
 from reports.content.pictures import Scene
 from reports.content.wording import listed
 from reports.maps import resampled
 from reports.run import Run
-from reports.statistics.cohort import spread_over_classes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,9 +86,8 @@ def plot_run(
     """See `Run.plot`."""
     study = run.study
     (model,) = _among("model", model or list(study.models)[:1], study.models)
-    cohort = run.cohort[run.cohort["model"] == model]
-    targets = dict(spread_over_classes(cohort, len(cohort))[["image", "target"]].to_numpy())
-    ids = list(targets) if images is None else _among("image in its cohort", images, targets)
+    cohort = in_order_of_showing(run, model)
+    ids = cohort if images is None else _among("image in its cohort", images, cohort)
     count, ids = len(ids), ids[: _shown(limit, len(ids)) if images is None else None]
     labels = None if explainers is None else _among("explainer", explainers, study.explainers)
     scenes = [scene for image in ids if (scene := Scene.of(run.maps, image))]
@@ -98,7 +97,7 @@ def plot_run(
     return _figure(model if run.has_model else None, scenes, titles, maps_of(run, model, ids, labels), count)
 
 
-def _among(noun: str, chosen: Sequence[Any], known: Mapping[str, Any]) -> list[str]:
+def _among(noun: str, chosen: Sequence[Any], known: Collection[str]) -> list[str]:
     names = _texts(chosen)
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f'The run has no {noun} named "{unknown[0]}". It has {listed(known)}.')

@@ -6,12 +6,11 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
-from reports.content.cases import cases_of
+from reports.content.cases import cases_of, in_order_of_showing
 from reports.content.panels import Chart, ColourBar, ImageGrid
 from reports.content.pictures import BAR_LABELS, COLOURS_MEAN, OWN_SCALE, Scene
 from reports.content.wording import joined
 from reports.run import Run
-from reports.statistics.cohort import spread_over_classes
 
 IMAGES, VOLUMES = 6, 3
 MOST_ACROSS, MOST_DOWN = 8, 10
@@ -29,8 +28,8 @@ def galleries(run: Run) -> Iterator[Chart[ImageGrid]]:
         f"Maps of the cohort's first {'volumes' if is_volume else 'images'}{in_turn}, whatever they scored."
     )
     choice += " A percentage is the model's probability." * (run.has_model and task == "classification")
-    for model, cohort in run.cohort.groupby("model", sort=False):
-        images = spread_over_classes(cohort, VOLUMES if is_volume else IMAGES)["image"]
+    for model in run.cohort["model"].unique():
+        images = in_order_of_showing(run, model)[: VOLUMES if is_volume else IMAGES]
         scenes = {image: scene for image in images if (scene := Scene.of(run.maps, image))}
         maps, rows = maps_of(run, model, [*scenes]), case_lines(run, model, [*scenes])
         parts = np.array_split([*maps], ceil(len(maps) / most)) if maps else []

@@ -10,13 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
-from reports.content.cases import cases_of
+from reports.content.cases import cases_of, in_order_of_showing
 from reports.content.conclusions import Conclusion
 from reports.content.pictures import Scene, overlay, scaled
 from reports.maps import Maps
 from reports.render.page.data import as_json, picture_data
 from reports.run import Run
-from reports.statistics.cohort import spread_over_classes
 
 SIDE, VOLUME_SIDE = 128, 64
 MOST_IMAGES = 128
@@ -45,8 +44,7 @@ class ModelImages:
     def __init__(self, run: Run, conclusion: Conclusion) -> None:
         self.model, self.cases = conclusion.model, cases_of(run, conclusion.model)
         self.lead = conclusion.explainer
-        cohort = run.cohort[run.cohort["model"] == self.model]
-        self.spread = list(spread_over_classes(cohort, len(cohort))["image"])
+        self.spread = in_order_of_showing(run, self.model)
         self.controls = [label for label, e in run.study.explainers.items() if e.is_control]
         self.explainers = [label for label in run.study.explainers if label not in self.controls]
         columns = {

@@ -194,6 +194,13 @@ def test_many_explainers_are_shared_evenly_among_galleries(make_run, add_maps):
     }
 
 
+def test_an_explainer_that_stopped_early_leaves_no_hole_in_the_gallery(make_run, add_maps, amend):
+    run = make_run({("plain", label, "focus"): 0.5 for label in ("gradient", "gradcam")})
+    scores = run.scores.query("explainer == 'gradient' or image >= 'image4'")
+    [chart] = galleries(add_maps(amend(run, scores=scores), lambda *_: np.eye(40)))
+    assert [[tile is not None for tile in row] for row in chart.panels[0].tiles] == [[True] * 3] * 6
+
+
 def test_table_1s_caption_names_no_explainer_that_applied_to_no_model(make_run, tmp_path):
     skipped = {
         "rollout": {"method": "rollout", "title": "Rollout", "tag": "Roll", "kind": "post_hoc"},
