@@ -18,7 +18,7 @@ AREA = 0.05
 RIM = 1 / 8
 """The share of a patch's side over which it fades in."""
 LEVELLED = 0.5
-"""The share of the step in tone at a patch's rim that is taken out."""
+"""The share of the step in brightness at a patch's rim that is taken out."""
 HOSTS = 16
 """The images that each patch is pasted into."""
 PLACES_TRIED = 128
@@ -71,13 +71,15 @@ def paste_strongest(probe: Probe, target: int, hosts: Tensor) -> Pasted:
 
 
 def blended(patches: Tensor, beneath: Tensor, opacity: Tensor) -> Tensor:
-    """The patches, moved towards the tone of what lies beneath their rims, and faded into that.
+    """The patches, moved towards the brightness of what lies beneath their rims, and faded into that.
 
-    A step in tone flips many images by itself, which drowns a mark's own effect. Taking all of it out would
-    erase a mark that fills its patch.
+    The step flips many images by itself, which drowns a mark's own effect. Taking all of it out, or levelling
+    the colour too, would erase a mark that fills its patch.
     """
     rim = 1 - opacity
-    step = ((beneath - patches) * rim).sum(tuple(range(2, patches.ndim)), keepdim=True) / rim.sum()
+    step = ((beneath - patches).mean(1, keepdim=True) * rim).sum(
+        tuple(range(2, patches.ndim)), keepdim=True
+    ) / rim.sum()
     return torch.lerp(beneath, (patches + LEVELLED * step).clamp(0, 1), opacity)
 
 

@@ -25,7 +25,7 @@ from reports.statistics.intervals import MIN_GROUPS
 from reports.statistics.patches import DECISIVE, FIRST_LOOK
 from reports.statistics.scores import group_names
 
-REVISION = 2
+REVISION = 3
 """Raise it when the same images come to give another patch, or other flips."""
 MOST_A_CLASS, FEWEST_A_CLASS, MOST_A_MODEL = 80, 24, 240
 MOST_CLASSES = 20

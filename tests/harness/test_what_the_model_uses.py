@@ -91,11 +91,11 @@ def test_only_a_class_with_a_decisive_patch_among_its_first_gets_more(monkeypatc
     assert (len(pasted), run.patches["suspect"].sum()) == (34, 1)
 
 
-def test_a_pasted_patch_loses_half_of_its_step_in_tone_and_none_of_its_marks_contrast():
+def test_a_pasted_patch_loses_half_of_its_step_in_brightness_and_keeps_its_colour_and_contrast():
     patch, beneath, opacity = torch.full((1, 2, 5, 5), 0.4), torch.zeros(1, 2, 5, 5), torch.full((5, 5), 0.5)
-    patch[..., 2, 2], beneath[0, 0], opacity[1:-1, 1:-1] = 0.7, 0.8, 1
+    patch[..., 2, 2], beneath[0, 0], opacity[1:-1, 1:-1] = 0.7, 0.4, 1
     rim, inside, mark = blended(patch, beneath, opacity)[0].diagonal(dim1=1, dim2=2)[:, :3].T.tolist()
-    assert [*rim, *inside, *mark] == pytest.approx([0.7, 0.1, 0.6, 0.2, 0.9, 0.5])
+    assert [*rim, *inside, *mark] == pytest.approx([0.35, 0.15, 0.3, 0.3, 0.6, 0.6])
 
 
 class Findings(Rule):

@@ -64,8 +64,8 @@ REGION = " The explained region was regressed out too, and this metric's control
 PATCHES = (
     "To look for shortcuts, we took from test {noun}s of each predicted class the patch of 5% of the {noun} "
     "whose inpainting most lowered that class's log-odds. We pasted it, and for comparison a random patch "
-    "of the same {noun}, into {noun}s of other classes, with a soft rim and half of the step in tone "
-    "removed, and counted the predictions that followed it. A "
+    "of the same {noun}, into {noun}s of other classes, with a soft rim and half of the step in "
+    "brightness removed, and counted the predictions that followed it. A "
     "class's patches were clustered by colour and texture. A cluster was suspect if its share of changed "
     "predictions was shown to exceed that of the random patches by more than {margin:g} (one-sided t test "
     "at 5% with the {unit} as the unit, and Holm's correction within each model). A class got more "
