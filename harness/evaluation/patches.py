@@ -63,7 +63,7 @@ def paste_strongest(probe: Probe, target: int, hosts: Tensor) -> Pasted:
     starts = [start] * count + _starts_apart(start, probe.size, count, probe.seeds[0])
     patches = torch.stack([image[..., *window_at(own, probe.size)] for own in starts])
     pasted, opacity = torch.cat([hosts, hosts]), _opacity(start, probe.size).to(image)
-    index = (slice(None), slice(None), *window)
+    index: tuple[slice, ...] = (slice(None), slice(None), *window)
     pasted[index] = blended(patches, pasted[index], opacity)
     follows = probe.model.card.decisions(probe.logits_of(len(pasted), pasted.__getitem__))[:, target]
     flipped, by_chance = follows.view(2, count).sum(1).tolist()
