@@ -26,7 +26,7 @@ class Card(BaseModel):
     classes: tuple[str, ...]
     multilabel: bool
     # A classification's is not written, so that its stored results keep their keys.
-    task: Task = Field("classification", exclude_if=lambda task: task == "classification")
+    task: Task = Field(default="classification", exclude_if=lambda task: task == "classification")
     seen: tuple[str, ...] = ()
     """In a file only: fingerprints of the images that these weights were trained or selected on."""
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -74,8 +75,8 @@ def gains_from_bfloat16(model: Classifier) -> bool:
 def arithmetic(*, tf32: bool) -> Iterator[None]:
     """Float32 or a GPU's TF32, and kernels that sum in one order, whatever the caller has set."""
     backends, precision = torch.backends, "tf32" if tf32 else "ieee"
-    on_gpu = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn  # type: ignore[attr-defined]
-    on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn  # type: ignore[attr-defined]
+    on_gpu: Any = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn  # type: ignore[attr-defined]
+    on_cpu: Any = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn  # type: ignore[attr-defined]
     with ExitStack() as undo:
 
         def set_flag(owner: object, flag: str, value: object) -> None:

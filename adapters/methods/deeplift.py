@@ -54,7 +54,7 @@ def _through_max_pool(
 
 RULES: dict[type, Callable[..., Tensor]] = {
     nn.ReLU: _through_relu,
-    **dict.fromkeys(MAX_POOLS, _through_max_pool),
+    **dict.fromkeys(MAX_POOLS, _through_max_pool),  # type: ignore[arg-type]
 }
 
 

@@ -61,7 +61,7 @@ def paste_strongest(probe: Probe, target: int, hosts: Tensor) -> Pasted:
     image, start = probe.images[0], strongest_patch(probe, target)
     window, count = window_at(start, probe.size), len(hosts)
     starts = [start] * count + _starts_apart(start, probe.size, count, probe.seeds[0])
-    patches = torch.stack([image[..., *window_at(own, probe.size)] for own in starts])
+    patches = torch.stack([image[slice(None), *window_at(own, probe.size)] for own in starts])
     pasted, opacity = torch.cat([hosts, hosts]), _opacity(start, probe.size).to(image)
     index: tuple[slice, ...] = (slice(None), slice(None), *window)
     pasted[index] = blended(patches, pasted[index], opacity)

@@ -29,6 +29,7 @@ def find_decoder_layers(network: nn.Module, recording: Recording, grids_of: Grid
     maps = {name: value for name, value in maps.items() if name in last_of_shape.values()}
     grids = grids_of([*maps], convolutional_grids(recording, maps))
     last_on_grid = {prod(grids[name]): name for name in maps if name in grids}
-    coarsest_first = [last_on_grid[places] for places in sorted(last_on_grid)] or [None]
+    coarsest_first: list[str | None] = [last_on_grid[places] for places in sorted(last_on_grid)]
+    coarsest_first = coarsest_first or [None]
     middle = coarsest_first[len(coarsest_first) // 2]
     return Layers(coarsest_first[0], middle, None, find_blocks(network, recording))
