@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION = "run.json"
 STORE_MARKER = "store/study.txt"
 """Holds the study's name. A run's folder has it from the start, and run.json only once it is finished."""
