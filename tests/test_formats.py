@@ -15,6 +15,7 @@ from model_zoo.training.loop import Training
 from reports import FORMAT_VERSION, Run
 
 TABLES = ["scores", "images", "task", "predictions", "left_out", "curves", "pairs", "costs"]
+SINCE = {"pasted": 3, "occluded": 3}
 CELL = ["model", "explainer", "metric"]
 
 
@@ -51,9 +52,12 @@ def assert_same_predictions(run, stored):
     assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", [*TABLES, *SINCE])
 def test_every_table_is_read_whole(stored, name):
     table = getattr(Run(stored), name)
+    if int(stored.parent.name) < SINCE.get(name, 1):
+        assert table.empty
+        return
     with (stored / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     assert len(table) == len(rows)
@@ -73,6 +77,18 @@ def test_every_map_and_picture_is_read(stored):
         assert run.maps.thumbnail(image).size == run.maps.mask(image).size == expected.shape
     first, *_ = run.maps.cascade_images("cnn", "randomisation")
     assert run.maps.cascade("cnn", "randomisation", "gradient", first).ndim == 3
+
+
+def test_patches_and_volumes_are_read():
+    run, volumes = (Run(Path(__file__).parent / "formats" / "3" / name) for name in ("run", "volumes"))
+    assert all(run.maps.patch(*row) for row in run.pasted[["model", "class", "image"]].to_numpy())
+    for image in volumes.images["image"]:
+        parts = (
+            volumes.maps.scan(image),
+            volumes.maps.scan_mask(image),
+            volumes.maps.map("cnn", "gradient", image),
+        )
+        assert [part.shape for part in parts] == [(8, 12, 10)] * 3
 
 
 def test_every_report_gives_the_stored_numbers(stored, copy):
