@@ -52,10 +52,12 @@ def run(suite: str, /, *, options: StudyOptions | None = None) -> int:
     suite
         A YAML file, or the name of a shipped suite.
     """
-    from harness.execution.allocator import keep_freed_memory
-    from reports import print_leaderboard
+    from harness.execution.allocator import collect_garbage_seldom, keep_freed_memory
 
     keep_freed_memory()
+    collect_garbage_seldom()
+    from reports import print_leaderboard
+
     finished = api.run(suite, **vars(options or StudyOptions()))
     print_leaderboard([finished])
     print(f"The run is in {finished.folder}: open report.html.", file=sys.stderr)

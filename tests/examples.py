@@ -187,7 +187,9 @@ class Reader:
     def toml(self, block):
         for group, points in tomllib.loads(block.code)["project"]["entry-points"].items():
             assert group in REGISTRIES
-            assert all(any(f'("{name}"' in other.code for other in self.blocks) for name in points)
+            assert all(
+                any(re.search(rf'\(\s*"{name}"', other.code) for other in self.blocks) for name in points
+            )
 
     def latex(self, block):
         for command, name in re.findall(r"\\(input|bibliography)\{(.*?)\}", block.code):

@@ -73,6 +73,12 @@ def save_scans_and_unet():
     torch.save(find_architecture("cnn3d").build(Shape(1, 1)).state_dict(), "volume.pt")
 
 
+def save_blank(_chart, paths):
+    """Figures take longer than these runs, and other tests draw them."""
+    for path in paths:
+        path.touch()
+
+
 @pytest.fixture(scope="module")
 def belongings(tmp_path_factory):
     """A folder with all that the manual takes its reader to have."""
@@ -89,16 +95,16 @@ def belongings(tmp_path_factory):
         save_scans_and_unet()
         Path("net.py").write_text(f"{TINY_NETWORK}\nbuild = lambda: tiny(2)\n", encoding="utf-8")
         shutil.copytree(ROOT / "tests/formats/1/run", "runs/isic")
-        patch.setattr("reports.render.drawing.save", lambda _, paths: [path.touch() for path in paths])
+        patch.setattr("reports.render.drawing.save", save_blank)
         on_less_data(api.run, archs={})("demo")
     return folder
 
 
 @pytest.fixture
 def at_home(belongings, monkeypatch):
-    """In the reader's folder. Figures take longer than these runs, and other tests draw them."""
+    """In the reader's folder."""
     monkeypatch.chdir(belongings)
-    monkeypatch.setattr("reports.output.write_figures", lambda *_: [])
+    monkeypatch.setattr("reports.render.drawing.save", save_blank)
     with ExitStack() as stack:
         for registry in REGISTRIES.values():
             stack.enter_context(registry.forgetting("example"))

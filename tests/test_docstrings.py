@@ -33,7 +33,7 @@ def test_the_examples_give_what_they_show(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), REFERENCE["public_names"](), ids=lambda x: x if isinstance(x, str) else ""
+    ("name", "value"), list(REFERENCE["public_names"]()), ids=lambda x: x if isinstance(x, str) else ""
 )
 def test_a_public_name_has_its_arguments_result_and_an_example(name, value):
     text = inspect.getdoc(value)

@@ -82,7 +82,7 @@ def test_every_map_and_picture_is_read(stored):
 def test_patches_and_volumes_are_read():
     run, volumes = (Run(Path(__file__).parent / "formats" / "3" / name) for name in ("run", "volumes"))
     assert all(run.maps.patch(*row) for row in run.pasted[["model", "class", "image"]].to_numpy())
-    for image in volumes.images["image"]:
+    for image in volumes.scores["image"]:
         parts = (
             volumes.maps.scan(image),
             volumes.maps.scan_mask(image),

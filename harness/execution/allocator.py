@@ -1,12 +1,15 @@
-"""Keep glibc from handing every freed activation back to the kernel."""
+"""Spend less time on managing memory: in glibc's allocator, and in Python's garbage collector."""
 
+import atexit
 import ctypes
+import gc
 import platform
 import time
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 GIB = 2**30
 TIDY_SECONDS = 30
+OBJECTS_A_COLLECTION = 10_000
 _tidied: list[float] = []
 """When, if freed memory is kept at all."""
 
@@ -17,6 +20,12 @@ def keep_freed_memory() -> None:
         for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, GIB)
         _tidied[:] = [time.monotonic()]
+
+
+def collect_garbage_seldom() -> None:
+    """Otherwise a tenth of a small run goes to searching the libraries' objects, on import and at exit."""
+    gc.set_threshold(OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def tidy_now_and_then() -> None:

@@ -1,5 +1,7 @@
 """The shipped suites on generated data in each data set's format."""
 
+from unittest import mock
+
 import pytest
 import timm
 
@@ -29,10 +31,13 @@ def runs(tmp_path_factory):
         pytest.skip("needs the model hub")
     folder = tmp_path_factory.mktemp("suites")
     writers = {"imagenet": write_imagenet, "aptos": write_aptos, "vindr": write_vindr}
-    return {
-        name: harness.run(name, data=write(folder / name), out=folder / f"{name}-run", quick=True, set=BRIEF)
-        for name, write in writers.items()
-    }
+    with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):  # The weights are here now.
+        return {
+            name: harness.run(
+                name, data=write(folder / name), out=folder / f"{name}-run", quick=True, set=BRIEF
+            )
+            for name, write in writers.items()
+        }
 
 
 def test_every_cell_is_scored_or_has_a_reason(runs):
