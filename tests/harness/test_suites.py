@@ -31,7 +31,10 @@ def runs(tmp_path_factory):
         pytest.skip("needs the model hub")
     folder = tmp_path_factory.mktemp("suites")
     writers = {"imagenet": write_imagenet, "aptos": write_aptos, "vindr": write_vindr}
-    with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):  # The weights are here now.
+    with (
+        mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),  # The weights are here now.
+        mock.patch("reports.output.write_figures", return_value=[]),
+    ):
         return {
             name: harness.run(
                 name, data=write(folder / name), out=folder / f"{name}-run", quick=True, set=BRIEF
